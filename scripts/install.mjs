@@ -1,0 +1,16 @@
+// npm's `install` step: compiles the addon unless a prebuilt one loads. In a clone it runs before
+// `prepare`, so it cannot count on deps/cnats/ being there.
+import { spawnSync } from "node:child_process";
+import { buildAddon } from "./lib/build.mjs";
+import { main, root } from "./lib/command.mjs";
+
+/** Tried in another process, since a binary for the wrong system may crash the one that loads it. */
+function prebuildLoads() {
+  const env = { ...process.env, PREBUILDS_ONLY: "1" };
+  const load = 'require("node-gyp-build")(process.cwd())';
+  return spawnSync(process.execPath, ["-e", load], { cwd: root, env, stdio: "ignore" }).status === 0;
+}
+
+await main(async () => {
+  if (process.env.npm_config_build_from_source === "true" || !prebuildLoads()) await buildAddon();
+});
