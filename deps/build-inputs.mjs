@@ -51,6 +51,8 @@ export function buildInputs(os) {
 export function localNodeDir() {
   if (process.env.npm_config_nodedir) return process.env.npm_config_nodedir;
   const prefix = dirname(dirname(process.execPath));
-  const complete = ["node_api.h", "common.gypi"].every((name) => existsSync(join(prefix, "include/node", name)));
+  const complete = ["node_api.h", "common.gypi"].every((name) =>
+    existsSync(join(prefix, "include/node", name)),
+  );
   return complete ? prefix : undefined;
 }

@@ -4,10 +4,9 @@ cmake_minimum_required(VERSION 3.19)
 project(nats_native LANGUAGES C CXX)
 
 set(SANITIZE "" CACHE STRING "Sanitizers for the addon and cnats, such as address,undefined or thread")
-set(NODE_DIR "" CACHE PATH "The directory whose include/node holds Node's headers, OpenSSL's among them")
 find_program(NODE_EXECUTABLE node REQUIRED)
-if(NOT EXISTS "${NODE_DIR}/include/node/node_api.h")
-  message(FATAL_ERROR "NODE_DIR (\"${NODE_DIR}\") has no include/node/node_api.h")
+if(NOT CMAKE_JS_INC)
+  message(FATAL_ERROR "Run this through cmake-js, which finds Node's headers and OpenSSL's among them.")
 endif()
 
 get_filename_component(root "${CMAKE_CURRENT_SOURCE_DIR}" DIRECTORY)
@@ -49,7 +48,7 @@ endif()
 
 add_library(cnats STATIC ${cnats_sources})
 target_compile_definitions(cnats PUBLIC ${cnats_defines})
-target_include_directories(cnats SYSTEM PUBLIC ${cnats_includes} "${NODE_DIR}/include/node")
+target_include_directories(cnats SYSTEM PUBLIC ${cnats_includes} ${CMAKE_JS_INC})
 target_link_libraries(cnats PUBLIC Threads::Threads)
 
 add_library(nats_native MODULE ${addon_sources} ${CMAKE_JS_SRC})

@@ -25,11 +25,14 @@ function whenChanged(stampPath, inputs, step) {
   writeFileSync(file, stamp);
 }
 
+/** The environment for node-gyp and cmake-js, which without nodedir download even headers that are here. */
+export function compilerEnv() {
+  return { GNUMAKEFLAGS: "--no-print-directory", ...process.env, npm_config_nodedir: localNodeDir() };
+}
+
 /** @param {string[]} args */
 function nodeGyp(args) {
-  const nodeDir = localNodeDir();
-  // Without nodedir node-gyp downloads the headers, even when they are installed.
-  const env = nodeDir ? { ...process.env, npm_config_nodedir: nodeDir } : process.env;
+  const env = compilerEnv();
   const script = process.env.npm_config_node_gyp;
   const all = [...args, "--loglevel=error"];
   if (script?.endsWith(".js")) run(process.execPath, [script, ...all], { env });

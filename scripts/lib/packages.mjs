@@ -23,5 +23,8 @@ export function installPackages() {
   if (stalePackages(root).length === 0) return;
   console.error("Installing packages");
   // The only scripts that matter are this package's own, and the caller goes on to do their work.
-  run("npm", ["ci", "--ignore-scripts", "--include=dev"], { shell: process.platform === "win32" });
+  run("npm", ["ci", "--ignore-scripts", "--include=dev", "--loglevel=error"], {
+    shell: process.platform === "win32",
+    stdio: ["ignore", 2, 2],
+  });
 }

@@ -1,0 +1,8 @@
+export * from "./certificates.js";
+export { cleanup, tempDir, unusedPort } from "./cleanup.js";
+export * from "./cluster.js";
+export * from "./fixture.js";
+export * from "./mock-server.js";
+export * from "./proxy.js";
+export * from "./server.js";
+export * from "./until.js";

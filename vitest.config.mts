@@ -1,0 +1,22 @@
+import { fileURLToPath } from "node:url";
+import { defineConfig } from "vitest/config";
+
+export default defineConfig({
+  resolve: {
+    alias: [{ find: /^nats-native$/, replacement: fileURLToPath(new URL("lib/index.ts", import.meta.url)) }],
+  },
+  test: {
+    include: ["test/**/*.test.ts"],
+    globalSetup: ["test/support/global-setup.ts"],
+    setupFiles: ["test/support/setup-file.ts"],
+    // A process for each file, so that a native crash is put down to the file that caused it.
+    pool: "forks",
+    execArgv: ["--expose-gc"],
+    // Tests mostly wait on servers, so this may exceed the number of cores.
+    maxWorkers: 3,
+    retry: 0,
+    // Above the limits of the waiting helpers, whose errors say more.
+    testTimeout: 60_000,
+    hookTimeout: 60_000,
+  },
+});
