@@ -1,0 +1,127 @@
+import * as official from "@nats-io/jetstream";
+import {
+  InvalidArgumentError,
+  type Msg,
+  type NatsConnection as OfficialNatsConnection,
+  type Payload,
+} from "@nats-io/nats-core";
+import { Connection } from "../core/connection";
+import { isTraced, publishChannel, publishContext } from "../core/diagnostics";
+import { copyHeaders } from "../core/headers";
+import { checkOptions, checkToken, timeoutOr } from "../errors/arguments";
+import type { JetStreamContext } from "../jetstream/handle";
+import { OfficialClient } from "../official/jetstream";
+import { type Consumers, type Stream, type Streams, wrapConsumers, wrapStream } from "./routes";
+
+/** The JetStream client of nats.js. */
+export interface JetStreamClient extends Omit<
+  official.JetStreamClient,
+  "consumers" | "streams" | "jetstreamManager"
+> {
+  consumers: Consumers;
+  streams: Streams;
+  jetstreamManager(checkAPI?: boolean): Promise<JetStreamManager>;
+}
+
+/** The stream API of nats.js. */
+export interface StreamAPI extends Omit<official.StreamAPI, "get"> {
+  get(name: string): Promise<Stream>;
+}
+
+/** The manager of nats.js. The consumers that it leads to are on the native path. */
+export interface JetStreamManager extends Omit<official.JetStreamManager, "streams" | "jetstream"> {
+  streams: StreamAPI;
+  jetstream(): JetStreamClient;
+}
+
+class Client extends OfficialClient implements JetStreamClient {
+  declare consumers: Consumers;
+  declare streams: Streams;
+  readonly context: JetStreamContext;
+
+  constructor(
+    private readonly connection: Connection,
+    options: official.JetStreamManagerOptions,
+  ) {
+    super(connection, options);
+    checkToken("apiPrefix", this.prefix);
+    const context = (this.context = {
+      protocol: connection.protocol,
+      prefix: this.prefix,
+      timeout: this.timeout,
+    });
+    const { consumers, streams } = this as official.JetStreamClient;
+    this.consumers = wrapConsumers(context, consumers);
+    this.streams = { get: async (name) => wrapStream(context, await streams.get(name)) };
+  }
+
+  override jetstreamManager(checkAPI?: boolean): Promise<JetStreamManager> {
+    const options: official.JetStreamManagerOptions = this.getOptions();
+    return jetstreamManager(this.connection, { ...options, checkAPI: checkAPI ?? options.checkAPI });
+  }
+
+  override async publish(
+    subject: string,
+    payload?: Payload,
+    given?: Partial<official.JetStreamPublishOptions>,
+  ): Promise<official.PubAck> {
+    const options = checkOptions("options", given);
+    if (!isTraced(options.headers)) {
+      // The official code would write the id and the expectations into the caller's headers.
+      return super.publish(
+        subject,
+        payload,
+        options.headers ? { ...options, headers: copyHeaders(options.headers) } : options,
+      );
+    }
+    const server = this.connection.getServer();
+    const context = publishContext({ kind: "jetstream", subject, payload, server }, options.headers);
+    const publish = (): Promise<official.PubAck> =>
+      super.publish(subject, payload, { ...options, headers: context.headers });
+    return publishChannel.tracePromise(publish, context);
+  }
+
+  /** The official method makes a TextDecoder for every reply. It is left the errors. */
+  override parseJsResponse(message: Msg): unknown {
+    const response = message.json<{ error?: unknown }>();
+    return response.error ? super.parseJsResponse(message) : response;
+  }
+}
+
+function clientFor(connection: unknown, given: official.JetStreamManagerOptions | undefined): Client {
+  if (!(connection instanceof Connection)) {
+    throw InvalidArgumentError.format(
+      "nc",
+      "must come from connect() of nats-native; for a nats.js connection use @nats-io/jetstream",
+    );
+  }
+  const options = checkOptions("options", given);
+  return new Client(connection, { ...options, timeout: timeoutOr(5000, options.timeout) });
+}
+
+/**
+ * A JetStream client whose consumers are on the native path.
+ *
+ * @throws InvalidArgumentError if the connection is not from this package.
+ */
+export function jetstream(
+  nc: OfficialNatsConnection,
+  options?: official.JetStreamManagerOptions,
+): JetStreamClient {
+  return clientFor(nc, options);
+}
+
+/**
+ * The official JetStream manager.
+ *
+ * @throws InvalidArgumentError if the connection is not from this package.
+ */
+export async function jetstreamManager(
+  nc: OfficialNatsConnection,
+  options?: official.JetStreamManagerOptions,
+): Promise<JetStreamManager> {
+  const client = clientFor(nc, options);
+  const manager = await official.jetstreamManager(nc, client.getOptions());
+  const streams = Object.assign(manager.streams, { get: (name: string) => client.streams.get(name) });
+  return Object.assign(manager, { streams, jetstream: () => client });
+}

@@ -1,0 +1,56 @@
+// The consumers that users hold: the JetStream layer, joined with the patterns above it.
+import type * as official from "@nats-io/jetstream";
+import { PullHandle, PushHandle } from "../jetstream/consumers";
+import type { ConsumerMessages } from "../jetstream/loop";
+import type { CallbackOption, KeepAliveOption } from "../jetstream/loop-options";
+import type { JsMsg } from "../jetstream/message";
+
+/** Each member of a union of options, with this package's additions. */
+export type Extended<Options, Additions> = Options extends unknown
+  ? Omit<Options, keyof Additions> & Additions
+  : never;
+
+/** What `consume` takes beyond the options of nats.js. */
+export interface ConsumeAdditions extends CallbackOption, KeepAliveOption {}
+
+/** Options of {@link Consumer.consume}. */
+export type ConsumeOptions = Extended<official.ConsumeOptions, ConsumeAdditions>;
+
+/** Options of {@link Consumer.fetch}. */
+export type FetchOptions = official.FetchOptions & KeepAliveOption;
+
+/** Options of {@link PushConsumer.consume}. */
+export type PushConsumerOptions = Extended<official.PushConsumerOptions, ConsumeAdditions>;
+
+/** The pull consumer of nats.js. */
+export interface Consumer extends Omit<official.Consumer, "consume" | "fetch" | "next"> {
+  /** Pulls without end, holding no more than `max_messages` or `max_bytes` that the user has not finished. */
+  consume(options?: ConsumeOptions): Promise<ConsumerMessages>;
+  /** Pulls once, and ends when it has them all or `expires` has passed. */
+  fetch(options?: FetchOptions): Promise<ConsumerMessages>;
+  /** One message, or null once `expires` has passed. */
+  next(options?: official.NextOptions & KeepAliveOption): Promise<JsMsg | null>;
+}
+
+/** The push consumer of nats.js. */
+export interface PushConsumer extends Omit<official.PushConsumer, "consume"> {
+  consume(options?: PushConsumerOptions): Promise<ConsumerMessages>;
+}
+
+/* eslint-disable @typescript-eslint/require-await -- async, so that a wrong option rejects */
+
+export class PullConsumerImpl extends PullHandle implements Consumer {
+  async consume(options?: ConsumeOptions): Promise<ConsumerMessages> {
+    return this.startConsume(options);
+  }
+
+  async fetch(options?: FetchOptions): Promise<ConsumerMessages> {
+    return this.startFetch(options);
+  }
+}
+
+export class PushConsumerImpl extends PushHandle implements PushConsumer {
+  async consume(options?: PushConsumerOptions): Promise<ConsumerMessages> {
+    return this.startConsume(options);
+  }
+}

@@ -1,0 +1,50 @@
+import { InvalidArgumentError, type MsgHdrs, MsgHdrsImpl } from "@nats-io/nats-core";
+import { invalid } from "../errors/arguments";
+
+/**
+ * The header of a direct message. No stream can have this name, so none stores the message. Receivers never see
+ * it, or forwarding their headers to a stream would fail.
+ */
+export const DIRECT_MARKER = { name: "Nats-Expected-Stream", value: "no.such" } as const;
+
+const NAME = /^[!-9;-~]+$/;
+const LINE_BREAK = /[\r\n]/;
+
+/** The header block for the wire, or nothing. Checks it all, since headers can be built without any checks. */
+export function encodeHeaders(headers: MsgHdrs): string {
+  if (typeof headers !== "object" || typeof headers[Symbol.iterator] !== "function") {
+    throw invalid("headers", "must come from headers()", headers);
+  }
+  let lines = "";
+  for (const entry of headers) {
+    const [name, values] = Array.isArray(entry) ? entry : [entry];
+    if (typeof name !== "string" || !NAME.test(name)) {
+      throw invalid("headers", "must have names of visible ASCII without a colon", name);
+    }
+    if (!Array.isArray(values)) throw invalid("headers", "must come from headers()", headers);
+    for (const value of values) lines += `${name}: ${oneLine(value)}\r\n`;
+  }
+  const status = headers.code > 0 ? oneLine(` ${headers.code} ${headers.description}`) : "";
+  return lines === "" && status === "" ? "" : `NATS/1.0${status}\r\n${lines}\r\n`;
+}
+
+function oneLine(value: unknown): string {
+  const text = String(value);
+  if (LINE_BREAK.test(text)) throw InvalidArgumentError.format("headers", "values cannot contain \\r or \\n");
+  return text;
+}
+
+/** Throws an InvalidArgumentError for a block that has an illegal name, as nats.js does. */
+export function decodeHeaders(bytes: Uint8Array | undefined): MsgHdrs | undefined {
+  if (!bytes) return undefined;
+  const headers = MsgHdrsImpl.decode(bytes);
+  if (headers.headers.get(DIRECT_MARKER.name)?.[0] !== DIRECT_MARKER.value) return headers;
+  headers.delete(DIRECT_MARKER.name);
+  return headers.size() > 0 || headers.code > 0 ? headers : undefined;
+}
+
+/** A copy that can be changed without touching the caller's. */
+export function copyHeaders(headers: MsgHdrs | undefined): MsgHdrs {
+  const block = headers ? encodeHeaders(headers) : "";
+  return block === "" ? new MsgHdrsImpl() : MsgHdrsImpl.decode(Buffer.from(block));
+}

@@ -1,0 +1,139 @@
+import { type ConnectionOptions as OfficialOptions, InvalidArgumentError } from "@nats-io/nats-core";
+import {
+  checkCount,
+  checkDuration,
+  checkFunction,
+  checkOptions,
+  checkToken,
+  invalid,
+} from "../errors/arguments";
+import { type Address, parseAddresses } from "./addresses";
+import { createLog, type Log, type LogOptions } from "./log";
+import { checkTlsOptions, type TlsOptions } from "./tls";
+
+/** Bounds on what a connection queues. */
+export interface Limits {
+  /**
+   * Bytes that have arrived and wait for the JS thread; 512 MiB by default. Past it, messages are dropped and
+   * counted in a `slowConsumer` status.
+   */
+  inboundBytes: number;
+  /** The same for the messages that wait in one core subscription's iterator; 512 MiB by default. */
+  subscriptionBytes: number;
+  /**
+   * Bytes that wait to be sent, also while disconnected; 512 MiB by default. Past it, a publish throws a
+   * `NatsStatusError` with `NATS_INSUFFICIENT_BUFFER`. Acks are never refused.
+   */
+  outboundBytes: number;
+}
+
+/** The options of nats.js, and this package's own. */
+export interface ConnectionOptions extends Omit<OfficialOptions, "tls"> {
+  /** `{}` requires TLS, and `null` declines it where the server only offers it. */
+  tls?: TlsOptions | null;
+  /** Nothing is logged without this. */
+  log?: LogOptions;
+  limits?: Partial<Limits>;
+  /** How many milliseconds `close()` may spend sending what is queued; 5,000 by default. */
+  closeTimeout?: number;
+}
+
+/** The options, checked. */
+export interface Settings {
+  official: OfficialOptions;
+  addresses: Address[];
+  tls: TlsOptions | null | undefined;
+  log: Log;
+  limits: Limits;
+  closeTimeout: number;
+}
+
+const DEFAULT_LIMIT = 512 * 1024 * 1024;
+const DURATIONS = ["pingInterval", "reconnectJitter", "reconnectJitterTLS", "reconnectTimeWait", "timeout"];
+const COUNTS = { maxPingOut: [0], maxReconnectAttempts: [-1], port: [0, 65535] };
+const TEXTS = ["name", "user", "pass", "token"];
+const FUNCTIONS = ["reconnectDelayHandler", "reconnectToServer"];
+
+export function parseSettings(given: ConnectionOptions | undefined): Settings {
+  const { tls, log, limits, closeTimeout = 5000, servers, ...rest } = checkOptions("options", given);
+  const official = checkOfficial(rest);
+  const addresses = parseAddresses(servers ?? []);
+  const checkedTls = checkTlsOptions(tls);
+  checkSchemes(addresses, checkedTls);
+  const limit = (name: keyof Limits): number =>
+    checkCount(`limits.${name}`, checkOptions("limits", limits)[name] ?? DEFAULT_LIMIT, 1, 2 ** 31 - 1);
+
+  return {
+    official: {
+      ...official,
+      servers: addresses.map(({ source }) => source),
+      tls: tls as OfficialOptions["tls"],
+    },
+    addresses,
+    tls: checkedTls,
+    log: createLog(log ?? (official.debug ? { level: "trace" } : undefined)),
+    limits: {
+      inboundBytes: limit("inboundBytes"),
+      subscriptionBytes: limit("subscriptionBytes"),
+      outboundBytes: limit("outboundBytes"),
+    },
+    closeTimeout: checkDuration("closeTimeout", closeTimeout),
+  };
+}
+
+export function checkSchemes(addresses: Address[], tls: Settings["tls"]): void {
+  if (tls === null && addresses.some(({ secure }) => secure)) {
+    throw InvalidArgumentError.format(
+      "tls",
+      "cannot be null with a tls:// address; use nats:// or leave it out",
+    );
+  }
+}
+
+function checkOfficial(given: object): OfficialOptions {
+  // An option that is undefined is one that was left out.
+  const options: Record<string, unknown> = Object.fromEntries(
+    Object.entries(given).filter(([, value]) => value !== undefined && value !== null),
+  );
+  // Numbers often come from the environment as text, which nats.js lets pass.
+  const numeric = (name: string): unknown => {
+    const value = options[name];
+    return typeof value === "string" && value.trim() !== "" && !Number.isNaN(+value) ? +value : value;
+  };
+  for (const name of DURATIONS) {
+    if (name in options) options[name] = checkDuration(name, numeric(name));
+  }
+  for (const [name, range] of Object.entries(COUNTS)) {
+    if (name in options && options[name] !== Infinity)
+      options[name] = checkCount(name, numeric(name), ...range);
+  }
+  for (const name of TEXTS) {
+    // The value may be a secret, so it is not shown. The authenticators also take functions.
+    if (
+      name in options &&
+      typeof options[name] !== "string" &&
+      (name === "name" || typeof options[name] !== "function")
+    ) {
+      throw InvalidArgumentError.format(name, `must be a string, not a ${typeof options[name]}`);
+    }
+  }
+  for (const name of FUNCTIONS) if (name in options) checkFunction(name, options[name]);
+  for (const authenticator of [options.authenticator ?? []].flat()) {
+    if (typeof authenticator !== "function") {
+      throw invalid("authenticator", "must be a function or an array of them", typeof authenticator);
+    }
+  }
+  if (options.inboxPrefix) checkInboxPrefix(options.inboxPrefix);
+  if ("wsFactory" in options) {
+    throw InvalidArgumentError.format(
+      "wsFactory",
+      "is not supported here, use the 'wsconnect' function instead",
+    );
+  }
+  return options;
+}
+
+function checkInboxPrefix(prefix: unknown): void {
+  checkToken("inboxPrefix", prefix);
+  if (prefix.split(".").includes("")) throw invalid("inboxPrefix", "must have no empty token", prefix);
+}

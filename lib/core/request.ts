@@ -1,0 +1,56 @@
+import { type Msg, RequestError, TimeoutError } from "@nats-io/nats-core";
+import type { MuxSubscription, Request } from "../official/core";
+
+const TIMED_OUT = Symbol("timed out");
+
+let tokens = 0;
+
+/**
+ * One awaited reply on the shared inbox. The official class captures two stack traces for every request; this
+ * one makes its error after the await, where V8 supplies the caller's stack for nothing.
+ */
+export class PendingReply implements Request {
+  readonly token = (++tokens).toString(36);
+  received = 0;
+  private readonly outcome: Promise<Msg | Error | typeof TIMED_OUT>;
+  private settle!: (outcome: Msg | Error | typeof TIMED_OUT) => void;
+  private readonly timer: NodeJS.Timeout;
+
+  constructor(
+    private readonly mux: MuxSubscription,
+    readonly requestSubject: string,
+    timeout: number,
+  ) {
+    this.outcome = new Promise((resolve) => (this.settle = resolve));
+    this.timer = setTimeout(PendingReply.expire, timeout, this);
+    mux.add(this);
+  }
+
+  get inbox(): string {
+    return this.mux.baseInbox + this.token;
+  }
+
+  /** Rejects with a TimeoutError or a RequestError. */
+  async reply(): Promise<Msg> {
+    const outcome = await this.outcome;
+    if (outcome === TIMED_OUT) throw new TimeoutError();
+    if (outcome instanceof Error) throw new RequestError(outcome.message, { cause: outcome });
+    return outcome;
+  }
+
+  resolver(error: Error | null, message: Msg): void {
+    this.cancel();
+    this.settle(error ?? message);
+  }
+
+  /** Forgets the request, without an outcome. */
+  cancel(): void {
+    clearTimeout(this.timer);
+    this.mux.cancel(this);
+  }
+
+  private static expire(this: void, request: PendingReply): void {
+    request.cancel();
+    request.settle(TIMED_OUT);
+  }
+}

@@ -1,0 +1,79 @@
+/** A number of messages and of bytes. */
+export interface Amount {
+  messages: number;
+  /** Zero where bytes are not limited. */
+  bytes: number;
+}
+
+/**
+ * How much a pull consumer may ask for. A message is `requested` until it arrives and `held` until the user is
+ * done with it, and the two together stay within the limit, so a slow user holds no more than that.
+ */
+export class PullCredit {
+  readonly requested: Amount = { messages: 0, bytes: 0 };
+  readonly held: Amount = { messages: 0, bytes: 0 };
+  private wantsAll = false;
+
+  /** More is due once what is requested and held has fallen to a threshold. */
+  constructor(
+    public limit: Amount,
+    public threshold: Amount,
+  ) {}
+
+  /** Whether nothing more could be asked for until the user is done with something. */
+  get full(): boolean {
+    const { limit, held } = this;
+    return held.messages >= limit.messages || (limit.bytes > 0 && held.bytes >= limit.bytes);
+  }
+
+  /** What to ask for now, if anything. It then counts as requested. */
+  draw(): Amount | undefined {
+    const { limit, threshold, requested, held } = this;
+    const messages = requested.messages + held.messages;
+    if (limit.bytes === 0 && messages > threshold.messages) return undefined;
+    const bytes = requested.bytes + held.bytes;
+    if (messages >= limit.messages || (this.wantsAll && messages > 0)) return undefined;
+    if (
+      limit.bytes > 0 &&
+      (bytes >= limit.bytes || (messages > threshold.messages && bytes > threshold.bytes))
+    ) {
+      return undefined;
+    }
+    const amount = { messages: limit.messages - messages, bytes: limit.bytes && limit.bytes - bytes };
+    requested.messages += amount.messages;
+    requested.bytes += amount.bytes;
+    this.wantsAll = false;
+    return amount;
+  }
+
+  arrive(bytes: number): void {
+    this.held.messages++;
+    if (this.limit.bytes > 0) this.held.bytes += bytes;
+    this.cancel(1, bytes);
+  }
+
+  /** The user is done with a message. */
+  release(bytes: number): void {
+    this.held.messages--;
+    if (this.limit.bytes > 0) this.held.bytes -= bytes;
+  }
+
+  /** The server will not send this much of what was requested. */
+  cancel(messages: number, bytes: number): void {
+    const { requested } = this;
+    requested.messages -= messages;
+    if (this.limit.bytes > 0) requested.bytes -= bytes;
+    // A request ends with whichever runs out first, and the server does not always return the other.
+    if (requested.messages <= 0 || (this.limit.bytes > 0 && requested.bytes <= 0)) this.forget();
+  }
+
+  /** No request is known to be alive. */
+  forget(): void {
+    this.requested.messages = this.requested.bytes = 0;
+  }
+
+  /** The next message did not fit in a part of the limit, so ask again only when all of it is free. */
+  waitForAll(): void {
+    this.wantsAll = true;
+  }
+}

@@ -1,0 +1,18 @@
+// What is announced on node:diagnostics_channel. Each costs one check while no one listens.
+import { channel, tracingChannel } from "node:diagnostics_channel";
+import type { JsMsg, Settlement } from "./message";
+
+/** The context of the tracing channel `nats-native:process`: one run of a callback or a worker's handler. */
+export interface ProcessContext {
+  message: JsMsg;
+  /** The server's host and port. */
+  server: string;
+}
+
+/** What is published on the channel `nats-native:settle`, when a message gets its final ack. */
+export interface SettleEvent extends ProcessContext {
+  settlement: Settlement;
+}
+
+export const processChannel = tracingChannel<unknown, ProcessContext>("nats-native:process");
+export const settleChannel = channel("nats-native:settle");

@@ -1,0 +1,155 @@
+import { type ApiError, JetStreamApiCodes, JetStreamError, type StreamInfo } from "@nats-io/jetstream";
+import { type Msg, TimeoutError } from "@nats-io/nats-core";
+import type { AckKeeper, Participant } from "../core/participant";
+import type { Protocol } from "../core/protocol";
+import { retryDelay, within } from "../core/waiting";
+import { JsErrCode } from "../errors/codes";
+import { type Command, command } from "../native/command";
+import { Op } from "../native/layout";
+import { nanosOf } from "./time";
+
+const LOOKUP_TIMEOUT = 2000;
+/** How long acks wait for JetStream to be ready after a reconnect. */
+const LOOKUP_PATIENCE = 10_000;
+
+/**
+ * Decides what becomes of acks for one stream that were issued across a disconnect.
+ *
+ * An ack names its message only by stream and sequence, so if the stream has been made again it settles another
+ * message, which is then lost. Such acks wait here until the stream's creation time is known, and are dropped if
+ * their message is older than that.
+ */
+export class Gate {
+  /** Changes whenever the stream may have. An ack of a message from the current epoch goes straight out. */
+  epoch = 0;
+  readonly kept: Command[] = [];
+  releasing: Promise<void> | undefined;
+  private checkedEpoch = 0;
+  private created = 0n;
+
+  /** Without an `infoSubject`, acks only wait for the connection. */
+  constructor(
+    private readonly protocol: Protocol,
+    readonly id: number,
+    private readonly infoSubject: string | undefined,
+  ) {}
+
+  doubt(): void {
+    this.epoch = (this.epoch + 1) & 0x3fffffff;
+  }
+
+  /** Sends an ack from an earlier epoch, now or when that is known to be safe. */
+  admit(ack: Command): void {
+    if (this.protocol.connected && this.checkedEpoch === this.epoch) return this.pass(ack);
+    this.kept.push(ack);
+    this.release();
+  }
+
+  /** Whether an ack is known to be for an earlier stream of this name. */
+  outdates(ackSubject: string): boolean {
+    const tokens = ackSubject.split(".");
+    const stored = tokens.at(tokens.length === 9 ? 7 : 9) ?? "";
+    return /^\d+$/.test(stored) && BigInt(stored) < this.created;
+  }
+
+  release(): void {
+    if (this.releasing || this.kept.length === 0 || !this.protocol.connected || this.protocol.sealed) return;
+    this.releasing = this.check().then(() => {
+      this.releasing = undefined;
+      this.release();
+    });
+  }
+
+  private async check(): Promise<void> {
+    const { protocol, epoch } = this;
+    const deadline = performance.now() + LOOKUP_PATIENCE;
+    const current = (): boolean => this.epoch === epoch && protocol.connected && !protocol.sealed;
+    let found: boolean | undefined;
+    for (let attempt = 1; current() && found === undefined && performance.now() < deadline; attempt++) {
+      found = await this.lookUp();
+      if (found === undefined) await within(protocol.closed, performance.now() + retryDelay(attempt, 500));
+    }
+    if (!current()) return;
+    // A stream that is missing may yet be made, so later acks ask again.
+    if (found !== false) this.checkedEpoch = epoch;
+    for (const ack of this.kept.splice(0)) this.pass(ack);
+  }
+
+  /** False if there is no such stream, and nothing if JetStream is not ready to say. */
+  private async lookUp(): Promise<boolean | undefined> {
+    if (this.infoSubject === undefined) return true;
+    try {
+      const pending = this.protocol.expectReply(this.infoSubject, LOOKUP_TIMEOUT);
+      this.protocol.send(command(Op.Signal, this.infoSubject), "", pending.inbox);
+      const reply = (await pending.reply()).json<StreamInfo & { error?: ApiError }>();
+      if (reply.error?.err_code === JetStreamApiCodes.StreamNotFound) return false;
+      if (reply.error) return reply.error.err_code === JsErrCode.JSClusterNotAvailErr ? undefined : true;
+      // A mirror's messages keep the times of their origin, and its sequences too.
+      if (!reply.config.mirror) this.created = nanosOf(reply.created);
+      return true;
+    } catch (error) {
+      // Anything but silence, such as a missing permission, means that it cannot be known.
+      return error instanceof TimeoutError ? undefined : true;
+    }
+  }
+
+  private pass(ack: Command): void {
+    const { protocol } = this;
+    if (!this.outdates(ack.subject)) return protocol.wire.ring.write(ack);
+    protocol.log.info?.(`dropped the ack ${ack.subject}: its stream has been made again`);
+    if (ack.lease !== 0) protocol.wire.ring.write({ ...command(Op.Release), lease: ack.lease });
+    const confirmation = protocol.muxSubscriptions.get(ack.reply.slice(ack.reply.lastIndexOf(".") + 1));
+    confirmation?.resolver(streamRemade(), {} as Msg);
+  }
+}
+
+export function streamRemade(): Error {
+  return new JetStreamError("the message's stream has been deleted and made again");
+}
+
+/** The gates of one connection: one for each stream that it has consumed from. */
+export class Gates implements AckKeeper, Participant {
+  private readonly byId: Gate[] = [];
+  private readonly bySubject = new Map<string | undefined, Gate>();
+
+  private constructor(private readonly protocol: Protocol) {
+    protocol.participants.add(this);
+  }
+
+  /** `stream` is left out where the JetStream API must not be asked. */
+  static of(protocol: Protocol, prefix: string, stream: string | undefined): Gate {
+    const gates = (protocol.ackKeeper ??= new Gates(protocol)) as Gates;
+    const subject = stream && `${prefix}.STREAM.INFO.${stream}`;
+    let gate = gates.bySubject.get(subject);
+    if (!gate) {
+      gate = new Gate(protocol, gates.byId.length, subject);
+      gates.byId.push(gate);
+      gates.bySubject.set(subject, gate);
+    }
+    return gate;
+  }
+
+  keep(ack: Command): void {
+    // Its caller has been told that there is no confirmation.
+    if (ack.op === Op.AckSync) Object.assign(ack, { op: Op.Ack, extra: 0, value: 0 });
+    this.byId[ack.id].kept.push(ack);
+  }
+
+  count(): number {
+    return this.byId.flatMap(({ kept }) => kept).filter(({ op }) => op !== Op.Working).length;
+  }
+
+  released(): Promise<unknown> | undefined {
+    const releasing = this.byId.flatMap((gate) => gate.releasing ?? []);
+    if (releasing.length === 0 || !this.protocol.connected || this.protocol.sealed) return undefined;
+    return Promise.all(releasing).then(() => this.released());
+  }
+
+  onDisconnect(): void {
+    for (const gate of this.byId) gate.doubt();
+  }
+
+  onReconnect(): void {
+    for (const gate of this.byId) gate.release();
+  }
+}

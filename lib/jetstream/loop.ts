@@ -1,0 +1,288 @@
+import type { ConsumerMessages as OfficialConsumerMessages, ConsumerNotification } from "@nats-io/jetstream";
+import { deferred } from "@nats-io/nats-core";
+import { Message } from "../core/message";
+import type { DrainTerms, Participant } from "../core/participant";
+import type { Protocol } from "../core/protocol";
+import { PacedQueue, refuseIteration } from "../core/queue";
+import { NativeSubscription, type Tap } from "../core/subscription";
+import { whileProgressing, within } from "../core/waiting";
+import { asError, type KeepAliveExpiredError } from "../errors/status";
+import type { Batch } from "../native/batch";
+import { Kind, RecordFloat } from "../native/layout";
+import { QueuedIteratorImpl } from "../official/core";
+import { JetStreamStatus } from "../official/jetstream";
+import { processChannel } from "./diagnostics";
+import type { ConsumerHandle } from "./handle";
+import { HeartbeatMonitor } from "./heartbeats";
+import type { LoopSettings } from "./loop-options";
+import { Delivery, type JsMsg, type Origin } from "./message";
+import { type Patient, Recovery } from "./recovery";
+
+/**
+ * The messages of a consume or fetch. `stop()` and `close()` still yield what is buffered; `break` or a throw naks
+ * it, so that another worker gets it at once.
+ */
+export interface ConsumerMessages extends Omit<OfficialConsumerMessages, typeof Symbol.asyncIterator> {
+  [Symbol.asyncIterator](): AsyncIterator<JsMsg>;
+}
+
+/** How long a stopped loop waits for the messages that were already on their way. */
+const STOP_PATIENCE = 1000;
+
+/** What pull and push consumption share: handing messages to the user, and ending without stranding any. */
+export abstract class Loop implements ConsumerMessages, Tap, Participant, Patient {
+  readonly keepAlive: Tap["keepAlive"];
+  protected readonly protocol: Protocol;
+  protected readonly origin: Origin;
+  protected readonly recovery: Recovery;
+  protected readonly subscription: NativeSubscription;
+  protected readonly monitor: HeartbeatMonitor | undefined;
+  protected readonly queue: PacedQueue<Delivery>;
+  /** While `stopping`, it asks for no more but still accepts what comes. Once `stopped` it hands that back. */
+  protected state: "running" | "stopping" | "stopped" = "running";
+  private received = 0;
+  private screened = 0;
+  private failure: Error | undefined;
+  private unsubscribed: Promise<unknown> | undefined;
+  private readonly ended = deferred<void | Error>();
+  private readonly listeners = new Set<QueuedIteratorImpl<ConsumerNotification>>();
+  private over = false;
+
+  constructor(
+    protected readonly consumer: ConsumerHandle,
+    protected readonly settings: LoopSettings,
+    source: { subject: string; queue?: string; heartbeat: number },
+  ) {
+    const protocol = (this.protocol = consumer.context.protocol);
+    protocol.checkCanSubscribe(source.subject);
+    this.keepAlive = settings.keepAlive;
+    this.origin = consumer.origin(settings.bind);
+    this.origin.onSettled = settings.hooks.onSettled;
+    this.recovery = new Recovery(consumer, this);
+    this.queue = new PacedQueue<Delivery>({
+      onStart: () => this.begin(),
+      admits: settings.hooks.screen && ((message) => this.admits(message)),
+      onFinished: (message) => this.release(message),
+      onEnd: (unread) => this.abandon(unread),
+    });
+    this.subscription = NativeSubscription.tapped(protocol, source.subject, source.queue, this);
+    protocol.subscribe(this.subscription);
+    protocol.participants.add(this);
+    if (source.heartbeat === 0) return;
+    this.monitor = new HeartbeatMonitor(source.heartbeat, {
+      expecting: () => this.state === "running" && protocol.connected && this.expectsMessages(),
+      afterArrivals: (callback) => protocol.wire.afterArrivals(callback),
+      onMissed: (count) => {
+        this.notify({ type: "heartbeats_missed", count });
+        this.onSilence();
+      },
+    });
+  }
+
+  abstract readonly abortsOnMissing: boolean;
+  abstract listen(deliverSubject: string | undefined): void;
+  abstract resume(): void;
+  abstract onReconnect(): void;
+  /** The user is done with a message. */
+  abstract release(message: Delivery): void;
+  /** The user has asked for the first message. */
+  protected abstract begin(): void;
+  /** Whether the server may be sending. */
+  protected abstract expectsMessages(): boolean;
+  protected abstract onDelivery(message: Delivery): void;
+  protected abstract onStatus(status: JetStreamStatus): void;
+  protected abstract onSilence(): void;
+  /** Messages are known to have been lost on the way. */
+  protected abstract onGap(): void;
+
+  onRecord(batch: Batch, at: number): void {
+    this.monitor?.beat();
+    const hasMetadata = batch.kind(at) === Kind.Delivery;
+    if (!hasMetadata) {
+      const status = JetStreamStatus.maybeParseStatus(new Message(batch, at, this.protocol));
+      if (status) return this.state === "running" ? this.onStatus(status) : undefined;
+    }
+    const message = new Delivery(batch, at, this.origin);
+    if (this.state === "stopped") return this.handBack([message]);
+
+    const { cursor } = this.consumer;
+    if (
+      cursor &&
+      !(hasMetadata && cursor.advance(batch.float(at, RecordFloat.DeliverySequence), message.seq))
+    ) {
+      return cursor.broken && this.state === "running" ? this.onGap() : undefined;
+    }
+    this.received++;
+    this.onDelivery(message);
+  }
+
+  protected offer(message: Delivery): void {
+    const { callback, hooks } = this.settings;
+    if (!callback) return this.queue.push(message);
+    try {
+      if (hooks.screen && !this.admits(message)) return this.release(message);
+      if (hooks.managed) return callback(message);
+      if (!processChannel.start.hasSubscribers) callback(message);
+      else
+        processChannel.traceSync(
+          callback,
+          { message, server: this.protocol.server.listen },
+          undefined,
+          message,
+        );
+    } catch (thrown) {
+      message.release();
+      return this.stop(asError(thrown));
+    }
+    this.release(message);
+  }
+
+  private admits(message: Delivery): boolean {
+    if (this.settings.hooks.screen?.(message) !== false) return true;
+    this.screened++;
+    return false;
+  }
+
+  onDropped(): void {
+    this.monitor?.beat();
+    if (this.consumer.cursor) this.consumer.cursor.broken = true;
+    if (this.state === "running") this.onGap();
+  }
+
+  onKeepAliveExpired(error: KeepAliveExpiredError): void {
+    this.settings.hooks.onKeepAliveExpired?.(error);
+  }
+
+  onError(error: Error): void {
+    this.stop(error);
+  }
+
+  onDisconnect(): void {
+    this.recovery.cancel();
+  }
+
+  onClose(): void {
+    this.end();
+  }
+
+  onDrain(terms: DrainTerms): Promise<unknown> | undefined {
+    if (this.settings.hooks.managed) return undefined;
+    // A callback, too, gets what is on its way.
+    this.windDown(terms.deadline);
+    return this.finishDraining(terms);
+  }
+
+  private async finishDraining(terms: DrainTerms): Promise<void> {
+    await this.unsubscribed;
+    const { queue } = this;
+    if (queue.state === "reading" && (await whileProgressing(this.ended, () => queue.handed, terms))) return;
+    // Its acks would come too late. What needs none is still yielded.
+    this.end();
+    if (this.consumer.expectsAcks) this.handBack(queue.clear());
+  }
+
+  stop(error?: Error): void {
+    if (this.state === "stopped") return;
+    this.failure ??= error;
+    if (error || this.settings.callback) this.end();
+    else this.windDown(performance.now() + STOP_PATIENCE);
+  }
+
+  close(): Promise<void | Error> {
+    this.stop();
+    return this.ended;
+  }
+
+  closed(): Promise<void | Error> {
+    return this.ended;
+  }
+
+  /** Resolves once the server has stopped sending, and late arrivals have been handed back. */
+  async settled(): Promise<void> {
+    await this.unsubscribed;
+  }
+
+  status(): AsyncIterable<ConsumerNotification> {
+    const listener = new QueuedIteratorImpl<ConsumerNotification>();
+    this.listeners.add(listener);
+    void listener.iterClosed.then(() => this.listeners.delete(listener));
+    if (this.over) listener.stop();
+    return listener;
+  }
+
+  notify(notification: ConsumerNotification): void {
+    this.protocol.log[notification.type === "next" ? "trace" : "debug"]?.(
+      `consumer ${this.consumer.name}: ${JSON.stringify(notification)}`,
+    );
+    for (const listener of this.listeners) listener.push(notification);
+  }
+
+  [Symbol.asyncIterator](): AsyncIterator<Delivery> {
+    return this.settings.callback ? refuseIteration() : this.queue[Symbol.asyncIterator]();
+  }
+
+  getReceived(): number {
+    return this.received - this.screened;
+  }
+
+  getProcessed(): number {
+    return this.settings.callback ? this.getReceived() : this.queue.handed;
+  }
+
+  getPending(): number {
+    return this.queue.length;
+  }
+
+  /** Gives messages that the user never saw to whoever pulls next. It counts as a delivery. */
+  handBack(messages: Delivery[]): void {
+    const { cursor, expectsAcks } = this.consumer;
+    if (messages.length === 0) return;
+    if (cursor) cursor.broken = true;
+    if (expectsAcks) for (const message of messages) message.nak();
+  }
+
+  private windDown(deadline: number): void {
+    if (this.state !== "running") return;
+    const unsubscribed = this.unsubscribe();
+    this.state = "stopping";
+    if (unsubscribed) void within(unsubscribed, deadline).then(() => this.end());
+    else this.end();
+  }
+
+  /** Accepts no more. The user still gets what is buffered. */
+  protected end(): void {
+    if (this.state === "stopped") return;
+    if (this.state === "running") void this.unsubscribe();
+    this.state = "stopped";
+    this.queue.end(this.failure);
+    if (this.queue.state === "unread") this.finish();
+  }
+
+  /** The reader has left. The unsubscribe precedes the naks, or the server would send them here again. */
+  private abandon(unread: Delivery[]): void {
+    this.end();
+    if (unread.length > 0) this.consumer.cursor?.rewind(unread[0].seq);
+    this.handBack(unread);
+    this.finish();
+  }
+
+  /** Resolves when nothing more can arrive. Nothing, if that is so already. */
+  private unsubscribe(): Promise<unknown> | undefined {
+    const { subscription, protocol } = this;
+    this.monitor?.stop();
+    this.recovery.cancel();
+    if (protocol.connected && !protocol.isClosed() && !subscription.isClosed() && this.expectsMessages()) {
+      return (this.unsubscribed = subscription.drain());
+    }
+    subscription.unsubscribe();
+    return undefined;
+  }
+
+  private finish(): void {
+    if (this.over) return;
+    this.over = true;
+    this.protocol.participants.delete(this);
+    for (const listener of this.listeners) listener.stop();
+    this.ended.resolve(this.failure);
+  }
+}

@@ -1,0 +1,228 @@
+import { JetStreamError, type PullOptions } from "@nats-io/jetstream";
+import { createInbox } from "@nats-io/nats-core";
+import { retryDelay } from "../core/waiting";
+import { command } from "../native/command";
+import { Op } from "../native/layout";
+import type { JetStreamStatus } from "../official/jetstream";
+import { type Amount, PullCredit } from "./credit";
+import type { ConsumerHandle } from "./handle";
+import { Loop } from "./loop";
+import type { LoopSettings } from "./loop-options";
+import type { Delivery } from "./message";
+import { type PullSettings, thresholdOf } from "./pull-options";
+
+/** A request that lasted this long, in milliseconds, was no part of a busy loop. */
+const CALM = 900;
+
+/**
+ * Consume and fetch on a pull consumer.
+ *
+ * A status does not say which request it ends, nor always how large that was. So each request's reply subject ends
+ * in its generation and amount. A new generation writes off all earlier requests, and ignores their statuses.
+ */
+export class PullLoop extends Loop {
+  private readonly credit: PullCredit;
+  private generation = 0;
+  private started = false;
+  private pinId = "";
+  private pulledAt = 0;
+  /** Requests that ended at once and with nothing, in a row. */
+  private setbacks = 0;
+  private cooling: NodeJS.Timeout | undefined;
+
+  constructor(
+    consumer: ConsumerHandle,
+    settings: LoopSettings,
+    private readonly pull: PullSettings,
+  ) {
+    super(consumer, settings, { subject: freshInbox(consumer), heartbeat: pull.heartbeat });
+    this.credit = new PullCredit(pull.limit, pull.threshold);
+    // As in nats.js, an iterator pulls nothing until it is read.
+    if (settings.callback) this.begin();
+  }
+
+  get abortsOnMissing(): boolean {
+    return this.settings.abortOnMissing || !this.pull.refills;
+  }
+
+  /** Whether it is pulling, or would if it had credit. */
+  get healthy(): boolean {
+    return this.state === "running" && this.protocol.connected && !this.recovery.active;
+  }
+
+  /** Changes how many messages it may request and hold. Zero pauses; what was requested still arrives. */
+  setLimit(messages: number, threshold = thresholdOf({ messages, bytes: 0 }).messages): void {
+    this.credit.limit = { messages, bytes: 0 };
+    this.credit.threshold = { messages: threshold, bytes: 0 };
+    this.refill();
+  }
+
+  release(message: Delivery): void {
+    if (!this.pull.refills) return;
+    this.credit.release(this.pull.limit.bytes && message.size());
+    this.refill();
+  }
+
+  listen(): void {
+    this.protocol.resub(this.subscription, freshInbox(this.consumer));
+  }
+
+  resume(): void {
+    // Between the deletion of a consumer and its return, its stream may have been replaced too.
+    this.origin.gate.doubt();
+    this.refill();
+  }
+
+  override onDisconnect(): void {
+    super.onDisconnect();
+    this.writeOff();
+  }
+
+  onReconnect(): void {
+    if (this.state === "running" && this.started) this.recover();
+  }
+
+  protected begin(): void {
+    this.started = true;
+    if (this.state === "running" && this.consumer.cursor?.broken) this.recover();
+    else this.refill();
+  }
+
+  protected expectsMessages(): boolean {
+    return this.credit.requested.messages > 0 || this.recovery.active;
+  }
+
+  protected onDelivery(message: Delivery): void {
+    this.setbacks = 0;
+    this.credit.arrive(this.pull.limit.bytes && message.size());
+    if (this.pull.pinned) this.notePin(message);
+    this.offer(message);
+    if (!this.pull.refills && this.credit.full) this.end();
+  }
+
+  protected onGap(): void {
+    if (this.consumer.cursor) return this.recover();
+    this.writeOff();
+    this.retry(() => this.refill());
+  }
+
+  protected onSilence(): void {
+    if (this.pull.refills || this.consumer.cursor) this.recover();
+    else this.stop(new JetStreamError("heartbeats missed"));
+  }
+
+  protected onStatus(status: JetStreamStatus): void {
+    const heartbeat = status.parseHeartbeat();
+    if (heartbeat) {
+      this.notify(heartbeat);
+      if (this.consumer.cursor?.confirm(heartbeat.lastConsumerSequence) === false) this.onGap();
+      return;
+    }
+    const { subject } = status.msg;
+    const [generation, messages, bytes] = subject
+      .slice(subject.lastIndexOf(".") + 1)
+      .split("-")
+      .map(Number);
+    if (generation !== this.generation) return;
+
+    const { msgsLeft, bytesLeft } = status.parseDiscard();
+    const counted = msgsLeft > 0 || bytesLeft > 0;
+    if (counted) this.notify({ type: "discard", messagesLeft: msgsLeft, bytesLeft });
+    // These end a request midway, and do not always say how much was left.
+    const interrupted =
+      status.isConsumerDeleted() || /leadership change|server shutdown/.test(status.description);
+    if (interrupted) this.writeOff();
+    else if (counted) this.credit.cancel(msgsLeft, bytesLeft);
+    else if (status.description !== "batch completed") this.credit.cancel(messages, bytes);
+
+    if (status.isMessageSizeExceedsMaxBytes() && msgsLeft === messages) this.credit.waitForAll();
+    this.onRequestEnded(status, interrupted);
+  }
+
+  private onRequestEnded(status: JetStreamStatus, interrupted: boolean): void {
+    const { code, description } = status;
+    const { refills } = this.pull;
+    if (code === 400) return this.stop(status.toError());
+
+    if (code === 503 || status.isConsumerDeleted()) {
+      this.notify(
+        code === 503 ? { type: "no_responders", code } : { type: "consumer_deleted", code, description },
+      );
+      this.origin.gate.doubt();
+      if (this.consumer.cursor) this.consumer.cursor.broken = true;
+      if (!refills || (code !== 503 && this.settings.abortOnMissing)) return this.stop(status.toError());
+      this.writeOff();
+      return this.retry(() => this.recover());
+    }
+
+    if (code === 423) {
+      this.pinId = "";
+      this.notify({ type: "consumer_unpinned" });
+    } else if (status.isExceededLimit()) {
+      this.notify({ type: "exceeded_limits", code, description });
+    } else if (code !== 409) {
+      this.notify({ type: "debug", code, description });
+    }
+    if (refills || interrupted) return this.retry(() => this.refill());
+    if (code === 409) this.stop(status.toError());
+    else this.end();
+  }
+
+  /** Goes on at once the first time, and then ever more slowly, so that no status can cause a busy loop. */
+  private retry(action: () => void): void {
+    if (performance.now() - this.pulledAt >= CALM && !this.cooling) this.setbacks = 0;
+    const delay = retryDelay(this.setbacks++);
+    clearTimeout(this.cooling);
+    this.cooling = undefined;
+    if (delay === 0) return action();
+    this.cooling = setTimeout(() => {
+      this.cooling = undefined;
+      if (this.state === "running") action();
+    }, delay).unref();
+  }
+
+  private recover(): void {
+    if (!this.protocol.connected) return;
+    this.writeOff();
+    if (this.settings.bind) this.refill();
+    else this.recovery.start();
+  }
+
+  private writeOff(): void {
+    this.generation++;
+    this.credit.forget();
+  }
+
+  private refill(): void {
+    if (this.cooling || !this.started || !this.healthy) return;
+    const idle = this.credit.requested.messages === 0;
+    const amount = this.credit.draw();
+    if (!amount) return;
+    if (idle) this.monitor?.beat();
+    this.request(amount);
+  }
+
+  private request({ messages, bytes }: Amount): void {
+    const { stream, name, context } = this.consumer;
+    const options = { batch: messages, max_bytes: bytes, ...this.pull.request } as PullOptions;
+    if (this.pinId) Object.assign(options, { id: this.pinId });
+    const reply = `${this.subscription.subject.slice(0, -1)}${this.generation}-${messages}-${bytes}`;
+    const subject = `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`;
+    // A refusal of this subject then ends the loop, where it would otherwise wait in silence.
+    this.subscription.requestSubject = subject;
+    this.pulledAt = performance.now();
+    this.protocol.send(command(Op.Signal, subject), JSON.stringify(options), reply);
+    this.notify({ type: "next", options });
+  }
+
+  private notePin(message: Delivery): void {
+    const id = message.headers?.get("Nats-Pin-Id");
+    if (!id || id === this.pinId) return;
+    this.pinId = id;
+    this.notify({ type: "consumer_pinned", id });
+  }
+}
+
+function freshInbox({ context }: ConsumerHandle): string {
+  return `${createInbox(context.protocol.options.inboxPrefix)}.*`;
+}

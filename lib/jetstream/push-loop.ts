@@ -1,0 +1,107 @@
+import { JsHeaders } from "@nats-io/jetstream";
+import { millis } from "@nats-io/nats-core";
+import { isToken } from "../errors/arguments";
+import { command } from "../native/command";
+import { Op } from "../native/layout";
+import type { JetStreamStatus } from "../official/jetstream";
+import type { ConsumerHandle } from "./handle";
+import { Loop } from "./loop";
+import type { LoopSettings } from "./loop-options";
+import type { Delivery } from "./message";
+
+/** Consume on a push consumer. Flow control is answered when the user gets there, which holds the server back. */
+export class PushLoop extends Loop {
+  private unansweredFlowControl = 0;
+  private queuedBytes = 0;
+
+  constructor(consumer: ConsumerHandle, settings: LoopSettings) {
+    const { deliver_subject = "", deliver_group, idle_heartbeat = 0 } = consumer.cached.config;
+    super(consumer, settings, {
+      subject: deliver_subject,
+      queue: deliver_group,
+      heartbeat: millis(idle_heartbeat),
+    });
+    if (consumer.cursor?.broken) this.onGap();
+  }
+
+  get abortsOnMissing(): boolean {
+    return this.settings.abortOnMissing;
+  }
+
+  release(message: Delivery): void {
+    this.queuedBytes -= message.size();
+  }
+
+  listen(deliverSubject = ""): void {
+    this.protocol.resub(this.subscription, deliverSubject);
+  }
+
+  resume(): void {
+    this.monitor?.beat();
+  }
+
+  onReconnect(): void {
+    this.monitor?.beat();
+    if (this.state === "running") this.onGap();
+  }
+
+  protected begin(): void {
+    // The server has been sending since the subscription.
+  }
+
+  protected expectsMessages(): boolean {
+    return true;
+  }
+
+  protected onDelivery(message: Delivery): void {
+    // Only flow control bounds what the server sends, and a consumer need not have it.
+    if (this.queuedBytes >= this.protocol.settings.limits.subscriptionBytes && !this.consumer.cursor) {
+      message.release();
+      return this.protocol.reportDropped(this.subscription, 1);
+    }
+    this.queuedBytes += message.size();
+    this.offer(message);
+  }
+
+  protected onSilence(): void {
+    this.onGap();
+  }
+
+  /** Any other kind of consumer gets what was lost by redelivery. */
+  protected onGap(): void {
+    if (this.consumer.cursor && this.protocol.connected) this.recovery.start();
+  }
+
+  protected onStatus(status: JetStreamStatus): void {
+    const { code, description, msg } = status;
+    const heartbeat = status.parseHeartbeat();
+    if (status.isFlowControlRequest()) {
+      this.answerInTurn(msg.reply);
+    } else if (heartbeat) {
+      this.notify(heartbeat);
+      // The server repeats a request that it has no answer to, which may have been lost.
+      if (this.unansweredFlowControl === 0) this.answer(msg.headers?.get(JsHeaders.ConsumerStalledHdr));
+      if (this.consumer.cursor?.confirm(heartbeat.lastConsumerSequence) === false) this.onGap();
+    } else if (status.isConsumerDeleted()) {
+      this.notify({ type: "consumer_deleted", code, description });
+      this.origin.gate.doubt();
+      if (this.abortsOnMissing) this.stop(status.toError());
+      else this.onGap();
+    }
+  }
+
+  private answerInTurn(subject: string | undefined): void {
+    const answer = (): void => {
+      this.unansweredFlowControl--;
+      this.answer(subject);
+      this.notify({ type: "flow_control" });
+    };
+    this.unansweredFlowControl++;
+    if (this.settings.callback) answer();
+    else this.queue.pushAction(answer);
+  }
+
+  private answer(subject: string | undefined): void {
+    if (isToken(subject)) this.protocol.send(command(Op.Signal, subject));
+  }
+}

@@ -1,0 +1,104 @@
+import { type ConsumerNotification, JetStreamApiCodes, JetStreamApiError } from "@nats-io/jetstream";
+import { retryDelay } from "../core/waiting";
+import { asError } from "../errors/status";
+import type { ConsumerHandle } from "./handle";
+
+const MAX_RETRY_DELAY = 3000;
+/** After this many failures, an ordered consumer that never delivered gives up. */
+const MAX_CREATE_FAILURES = 30;
+
+/** The loop that a recovery works for. */
+export interface Patient {
+  notify(notification: ConsumerNotification): void;
+  /** A missing stream or consumer ends it. */
+  readonly abortsOnMissing: boolean;
+  getReceived(): number;
+  /** Move to a fresh subscription, so that nothing more is heard from the consumer being replaced. */
+  listen(deliverSubject: string | undefined): void;
+  /** The consumer is there, or cannot be asked about. */
+  resume(): void;
+  stop(error: Error): void;
+}
+
+/** Finds out what has become of a consumer, and waits for it to come back or, if it is ordered, replaces it. */
+export class Recovery {
+  active = false;
+  private run = 0;
+  private timer: NodeJS.Timeout | undefined;
+  private notFound = 0;
+  private createFailures = 0;
+
+  constructor(
+    private readonly consumer: ConsumerHandle,
+    private readonly patient: Patient,
+  ) {}
+
+  start(): void {
+    if (this.active) return;
+    this.active = true;
+    this.notFound = 0;
+    void this.attempt(++this.run, 0);
+  }
+
+  cancel(): void {
+    this.active = false;
+    this.run++;
+    clearTimeout(this.timer);
+  }
+
+  private async attempt(run: number, failures: number): Promise<void> {
+    const { consumer, patient } = this;
+    const { cursor } = consumer;
+    const replacing = cursor?.broken === true;
+    let delay = 0;
+    try {
+      if (cursor?.broken) {
+        if (consumer.isPullConsumer()) patient.notify({ type: "reset", name: consumer.name });
+        await consumer.replace(cursor, (subject) => patient.listen(subject));
+        if (run !== this.run) return;
+        this.createFailures = 0;
+        patient.notify({ type: "ordered_consumer_recreated", name: consumer.name });
+      } else {
+        const { delivered } = await consumer.info();
+        if (run !== this.run) return;
+        cursor?.confirm(delivered.consumer_seq);
+      }
+      if (!cursor?.broken) return this.finish();
+    } catch (thrown) {
+      if (run !== this.run) return;
+      const next = this.consider(asError(thrown), replacing);
+      if (next === "stop") return patient.stop(asError(thrown));
+      if (next === "resume") return this.finish();
+      if (replacing || !cursor?.broken) delay = retryDelay(++failures, MAX_RETRY_DELAY);
+    }
+    this.timer = setTimeout(() => void this.attempt(run, failures), delay);
+  }
+
+  private consider(error: Error, replacing: boolean): "stop" | "retry" | "resume" {
+    const { consumer, patient } = this;
+    const { stream, name, cursor } = consumer;
+    const code = error instanceof JetStreamApiError ? error.code : undefined;
+    if (replacing) this.createFailures++;
+
+    if (code === JetStreamApiCodes.StreamNotFound) {
+      const fails = replacing ? { consumerCreateFails: this.createFailures } : {};
+      patient.notify({ type: "stream_not_found", name: stream, ...fails });
+    } else if (code === JetStreamApiCodes.ConsumerNotFound) {
+      patient.notify({ type: "consumer_not_found", name, stream, count: ++this.notFound });
+    } else if (!cursor && code === undefined) {
+      // No answer, or no permission to ask. Pulling may still work, and its silence leads back here.
+      return "resume";
+    }
+
+    const missing = code === JetStreamApiCodes.StreamNotFound || code === JetStreamApiCodes.ConsumerNotFound;
+    // An ordered consumer lives on one server: if that does not answer, another must take over.
+    if (cursor) cursor.broken = true;
+    const hopeless = this.createFailures >= MAX_CREATE_FAILURES && patient.getReceived() === 0;
+    return (missing && patient.abortsOnMissing) || hopeless ? "stop" : "retry";
+  }
+
+  private finish(): void {
+    this.active = false;
+    this.patient.resume();
+  }
+}

@@ -1,0 +1,121 @@
+import { markAsUntransferable } from "node:worker_threads";
+import { type EventFloat, type Kind, RecordFloat, RecordWord, Size } from "./layout";
+
+/** The decoded subjects of one connection, by the keys that the addon gives them. */
+export class SubjectCache {
+  readonly keys = new Float64Array(Size.Subjects);
+  readonly subjects = new Array<string>(Size.Subjects).fill("");
+}
+
+/** Records from the addon, in plain JS memory. A record is named by `at`, the offset of its first byte. */
+export class Batch {
+  declare readonly bytes: Buffer;
+  declare readonly words: Int32Array;
+  declare readonly floats: Float64Array;
+  declare private readonly memory: ArrayBuffer;
+  declare private readonly cache: SubjectCache;
+
+  /** `bytes` is the whole of its ArrayBuffer. */
+  constructor(bytes: Buffer, cache: SubjectCache) {
+    const memory = bytes.buffer as ArrayBuffer;
+    // Transferring one payload to a worker would otherwise empty its neighbours.
+    markAsUntransferable(memory);
+    this.bytes = bytes;
+    this.words = new Int32Array(memory);
+    this.floats = new Float64Array(memory);
+    this.memory = memory;
+    this.cache = cache;
+  }
+
+  word(at: number, field: RecordWord): number {
+    return this.words[(at >> 2) + field];
+  }
+
+  float(at: number, field: RecordFloat | EventFloat): number {
+    return this.floats[(at >> 3) + field];
+  }
+
+  kind(at: number): Kind {
+    return this.word(at, RecordWord.Kind);
+  }
+
+  reply(at: number): string {
+    return this.decode(at + Size.Record, this.word(at, RecordWord.ReplyLength));
+  }
+
+  /** The subject of a message. */
+  subject(at: number): string {
+    const key = this.float(at, RecordFloat.SubjectKey);
+    const slot = key & (Size.Subjects - 1);
+    const { keys, subjects } = this.cache;
+    if (keys[slot] !== key) {
+      subjects[slot] = this.text(at);
+      keys[slot] = key;
+    }
+    return subjects[slot];
+  }
+
+  /** The text of an event, or the subject of a stored message. */
+  text(at: number): string {
+    return this.decode(this.subjectStart(at), this.word(at, RecordWord.SubjectLength));
+  }
+
+  headers(at: number): Buffer | undefined {
+    const length = this.word(at, RecordWord.HeaderLength);
+    return length === 0 ? undefined : Buffer.from(this.memory, this.dataStart(at) - length, length);
+  }
+
+  data(at: number): Buffer {
+    return Buffer.from(this.memory, this.dataStart(at), this.word(at, RecordWord.DataLength));
+  }
+
+  /** The payload as text. Like TextDecoder, it drops a byte order mark. */
+  string(at: number): string {
+    const text = this.decode(this.dataStart(at), this.word(at, RecordWord.DataLength));
+    return text.charCodeAt(0) === 0xfeff ? text.slice(1) : text;
+  }
+
+  /** Bytes of headers and payload. */
+  contentSize(at: number): number {
+    return this.word(at, RecordWord.HeaderLength) + this.word(at, RecordWord.DataLength);
+  }
+
+  /** What the server counts against `max_bytes`. */
+  size(at: number): number {
+    return (
+      this.contentSize(at) + this.word(at, RecordWord.SubjectLength) + this.word(at, RecordWord.ReplyLength)
+    );
+  }
+
+  /** Nanoseconds since 1970. */
+  time(at: number): bigint {
+    return (
+      (BigInt(this.word(at, RecordWord.TimeHigh)) << 32n) | BigInt(this.word(at, RecordWord.TimeLow) >>> 0)
+    );
+  }
+
+  names(at: number): { domain: string; stream: string; consumer: string } {
+    const domain = this.dataStart(at) + this.word(at, RecordWord.DataLength);
+    const stream = domain + this.word(at, RecordWord.DomainLength);
+    const consumer = stream + this.word(at, RecordWord.StreamLength);
+    return {
+      domain: this.decode(domain, stream - domain),
+      stream: this.decode(stream, consumer - stream),
+      consumer: this.decode(consumer, this.word(at, RecordWord.ConsumerLength)),
+    };
+  }
+
+  private subjectStart(at: number): number {
+    return at + Size.Record + this.word(at, RecordWord.ReplyLength) + 2;
+  }
+
+  private dataStart(at: number): number {
+    return (
+      this.subjectStart(at) + this.word(at, RecordWord.SubjectLength) + this.word(at, RecordWord.HeaderLength)
+    );
+  }
+
+  private decode(start: number, length: number): string {
+    return length === 0 ? "" : this.bytes.toString(undefined, start, start + length);
+  }
+}

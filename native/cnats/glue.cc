@@ -1,0 +1,131 @@
+#include "cnats/glue.h"
+
+#include <cstdlib>
+#include <cstring>
+
+namespace nats_native {
+
+namespace {
+
+std::string_view View(const char* text) { return text == nullptr ? std::string_view() : text; }
+
+std::string_view View(const char* bytes, int length) { return {bytes, static_cast<size_t>(length)}; }
+
+std::string_view View(const natsBuffer* buffer) {
+  return buffer == nullptr ? std::string_view() : View(buffer->data, buffer->len);
+}
+
+}  // namespace
+
+natsStatus Session::Glue::Install(natsOptions* options) {
+  hooks.closure = this;
+
+  hooks.wait = [](void* closure, natsSock socket, int mode, int timeout) {
+    Glue& glue = *static_cast<Glue*>(closure);
+    if (glue.handshake == nullptr) return NATS_ILLEGAL_STATE;
+    const bool reading = mode == WAIT_FOR_READ;
+    const Time until = timeout < 0 ? kNever : Clock::now() + Millis(timeout);
+    const natsStatus status = glue.handshake->AwaitSocket(socket, {reading, !reading}, until);
+    if (status != NATS_OK || mode != WAIT_FOR_CONNECT) return status;
+    glue.connect_error = SocketError(socket);  // cnats would call any of these a timeout.
+    return glue.connect_error == 0 ? NATS_OK : NATS_NO_SERVER;
+  };
+
+  hooks.info = [](void* closure, natsConnection* connection, const char* json, int length) {
+    Glue& glue = *static_cast<Glue*>(closure);
+    if (glue.greeted) {
+      glue.listener.OnEvent(Record::Event(Kind::kInfo).WithText(View(json, length)));
+      return NATS_OK;
+    }
+    glue.greeted = true;
+    std::optional<TlsSettings> upgrade;
+    if (!glue.handshake->Greet(View(json, length), upgrade)) return NATS_CONNECTION_CLOSED;
+    // A server that insisted on TLS from the first byte need not say so again.
+    if (connection->sockCtx.ssl != nullptr) connection->info.tlsRequired = true;
+    return upgrade ? ConfigureTls(connection->opts, *upgrade) : NATS_OK;
+  };
+
+  hooks.connect = [](void* closure, natsConnection* connection, char** line) {
+    const auto text = static_cast<Glue*>(closure)->handshake->Introduce(PeerOf(connection));
+    if (!text) return NATS_CONNECTION_CLOSED;
+    *line = static_cast<char*>(std::malloc(text->size() + 1));  // cnats frees it.
+    if (*line == nullptr) return NATS_NO_MEMORY;
+    std::memcpy(*line, text->c_str(), text->size() + 1);
+    return NATS_OK;
+  };
+
+  hooks.error = [](void* closure, const char* text, int length) {
+    static_cast<Glue*>(closure)->listener.OnEvent(
+        Record::Event(Kind::kServerError).WithText(View(text, length)));
+  };
+
+  hooks.pong = [](void* closure) { static_cast<Glue*>(closure)->listener.OnPong(); };
+
+  options->hooks = &hooks;
+
+  // The I/O thread always reads, and writes whenever there is something to write. It needs telling only when
+  // a helper thread has filled the buffer.
+  const auto attach = [](void** data, void* loop, natsConnection* /*connection*/, natsSock /*socket*/) {
+    *data = loop;
+    return NATS_OK;
+  };
+  const auto read = [](void* /*data*/, bool /*add*/) { return NATS_OK; };
+  const auto write = [](void* data, bool add) {
+    const Glue& glue = *static_cast<Glue*>(data);
+    if (add && std::this_thread::get_id() != glue.io_thread) glue.poller.Wake();
+    return NATS_OK;
+  };
+  const auto detach = [](void* /*data*/) { return NATS_OK; };
+  return natsOptions_SetEventLoop(options, this, attach, read, write, detach);
+}
+
+natsStatus Session::Glue::Adopt(natsConnection* connection) {
+  connection->ssid = kFirstOwnSid;
+  natsSock_ClearDeadline(&connection->sockCtx);
+
+  const auto filter = [](natsConnection* from, natsMsg** message, void* closure) {
+    if (from->ps->ma.sid >= kFirstOwnSid) return;
+    // natsMsg_Destroy would pass it to another thread, through a global lock.
+    const Owned<natsMsg, natsMsg_free> taken(*message);
+    *message = nullptr;
+    static_cast<Glue*>(closure)->Deliver(from, taken.get());
+  };
+  natsConn_setFilterWithClosure(connection, filter, this);
+
+  jsCtx* context = nullptr;
+  const natsStatus status = natsConnection_JetStream(&context, connection, nullptr);
+  jetstream.reset(context);
+  anchor.conn = connection;
+  anchor.jsi = &anchor_details;
+  anchor_details.js = context;
+  return status == NATS_OK ? natsParser_Create(&connection->ps) : status;
+}
+
+void Session::Glue::Deliver(natsConnection* connection, natsMsg* message) {
+  const natsMsgArg& parsed = connection->ps->ma;
+  Record record;
+  record.id = static_cast<double>(parsed.sid);
+  record.subject = View(parsed.subject);
+  record.reply = View(parsed.reply);
+  record.headers = View(message->hdr, message->hdrLen);
+  record.data = View(message->data, message->dataLen);
+
+  jsMsgMetaData* found = nullptr;
+  message->sub = &anchor;
+  if (record.reply.substr(0, 8) == "$JS.ACK.") natsMsg_GetMetaData(&found, message);
+  const Owned<jsMsgMetaData, jsMsgMetaData_Destroy> metadata(found);
+  if (metadata) {
+    record.kind = Kind::kDelivery;
+    record.numbers[0] = static_cast<double>(metadata->Sequence.Stream);
+    record.numbers[1] = static_cast<double>(metadata->Sequence.Consumer);
+    record.numbers[2] = static_cast<double>(metadata->NumDelivered);
+    record.numbers[3] = static_cast<double>(metadata->NumPending);
+    record.time = metadata->Timestamp;
+    record.domain = View(metadata->Domain);
+    record.stream = View(metadata->Stream);
+    record.consumer = View(metadata->Consumer);
+  }
+  listener.OnMessage(record);
+}
+
+}  // namespace nats_native

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <thread>
+
+#include "cnats/private.h"
+#include "cnats/session.h"
+
+namespace nats_native {
+
+// The part of a session that cnats points at: the closure of each hook, and the anchor for acks.
+struct Session::Glue {
+  // Sids from here on are cnats's own, for the replies to its blocking calls.
+  static constexpr int64_t kFirstOwnSid = int64_t{1} << 53;
+
+  Glue(Listener& heard_by, const Poller& woken) : listener(heard_by), poller(woken) {}
+
+  // Sets the hooks and the event-loop callbacks.
+  natsStatus Install(natsOptions* options);
+
+  // Takes over from the handshake.
+  natsStatus Adopt(natsConnection* connection);
+
+  // The ack functions read only the reply subject and the subscription, so a message on the stack serves.
+  natsMsg MessageFor(const char* ack_subject) {
+    natsMsg message{};
+    message.reply = ack_subject;
+    message.sub = &anchor;
+    return message;
+  }
+
+  void Deliver(natsConnection* connection, natsMsg* message);
+
+  Listener& listener;
+  const Poller& poller;
+  const std::thread::id io_thread = std::this_thread::get_id();
+  Handshake* handshake = nullptr;
+  bool greeted = false;
+  int connect_error = 0;
+  natsHooks hooks{};
+
+  // cnats finds the connection through a message's subscription. This one stands in for them all.
+  natsSubscription anchor{};
+  jsSub anchor_details{};
+  Owned<jsCtx, jsCtx_Destroy> jetstream;
+
+  char read_buffer[64 * 1024];
+};
+
+}  // namespace nats_native

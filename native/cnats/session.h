@@ -1,0 +1,93 @@
+#pragma once
+
+#include <nats.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "cnats/outcome.h"
+#include "cnats/tls.h"
+#include "command.h"
+#include "live.h"
+#include "poller.h"
+#include "record.h"
+#include "settings.h"
+
+namespace nats_native {
+
+// What a session asks while it connects, on the I/O thread. A false or empty answer gives up.
+class Handshake {
+ public:
+  virtual natsStatus AwaitSocket(Socket socket, Poller::Events wanted, Time until) = 0;
+  virtual bool Greet(std::string_view info, std::optional<TlsSettings>& upgrade) = 0;
+  virtual std::optional<std::string> Introduce(const Peer& peer) = 0;
+  virtual ~Handshake() = default;
+};
+
+// What a session hears, on the I/O thread.
+class Listener {
+ public:
+  virtual void OnMessage(Record& message) = 0;
+  virtual void OnPong() = 0;
+  virtual void OnEvent(const Record& event) = 0;
+  virtual ~Listener() = default;
+};
+
+// One cnats connection, from its handshake to its end. It never reconnects: JS dials a new one.
+//
+// cnats runs in its event-loop mode, so it starts no reader or flusher and never waits for the socket. The
+// I/O thread makes every call but the two blocking ones, and is the only one to touch the socket. Those two
+// meet it under cnats's connection lock, and end before the session is destroyed.
+class Session {
+ public:
+  Session(Listener& listener, const Poller& poller);
+  ~Session();
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  Outcome Connect(const DialSettings& settings, Handshake& handshake);
+
+  // Discards what is buffered and ends the blocking calls. The listener and poller are not used afterwards.
+  void Close();
+
+  Socket socket() const { return socket_; }
+
+  // Parses what one read gives. `more` says that another may give more without a wait.
+  Outcome Read(bool& more);
+
+  // Writes as much of the buffer as the socket takes.
+  Outcome Write();
+  size_t unwritten() const;
+
+  // These add to the buffer.
+  Outcome Publish(const Command& command);
+  Outcome Acknowledge(Op op, const char* subject, int64_t delay = 0);
+  void Subscribe(int64_t sid, const char* subject, const char* queue);
+  void Unsubscribe(int64_t sid, int max);
+  void Ping();
+
+  // These wait for the server, on a helper thread.
+  Outcome AckSync(const std::string& subject, Millis timeout);
+  struct StoredQuery {
+    std::string prefix;
+    std::string stream;
+    uint64_t sequence;
+    std::string subject;  // escaped for JSON; used when `sequence` is zero
+  };
+  Outcome GetMessage(const StoredQuery& query, Millis timeout, const std::function<void(Record&)>& found);
+
+ private:
+  struct Glue;
+
+  std::unique_ptr<Glue> glue_;
+  natsConnection* connection_ = nullptr;
+  Socket socket_ = kNoSocket;
+  size_t written_ = 0;
+  Counted<&LiveCounts::sessions> counted_;
+};
+
+}  // namespace nats_native

@@ -1,0 +1,84 @@
+#include "cnats/tls.h"
+
+#include <openssl/pem.h>
+
+#include "cnats/private.h"
+
+namespace nats_native {
+
+namespace {
+
+using Bio = Owned<BIO, BIO_free>;
+using Certificate = Owned<X509, X509_free>;
+
+Bio Read(const std::string& pem) { return Bio(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size()))); }
+
+// Without a callback, OpenSSL would ask for a password on the terminal.
+int NoPassword(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*closure*/) { return 0; }
+
+Certificate NextCertificate(const Bio& pem) {
+  return Certificate(PEM_read_bio_X509_AUX(pem.get(), nullptr, NoPassword, nullptr));
+}
+
+void Trust(SSL_CTX* context, const TlsSettings& settings) {
+  if (!settings.system_roots) SSL_CTX_set_cert_store(context, X509_STORE_new());
+  for (const std::string& text : settings.ca) {
+    const Bio pem = Read(text);
+    while (const Certificate certificate = NextCertificate(pem)) {
+      X509_STORE_add_cert(SSL_CTX_get_cert_store(context), certificate.get());
+    }
+  }
+}
+
+bool Identify(SSL_CTX* context, const TlsSettings& settings) {
+  if (settings.cert.empty() || settings.key.empty()) return true;
+  const Bio chain = Read(settings.cert);
+  const Certificate leaf = NextCertificate(chain);
+  if (!leaf || SSL_CTX_use_certificate(context, leaf.get()) != 1) return false;
+  while (const Certificate issuer = NextCertificate(chain)) {
+    if (SSL_CTX_add1_chain_cert(context, issuer.get()) != 1) return false;
+  }
+  const Owned<EVP_PKEY, EVP_PKEY_free> key(
+      PEM_read_bio_PrivateKey(Read(settings.key).get(), nullptr, NoPassword, nullptr));
+  return key && SSL_CTX_use_PrivateKey(context, key.get()) == 1;
+}
+
+}  // namespace
+
+natsStatus ConfigureTls(natsOptions* options, const TlsSettings& settings) {
+  natsStatus status = natsOptions_SetSecure(options, true);
+  if (status == NATS_OK) status = natsOptions_SkipServerVerification(options, true);
+  if (status == NATS_OK && !settings.servername.empty()) {
+    status = natsOptions_SetExpectedHostname(options, settings.servername.c_str());
+  }
+  if (status != NATS_OK) return status;
+
+  SSL_CTX* context = options->sslCtx->ctx;
+  // A write that would block is resumed later, from a buffer that may have grown meanwhile.
+  SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+  SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
+  SSL_CTX_set_read_ahead(context, 1);
+  Trust(context, settings);
+  const bool usable = SSL_CTX_set_min_proto_version(context, settings.min_version) == 1 &&
+                      SSL_CTX_set_max_proto_version(context, settings.max_version) == 1 &&
+                      Identify(context, settings);
+  ERR_clear_error();
+  return usable ? NATS_OK : NATS_SSL_ERROR;
+}
+
+Peer PeerOf(natsConnection* connection) {
+  const SSL* ssl = connection->sockCtx.ssl;
+  if (ssl == nullptr) return {};
+  const Certificate certificate(SSL_get1_peer_certificate(ssl));
+  unsigned char* der = nullptr;
+  const int length = certificate ? i2d_X509(certificate.get(), &der) : 0;
+  if (length <= 0) return {"", X509_V_ERR_UNSPECIFIED, "the server presented no certificate"};
+
+  const auto verdict = SSL_get_verify_result(ssl);
+  Peer peer{std::string(reinterpret_cast<char*>(der), static_cast<size_t>(length)), static_cast<int>(verdict),
+            X509_verify_cert_error_string(verdict)};
+  OPENSSL_free(der);
+  return peer;
+}
+
+}  // namespace nats_native

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "cnats/session.h"
+#include "inbox.h"
+#include "orders.h"
+#include "poller.h"
+
+namespace nats_native {
+
+// Puts a handshake's questions to JS, and ends any of its waits when JS hangs up. I/O thread only.
+class Dialer final : public Handshake {
+ public:
+  Dialer(Inbox& inbox, Mailbox& mailbox, const Poller& poller)
+      : inbox_(inbox), mailbox_(mailbox), poller_(poller) {}
+
+  natsStatus AwaitSocket(Socket socket, Poller::Events wanted, Time until) override {
+    while (mailbox_.leave_by() == kNever) {
+      const Poller::Events ready = poller_.Wait(socket, wanted, until);
+      if (ready.read || ready.write) return NATS_OK;
+      if (Clock::now() >= until) return NATS_TIMEOUT;
+    }
+    return NATS_CONNECTION_CLOSED;
+  }
+
+  bool Greet(std::string_view info, std::optional<TlsSettings>& upgrade) override {
+    auto answer = Ask(Record::Event(Kind::kGreeting).WithText(info), &Orders::upgrade);
+    if (answer) upgrade = std::move(*answer);
+    return answer.has_value();
+  }
+
+  std::optional<std::string> Introduce(const Peer& peer) override {
+    return Ask(
+        Record::Event(Kind::kChallenge, 0, peer.verdict).WithText(peer.reason).WithData(peer.certificate),
+        &Orders::connect_line);
+  }
+
+ private:
+  // JS answers or hangs up; the connect timeout is its own.
+  template <typename Answer>
+  std::optional<Answer> Ask(const Record& question, std::optional<Answer> Orders::*slot) {
+    inbox_.Post(question);
+    while (mailbox_.leave_by() == kNever) {
+      auto answer = mailbox_.Open([&](Orders& orders) { return std::exchange(orders.*slot, std::nullopt); });
+      if (answer) return answer;
+      poller_.Wait(kNoSocket, {}, kNever);
+    }
+    return std::nullopt;
+  }
+
+  Inbox& inbox_;
+  Mailbox& mailbox_;
+  const Poller& poller_;
+};
+
+}  // namespace nats_native

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "clock.h"
+#include "engine.h"
+
+namespace nats_native {
+
+// How long queued commands may take to leave when their thread or process ends without closing.
+constexpr Millis kExitPatience(500);
+
+// Stops an engine if the process exits while this exists. process.exit() runs no cleanup hooks on the main
+// thread, and OpenSSL frees its state at exit, under any thread that is still using it.
+class ExitGuard {
+ public:
+  explicit ExitGuard(Engine& engine);
+  ~ExitGuard();
+  ExitGuard(const ExitGuard&) = delete;
+  ExitGuard& operator=(const ExitGuard&) = delete;
+
+  // Stops every engine of the process, side by side.
+  static void StopAll();
+
+ private:
+  Engine& engine_;
+};
+
+}  // namespace nats_native

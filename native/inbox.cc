@@ -1,0 +1,113 @@
+#include "inbox.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace nats_native {
+
+namespace {
+
+constexpr size_t kBatchSize = Number(Size::kBatch);
+
+char* Put(char* out, std::string_view bytes) {
+  if (!bytes.empty()) std::memcpy(out, bytes.data(), bytes.size());
+  return out + bytes.size();
+}
+
+uint32_t Length(std::string_view bytes) { return static_cast<uint32_t>(bytes.size()); }
+
+size_t SizeOf(const Record& record) {
+  const size_t size = sizeof(RecordHeader) + record.reply.size() + 2 + record.subject.size() +
+                      record.headers.size() + record.data.size() + record.domain.size() +
+                      record.stream.size() + record.consumer.size();
+  return (size + 7) & ~size_t{7};
+}
+
+void Encode(const Record& record, char* out, size_t size) {
+  const auto time = static_cast<uint64_t>(record.time);
+  const RecordHeader header{static_cast<uint32_t>(size),
+                            record.kind,
+                            record.id,
+                            Length(record.reply),
+                            Length(record.subject),
+                            Length(record.headers),
+                            Length(record.data),
+                            record.subject_key,
+                            {record.numbers[0], record.numbers[1], record.numbers[2], record.numbers[3]},
+                            static_cast<uint32_t>(time),
+                            static_cast<uint32_t>(time >> 32U),
+                            record.lease,
+                            Length(record.domain),
+                            Length(record.stream),
+                            Length(record.consumer)};
+  std::memset(out + size - 8, 0, 8);  // The padding reaches JS too.
+  std::memcpy(out, &header, sizeof(header));
+  out = Put(out + sizeof(header), record.reply);
+  *out++ = '\0';
+  *out++ = '\0';
+  for (auto part :
+       {record.subject, record.headers, record.data, record.domain, record.stream, record.consumer}) {
+    out = Put(out, part);
+  }
+}
+
+}  // namespace
+
+bool Inbox::Offer(const Record& message) {
+  const std::lock_guard lock(mutex_);
+  if (bytes_ >= limit_) return false;
+  Append(message);
+  return true;
+}
+
+void Inbox::Post(const Record& event) {
+  {
+    const std::lock_guard lock(mutex_);
+    Append(event);
+  }
+  Notify();
+}
+
+void Inbox::Notify() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (awake_ || batches_.empty()) return;
+    awake_ = true;
+  }
+  wake_();
+}
+
+std::optional<Block> Inbox::Take() {
+  const std::lock_guard lock(mutex_);
+  if (batches_.empty()) {
+    awake_ = false;
+    return std::nullopt;
+  }
+  Block batch = std::move(batches_.front());
+  batches_.pop_front();
+  bytes_ -= batch.size();
+  return batch;
+}
+
+void Inbox::Recycle(Block block) {
+  if (block.capacity() != kBatchSize) return;
+  block.Clear();
+  const std::lock_guard lock(mutex_);
+  if (!spare_) spare_ = std::move(block);
+}
+
+void Inbox::Append(const Record& record) {
+  const size_t size = SizeOf(record);
+  if (batches_.empty() || batches_.back().room() < size) {
+    if (spare_ && size <= kBatchSize) {
+      batches_.push_back(std::move(*spare_));
+      spare_.reset();
+    } else {
+      batches_.emplace_back(std::max(size, kBatchSize));
+    }
+  }
+  Encode(record, batches_.back().Extend(size), size);
+  bytes_ += size;
+}
+
+}  // namespace nats_native

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "block.h"
+#include "record.h"
+
+namespace nats_native {
+
+// Batches of records waiting for JS. Any thread adds and the JS thread takes. `mutex_` guards all of it, and
+// is held only while one record is copied.
+class Inbox {
+ public:
+  // `wake` asks for a call of Take() on the JS thread. It does not block.
+  Inbox(size_t limit, std::function<void()> wake) : limit_(limit), wake_(std::move(wake)) {}
+
+  // Adds a message unless the limit is reached. JS hears of it at the next Notify().
+  bool Offer(const Record& message);
+
+  // Adds an event, whatever the limit, and notifies.
+  void Post(const Record& event);
+
+  // Wakes JS if there are records, unless it is awake: it is from a wake-up until a Take() finds nothing.
+  void Notify();
+
+  std::optional<Block> Take();
+
+  // Gives back what Take() returned, for reuse.
+  void Recycle(Block block);
+
+ private:
+  void Append(const Record& record);
+
+  const size_t limit_;
+  const std::function<void()> wake_;
+  std::mutex mutex_;
+  std::deque<Block> batches_;
+  std::optional<Block> spare_;
+  size_t bytes_ = 0;
+  bool awake_ = false;
+};
+
+}  // namespace nats_native

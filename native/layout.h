@@ -1,0 +1,118 @@
+// Generated from lib/native/layout.ts, which explains each name, by `npm run generate`.
+#pragma once
+
+#include <cstdint>
+
+namespace nats_native {
+
+enum class Size : uint32_t {
+  kControl = 192,
+  kRing = 262144,
+  kCommand = 48,
+  kRecord = 96,
+  kBatch = 65536,
+  kSubjects = 512,
+};
+
+enum class Control : uint32_t {
+  kHead = 0,
+  kTail = 16,
+  kRetired = 17,
+  kSleep = 32,
+};
+
+enum class Sleep : uint32_t {
+  kAwake = 0,
+  kDozing = 1,
+  kAsleep = 2,
+};
+
+enum class CommandWord : uint32_t {
+  kSize = 0,
+  kOp = 1,
+  kLease = 6,
+  kExtra = 7,
+  kSubjectLength = 8,
+  kReplyLength = 9,
+  kHeaderLength = 10,
+  kBodyLength = 11,
+};
+
+enum class CommandFloat : uint32_t {
+  kId = 1,
+  kValue = 2,
+};
+
+enum class Op : uint32_t {
+  kPublish = 1,
+  kSignal = 2,
+  kSubscribe = 3,
+  kUnsubscribe = 4,
+  kPing = 5,
+  kGetMessage = 6,
+  kRelease = 7,
+  kAck = 8,
+  kNak = 9,
+  kWorking = 10,
+  kTerm = 11,
+  kAckText = 12,
+  kAckSync = 13,
+};
+
+enum class RecordWord : uint32_t {
+  kSize = 0,
+  kKind = 1,
+  kReplyLength = 4,
+  kSubjectLength = 5,
+  kHeaderLength = 6,
+  kDataLength = 7,
+  kTimeLow = 18,
+  kTimeHigh = 19,
+  kLease = 20,
+  kDomainLength = 21,
+  kStreamLength = 22,
+  kConsumerLength = 23,
+};
+
+enum class RecordFloat : uint32_t {
+  kId = 1,
+  kSubjectKey = 4,
+  kStreamSequence = 5,
+  kDeliverySequence = 6,
+  kDeliveryCount = 7,
+  kPending = 8,
+};
+
+enum class EventFloat : uint32_t {
+  kFirst = 5,
+  kSecond = 6,
+  kThird = 7,
+};
+
+enum class Kind : uint32_t {
+  kMessage = 1,
+  kDelivery = 2,
+  kGreeting = 3,
+  kChallenge = 4,
+  kUp = 5,
+  kDown = 6,
+  kInfo = 7,
+  kServerError = 8,
+  kPong = 9,
+  kPing = 10,
+  kStale = 11,
+  kDropped = 12,
+  kReturned = 13,
+  kRefused = 14,
+  kStored = 15,
+  kLeaseExpired = 16,
+  kMarker = 17,
+  kClosed = 18,
+};
+
+template <typename Enum>
+constexpr uint32_t Number(Enum member) {
+  return static_cast<uint32_t>(member);
+}
+
+}  // namespace nats_native

@@ -1,0 +1,213 @@
+#include "outbox.h"
+
+#include <algorithm>
+#include <climits>
+#include <utility>
+
+namespace nats_native {
+
+namespace {
+
+// Large enough to make the system call cheap, small enough that reading is never put off for long.
+constexpr uint32_t kRunBytes = 128 * 1024;
+
+const char* const kDisconnected = "connection disconnected";
+
+Record FailedRead(double call, const Outcome& outcome) {
+  return Record::Event(Kind::kStored, call, outcome.status, outcome.detail).WithText(outcome.text);
+}
+
+}  // namespace
+
+void Outbox::Attach(Session& session) {
+  session_ = &session;
+  sent_ = confirmed_ = 0;
+  for (const auto& [sid, subscription] : subscriptions_) {
+    session.Subscribe(sid, subscription.subject.c_str(), subscription.queue.c_str());
+  }
+  const Time now = Clock::now();
+  for (const Time until : held_until_) {
+    const auto command = held_.Pop();
+    if (!command) break;
+    // A request whose caller has had its timeout must not take effect now.
+    if (now < until) {
+      queue_.Append(command->bytes);
+    } else {
+      ring_.Retire(command->size);
+    }
+  }
+  held_ = {};
+  held_until_ = {};
+}
+
+void Outbox::Detach() {
+  helpers_.Join();
+  session_ = nullptr;
+  pings_.clear();
+}
+
+bool Outbox::FillRun() {
+  uint32_t bytes = 0;
+  while (bytes < kRunBytes) {
+    const auto command = queue_.Pop();
+    if (!command) break;
+    bytes += command->size;
+    Execute(*command);
+  }
+  if (bytes == 0) return false;
+  SendCollapsed();
+  ring_.Retire(bytes);
+  return true;
+}
+
+void Outbox::Execute(const Command& command) {
+  if (command.op == Op::kAck && command.extra != 0) return Collapse(command);
+  SendCollapsed();
+  if (command.op != Op::kWorking) leases_.Close(command.lease);
+
+  switch (command.op) {
+    case Op::kPublish:
+    case Op::kAckText:
+      return Sent(session_->Publish(command), command.subject);
+    case Op::kSignal:
+      session_->Publish(command);
+      return;
+    case Op::kSubscribe:
+      subscriptions_[ToInteger(command.id)] = {std::string(command.subject),
+                                               std::string(command.reply),
+                                               {ToMillis(command.value), Millis(command.extra)},
+                                               Counted<&LiveCounts::subscriptions>()};
+      return session_->Subscribe(ToInteger(command.id), command.subject.data(), command.reply.data());
+    case Op::kUnsubscribe: {
+      // JS counts towards a maximum itself, and unsubscribes outright when it is reached.
+      const int64_t max = ToInteger(command.value);
+      if (max == 0) subscriptions_.erase(ToInteger(command.id));
+      if (max <= INT_MAX) session_->Unsubscribe(ToInteger(command.id), static_cast<int>(max));
+      return;
+    }
+    case Op::kPing:
+      return Ping(command.id);
+    case Op::kGetMessage:
+      return StartGetMessage(command);
+    case Op::kRelease:
+      return;
+    case Op::kAck:
+    case Op::kNak:
+    case Op::kWorking:
+    case Op::kTerm:
+      return Sent(session_->Acknowledge(command.op, command.subject.data(), ToMillis(command.value).count()),
+                  command.subject);
+    case Op::kAckSync:
+      return StartAckSync(command);
+  }
+}
+
+void Outbox::Sent(const Outcome& outcome, std::string_view subject) {
+  if (outcome.ok()) {
+    ++sent_;
+    return;
+  }
+  const std::string text = "a message to '" + std::string(subject) + "' was not sent: " + outcome.text;
+  inbox_.Post(Record::Event(Kind::kRefused, 0, outcome.status).WithText(text));
+}
+
+// Under AckPolicy.All an ack settles every lower sequence, so of adjacent acks only the highest need go.
+void Outbox::Collapse(const Command& ack) {
+  const auto found = std::find_if(collapsed_.begin(), collapsed_.end(),
+                                  [&](const CumulativeAck& other) { return other.consumer == ack.extra; });
+  if (found == collapsed_.end()) {
+    collapsed_.push_back({ack.extra, ack.value, ack.lease, std::string(ack.subject)});
+  } else if (ack.value >= found->sequence) {
+    leases_.Close(std::exchange(found->lease, ack.lease));
+    found->sequence = ack.value;
+    found->subject = ack.subject;
+  } else {
+    leases_.Close(ack.lease);
+  }
+}
+
+void Outbox::SendCollapsed() {
+  for (const CumulativeAck& ack : collapsed_) {
+    leases_.CloseThrough(ack.lease);
+    Sent(session_->Acknowledge(Op::kAck, ack.subject.c_str()), ack.subject);
+  }
+  collapsed_.clear();
+}
+
+// Every earlier command is in the session's buffer by now, so what a helper adds comes after them.
+void Outbox::StartAckSync(const Command& command) {
+  const auto job = [this, session = session_, subject = std::string(command.subject), call = command.extra,
+                    timeout = ToMillis(command.value)] {
+    rendezvous_.Complete(call, session->AckSync(subject, timeout));
+  };
+  if (!helpers_.Run(job)) rendezvous_.Complete(command.extra, {NATS_SYS_ERROR, 0, "cannot start a thread"});
+}
+
+void Outbox::StartGetMessage(const Command& command) {
+  const Session::StoredQuery query{std::string(command.reply), std::string(command.subject),
+                                   static_cast<uint64_t>(ToInteger(command.value)),
+                                   std::string(command.body)};
+  const auto job = [this, session = session_, query, call = command.id, timeout = Millis(command.extra)] {
+    const Outcome outcome = session->GetMessage(query, timeout, [&](Record& message) {
+      message.kind = Kind::kStored;
+      message.id = call;
+      inbox_.Post(message);
+    });
+    if (!outcome.ok()) inbox_.Post(FailedRead(call, outcome));
+  };
+  if (!helpers_.Run(job)) inbox_.Post(FailedRead(command.id, {NATS_SYS_ERROR, 0, "cannot start a thread"}));
+}
+
+void Outbox::Hold() {
+  Collect();
+  while (const auto command = queue_.Pop()) {
+    if (command->op == Op::kSignal) {
+      // Dropped: the consumer that sent it starts afresh on the next connection.
+    } else if (command->op == Op::kRelease) {
+      leases_.Close(command->lease);
+    } else if (command->op == Op::kGetMessage) {
+      inbox_.Post(FailedRead(command->id, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected}));
+    } else if (command->is_ack()) {
+      // Only JS can find out, after the reconnect, whether the ack's stream is still the same one.
+      inbox_.Post(Record::Event(Kind::kReturned).WithData(command->bytes));
+      if (command->op == Op::kAckSync) {
+        rendezvous_.Complete(command->extra, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected});
+      }
+    } else {
+      const bool request = command->op == Op::kPublish && command->value > 0;
+      held_.Append(command->bytes);
+      held_until_.push_back(request ? Clock::now() + ToMillis(command->value) : kNever);
+      continue;
+    }
+    ring_.Retire(command->size);
+  }
+}
+
+Outbox::Unsent Outbox::Discard() {
+  Collect();
+  Unsent unsent;
+  for (CommandQueue* queue : {&held_, &queue_}) {
+    while (const auto command = queue->Pop()) {
+      if (command->is_ack() && command->op != Op::kWorking) unsent.acks += 1;
+      // A request has its own way to tell its caller.
+      if (command->op == Op::kPublish && !(command->value > 0)) unsent.publishes += 1;
+    }
+  }
+  held_until_.clear();
+  return unsent;
+}
+
+void Outbox::Ping(double id) {
+  session_->Ping();
+  pings_.push_back({id, sent_});
+}
+
+void Outbox::OnPong() {
+  if (pings_.empty()) return;
+  const SentPing ping = pings_.front();
+  pings_.pop_front();
+  confirmed_ = ping.sent;
+  if (ping.id != 0) inbox_.Post(Record::Event(Kind::kPong, ping.id));
+}
+
+}  // namespace nats_native

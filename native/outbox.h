@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "cnats/session.h"
+#include "command_queue.h"
+#include "helpers.h"
+#include "inbox.h"
+#include "leases.h"
+#include "rendezvous.h"
+#include "ring.h"
+#include "subscriptions.h"
+
+namespace nats_native {
+
+// Carries out JS's commands in order, and keeps those that must wait for a connection. I/O thread only.
+class Outbox {
+ public:
+  struct Unsent {
+    double acks = 0;
+    double publishes = 0;
+  };
+
+  Outbox(Ring& ring, Inbox& inbox, Subscriptions& subscriptions, Leases& leases, Rendezvous& rendezvous)
+      : ring_(ring), inbox_(inbox), subscriptions_(subscriptions), leases_(leases), rendezvous_(rendezvous) {}
+
+  // Subscribes again, and puts what was held back in line.
+  void Attach(Session& session);
+
+  // Call after closing the session, and before destroying it.
+  void Detach();
+
+  // Takes what JS has issued.
+  void Collect() { ring_.Drain(queue_); }
+  bool empty() const { return queue_.empty(); }
+
+  // Turns one run of collected commands into bytes in the session's buffer. False if there was none.
+  bool FillRun();
+
+  // While there is no session: returns acks to JS, drops what only the last session could use, holds the
+  // rest.
+  void Hold();
+
+  // Counts and forgets every command that is left.
+  Unsent Discard();
+
+  // An `id` of zero is the engine's own.
+  void Ping(double id);
+  void OnPong();
+  bool awaits_pong() const { return !pings_.empty(); }
+
+  // Acks and publishes of this session that no PONG has followed yet.
+  uint64_t unconfirmed() const { return sent_ - confirmed_; }
+
+ private:
+  struct SentPing {
+    double id;
+    uint64_t sent;
+  };
+  struct CumulativeAck {
+    uint32_t consumer;
+    double sequence;
+    uint32_t lease;
+    std::string subject;
+  };
+
+  void Execute(const Command& command);
+  void Sent(const Outcome& outcome, std::string_view subject);
+  void Collapse(const Command& ack);
+  void SendCollapsed();
+  void StartAckSync(const Command& command);
+  void StartGetMessage(const Command& command);
+
+  Ring& ring_;
+  Inbox& inbox_;
+  Subscriptions& subscriptions_;
+  Leases& leases_;
+  Rendezvous& rendezvous_;
+  Session* session_ = nullptr;
+  Helpers helpers_;
+
+  CommandQueue queue_;
+  CommandQueue held_;
+  std::deque<Time> held_until_;  // one for each held command
+  std::vector<CumulativeAck> collapsed_;
+  std::deque<SentPing> pings_;
+  uint64_t sent_ = 0;
+  uint64_t confirmed_ = 0;
+};
+
+}  // namespace nats_native

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "leases.h"
+#include "live.h"
+
+namespace nats_native {
+
+// What to subscribe to again on a new connection, as of the last command carried out. I/O thread only.
+struct Subscription {
+  std::string subject;
+  std::string queue;
+  KeepAlive keep_alive;
+  Counted<&LiveCounts::subscriptions> counted;
+};
+
+using Subscriptions = std::map<int64_t, Subscription>;
+
+}  // namespace nats_native
