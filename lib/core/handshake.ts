@@ -73,7 +73,7 @@ export class Handshake {
     this.step(async () => {
       const { options, tls } = this.dial;
       const info = (this.info = parseInfo(json));
-      if (!this.encrypted) checkServerOffers(info, { ...options, tls: tls as ConnectionOptions["tls"] });
+      if (!this.encrypted) checkServerOffers(info, { ...options, tls: tls });
       const upgrade = !this.encrypted && (info.tls_required || (info.tls_available && tls !== null));
       this.encrypted ||= upgrade === true;
       const settings = upgrade ? await loadTls(tls ?? {}, this.tlsName) : undefined;
@@ -108,11 +108,7 @@ export class Handshake {
   private connectLine(): string {
     const { options, tls, credentials } = this.dial;
     try {
-      const fields = new Connect(
-        CLIENT,
-        { ...options, tls: tls as ConnectionOptions["tls"] },
-        this.info?.nonce,
-      );
+      const fields = new Connect(CLIENT, { ...options, tls: tls }, this.info?.nonce);
       if (!fields.user && !fields.auth_token) Object.assign(fields, credentials);
       if (this.info?.headers) fields.headers = fields.no_responders = true;
       return `CONNECT ${JSON.stringify(fields)}\r\n`;

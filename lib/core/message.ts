@@ -48,7 +48,6 @@ export abstract class MessageView {
     return this.batch.string(this.at);
   }
 
-  // eslint-disable-next-line @typescript-eslint/no-unnecessary-type-parameters -- the signature of nats.js
   json<T>(reviver?: ReviverFn): T {
     return JSON.parse(this.string(), reviver) as T;
   }

@@ -67,7 +67,7 @@ export function parseSettings(given: ConnectionOptions | undefined): Settings {
     official: {
       ...official,
       servers: addresses.map(({ source }) => source),
-      tls: tls as OfficialOptions["tls"],
+      tls: tls,
     },
     addresses,
     tls: checkedTls,

@@ -1,7 +1,7 @@
 import { addon, type Link, type LinkSettings } from "../native/addon";
 import type { Batch } from "../native/batch";
 import { type Command, command, decodeCommand } from "../native/command";
-import { Kind, Op, RecordFloat } from "../native/layout";
+import { EventFloat, Kind, Op, RecordFloat } from "../native/layout";
 import { Pump } from "../native/pump";
 import { Ring, ringMemory } from "../native/ring";
 import type { NatsStatus } from "../errors/codes";
@@ -85,8 +85,8 @@ export class Wire {
   private onEvent(kind: Kind, batch: Batch, at: number): void {
     const { events } = this;
     const id = batch.float(at, RecordFloat.Id);
-    const first = batch.float(at, RecordFloat.First);
-    const second = batch.float(at, RecordFloat.Second);
+    const first = batch.float(at, EventFloat.First);
+    const second = batch.float(at, EventFloat.Second);
     switch (kind) {
       case Kind.Pong:
       case Kind.Stored: {
@@ -122,7 +122,7 @@ export class Wire {
         return events.onLeaseExpired(id, first, batch.text(at));
       case Kind.Closed:
         this.link.dispose();
-        return events.onClosed(first, second, batch.float(at, RecordFloat.Third));
+        return events.onClosed(first, second, batch.float(at, EventFloat.Third));
       case Kind.Message:
       case Kind.Delivery:
         return undefined;

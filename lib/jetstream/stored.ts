@@ -12,7 +12,7 @@ import { JsErrCode, type NatsStatus } from "../errors/codes";
 import { errorFor, statusName, withStatus } from "../errors/status";
 import type { Batch } from "../native/batch";
 import { command } from "../native/command";
-import { Op, RecordFloat } from "../native/layout";
+import { EventFloat, Op } from "../native/layout";
 import { jserrors, rawHeadersOf } from "../official/jetstream";
 import type { JetStreamContext } from "./handle";
 import { dateOf, nanosOf, timestampOf } from "./time";
@@ -43,7 +43,6 @@ class Stored implements StoredMsg {
     this.header = decodeHeaders(rawHeaders) ?? headers();
   }
 
-  // eslint-disable-next-line @typescript-eslint/no-unnecessary-type-parameters -- the signature of nats.js
   json<T>(reviver?: ReviverFn): T {
     return JSON.parse(this.string(), reviver) as T;
   }
@@ -81,12 +80,12 @@ export async function getMessage(
 
   nativeReads.set(protocol, running + 1);
   const [batch, at] = await read(context, stream, seq ?? 0, last_by_subj ?? "");
-  const status = statusName(batch.float(at, RecordFloat.First));
+  const status = statusName(batch.float(at, EventFloat.First));
   if (status === "NATS_OK") {
-    const sequence = batch.float(at, RecordFloat.Third);
+    const sequence = batch.float(at, EventFloat.Third);
     return new Stored(batch.text(at), sequence, batch.time(at), batch.headers(at), batch.data(at));
   }
-  return explain(status, batch.float(at, RecordFloat.Second), batch.text(at), official);
+  return explain(status, batch.float(at, EventFloat.Second), batch.text(at), official);
 }
 
 /** The pending reply gets no message: it gives the read the timeout, refusals and close of any request. */
