@@ -1,6 +1,6 @@
 // The one module that loads the addon, and the types of what it exports.
-import { join } from "node:path";
 import { isMainThread } from "node:worker_threads";
+import { loadAddon } from "./load";
 
 export interface LinkSettings {
   inboundLimit: number;
@@ -76,9 +76,7 @@ let loaded: Addon | undefined;
 
 export function addon(): Addon {
   if (loaded) return loaded;
-  // eslint-disable-next-line @typescript-eslint/no-require-imports -- loaded on first use, and has no types
-  const load = require("node-gyp-build") as (root: string) => Addon;
-  loaded = load(join(__dirname, "..", ".."));
+  loaded = loadAddon() as Addon;
   if (process.platform === "win32" && isMainThread) process.on("exit", loaded.stopAll);
   return loaded;
 }
