@@ -31,3 +31,4 @@ export type { ConsumerMessages } from "./jetstream/loop";
 export type { CallbackOption, KeepAliveOption } from "./jetstream/loop-options";
 export type { JsMsg, Settlement } from "./jetstream/message";
 export type { StoredMsg } from "./jetstream/stored";
+export type { DedupeOption, DedupeOptions, StoredDedupeOptions } from "./patterns/dedupe/options";
