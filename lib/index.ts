@@ -32,3 +32,9 @@ export type { CallbackOption, KeepAliveOption } from "./jetstream/loop-options";
 export type { JsMsg, Settlement } from "./jetstream/message";
 export type { StoredMsg } from "./jetstream/stored";
 export type { DedupeOption, DedupeOptions, StoredDedupeOptions } from "./patterns/dedupe/options";
+
+export type { FailureOptions } from "./patterns/shared/attempts";
+export { DeadLetterHeader } from "./patterns/shared/dead-letter-format";
+export type { DeadLetterReason } from "./patterns/shared/dead-letter-format";
+export { ConsumerConfigError, DeadLetterError, MessageTerminatedError } from "./patterns/shared/errors";
+export type { Health } from "./patterns/shared/health";
