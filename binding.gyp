@@ -43,9 +43,18 @@
           "defines!": ["_HAS_EXCEPTIONS=0"],
           "libraries": ["ws2_32.lib"],
         }],
-        # cnats's threads outlive the worker that loaded the addon, so its code must stay mapped.
         ["OS!='win' and OS!='mac'", {
-          "ldflags": ["-Wl,-z,nodelete", "-Wl,--exclude-libs,ALL", "-Wl,--gc-sections"],
+          "ldflags": [
+            # cnats's threads outlive the worker that loaded the addon, so its code must stay mapped.
+            "-Wl,-z,nodelete",
+            # A runtime without OpenSSL's symbols gets an error from the load, not a crash at the first call.
+            "-Wl,-z,now",
+            "-Wl,--gc-sections",
+          ],
+        }],
+        ["OS=='linux'", {
+          # Relative to build/, since the package's own path may hold spaces.
+          "ldflags": ["-Wl,--version-script=../native/exports.map"],
         }],
       ],
     },

@@ -34,18 +34,21 @@ async function findMirror(env) {
 }
 
 /**
+ * Runs an apt-get command that downloads, and hands the paths of the files to `use` before they are removed.
+ * @template T
  * @param {object} request
  * @param {"deb" | "deb-src"} request.type
  * @param {string} request.suite
  * @param {string[]} request.command The apt-get command that downloads into the working directory.
- * @param {string} request.suffix Picks the wanted file among those downloaded.
+ * @param {string[]} [request.options] For apt-get, in the update as well.
  * @param {NodeJS.ProcessEnv} env
+ * @param {(files: string[]) => Promise<T>} use
  */
-async function fetchFile({ type, suite, command, suffix }, env) {
+async function withDownloads({ type, suite, command, options = [] }, env, use) {
   const mirror = await findMirror(env);
   const dir = await mkdtemp(join(tmpdir(), "nats-native-apt-"));
   try {
-    for (const sub of ["lists/partial", "cache/archives/partial", "parts", "out"]) {
+    for (const sub of ["lists/partial", "cache", "parts", "out/partial"]) {
       await mkdir(join(dir, sub), { recursive: true });
     }
     await writeFile(join(dir, "sources.list"), `${type} [signed-by=${KEYRING}] ${mirror} ${suite} main\n`);
@@ -59,6 +62,7 @@ async function fetchFile({ type, suite, command, suffix }, env) {
        Dir::State::Lists "${dir}/lists";
        Dir::State::status "${dir}/status";
        Dir::Cache "${dir}/cache";
+       Dir::Cache::Archives "${dir}/out";
        APT::Default-Release "";
        APT::Update::Error-Mode "any";
        Acquire::Languages "none";
@@ -69,15 +73,26 @@ async function fetchFile({ type, suite, command, suffix }, env) {
       `,
     );
     const cwd = join(dir, "out");
-    const common = ["-qq", "-c", join(dir, "apt.conf")];
+    const common = ["-qq", "-c", join(dir, "apt.conf"), ...options];
     await aptGet([...common, "update"], { env, cwd });
     await aptGet([...common, ...command], { env, cwd });
-    const file = (await readdir(cwd)).find((name) => name.endsWith(suffix));
-    if (!file) throw new SetupError(`${suite} has no file ending in ${suffix}`);
-    return await readFile(join(cwd, file));
+    return await use((await readdir(cwd)).map((name) => join(cwd, name)));
   } finally {
     await rm(dir, { recursive: true, force: true });
   }
+}
+
+/**
+ * @param {{ type: "deb" | "deb-src", suite: string, command: string[], suffix: string }} request
+ * `suffix` picks the wanted file among those downloaded.
+ * @param {NodeJS.ProcessEnv} env
+ */
+function fetchFile({ suffix, ...request }, env) {
+  return withDownloads(request, env, (files) => {
+    const file = files.find((path) => path.endsWith(suffix));
+    if (!file) throw new SetupError(`${request.suite} has no file ending in ${suffix}`);
+    return readFile(file);
+  });
 }
 
 /**
@@ -97,4 +112,19 @@ export function debianSourceArchive({ suite, source, version }, env) {
  */
 export function debianPackage({ suite, name }, env) {
   return fetchFile({ type: "deb", suite, command: ["download", name], suffix: ".deb" }, env);
+}
+
+/**
+ * Unpacks packages of any architecture into `dir`, with all that they depend on. None of their scripts run.
+ * @param {{ suite: string, architecture: string, names: string[], dir: string }} wanted
+ * @param {NodeJS.ProcessEnv} env
+ */
+export function unpackDebianPackages({ suite, architecture, names, dir }, env) {
+  const command = ["install", "--download-only", "--no-install-recommends", "-y", ...names];
+  const options = ["-o", `APT::Architecture=${architecture}`];
+  return withDownloads({ type: "deb", suite, command, options }, env, async (files) => {
+    for (const file of files.filter((path) => path.endsWith(".deb"))) {
+      await promisify(execFile)("dpkg-deb", ["-x", file, dir]);
+    }
+  });
 }

@@ -14,10 +14,27 @@ export const root = fileURLToPath(new URL("../..", import.meta.url));
  * @param {import("node:child_process").SpawnSyncOptions} [options]
  */
 export function run(command, args, options) {
-  const { error, status, signal } = spawnSync(command, args, { cwd: root, stdio: "inherit", ...options });
+  const { error, status, signal, stdout } = spawnSync(command, args, {
+    cwd: root,
+    stdio: "inherit",
+    ...options,
+  });
   const name = basename(command === process.execPath ? args[0] : command);
   if (error) throw new SetupError(`Cannot run ${name}: ${error.message}. Is it installed and on PATH?`);
   if (status !== 0) throw new SetupError(`${name} failed (${signal ?? `exit status ${status}`}).`);
+  return stdout;
+}
+
+/**
+ * Like `run`, but gives what the program printed.
+ * @param {string} command
+ * @param {string[]} args
+ * @param {import("node:child_process").SpawnSyncOptions} [options]
+ */
+export function output(command, args, options) {
+  return String(
+    run(command, args, { stdio: ["ignore", "pipe", "inherit"], maxBuffer: Infinity, ...options }),
+  );
 }
 
 /**
