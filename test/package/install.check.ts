@@ -1,0 +1,67 @@
+import { existsSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import { expect, test } from "vitest";
+import { root } from "../../scripts/lib/command.mjs";
+import { tempDir, unusedPort } from "../support/index.js";
+import { HOST_PREBUILD, installedProject, NPM_INSTALL, Project, tarball, tool } from "./project.js";
+
+const INSTALLED = "node_modules/nats-native";
+const COMPILED = `${INSTALLED}/build/Release/nats_native.node`;
+const NO_COMPILER = { CC: "false", CXX: "false" };
+
+test("npm installs the tarball without compiling", async () => {
+  const project = new Project();
+  const printed = await project.run([...NPM_INSTALL, "--foreground-scripts", tarball], NO_COMPILER);
+  expect(printed).toContain("scripts/install.mjs");
+  expect(existsSync(project.path(INSTALLED, "build"))).toBe(false);
+  expect(await project.consume(["node", "commonjs.cjs"])).toBe(project.path(INSTALLED, HOST_PREBUILD));
+});
+
+test("pnpm installs the tarball", async () => {
+  const project = new Project();
+  await project.run([tool("pnpm"), "add", "--store-dir", tempDir(), tarball], NO_COMPILER);
+  const addon = await project.consume(["node", "esm.mjs"], { PREBUILDS_ONLY: "1" });
+  expect(addon).toContain(project.path("node_modules/.pnpm"));
+  expect(addon).toContain(HOST_PREBUILD);
+});
+
+test("an override puts it under a framework, below the official JetStream client", async () => {
+  const project = new Project({
+    dependencies: { framework: "file:framework-1.0.0.tgz" },
+    overrides: { "@nats-io/transport-node": `file:${tarball}` },
+  });
+  await project.run(["npm", "pack", join(root, "test/package/framework")]);
+  await project.run(NPM_INSTALL, NO_COMPILER);
+  const program = 'require("./scenario.cjs").scenario(require("framework")).then(console.log)';
+  expect(await project.consume(["node", "-e", program])).toContain(
+    `@nats-io/transport-node/${HOST_PREBUILD}`,
+  );
+});
+
+test("without a prebuild it says what to do, and that compiles it with no network", async () => {
+  const project = await installedProject();
+  rmSync(project.path(INSTALLED, "prebuilds"), { recursive: true });
+  const { stderr } = await project.attempt(["node", "-e", 'require("nats-native").liveObjects()']);
+  expect(stderr).toContain('"npm rebuild nats-native"');
+
+  const headerCache = tempDir();
+  const noSettings = project.path("empty.npmrc");
+  writeFileSync(noSettings, "");
+  await project.run(["npm", "rebuild", "--offline", "nats-native"], {
+    npm_config_userconfig: noSettings,
+    npm_config_nodedir: undefined,
+    npm_config_devdir: headerCache,
+    // Downloading headers would fail, and so would obtaining cnats again.
+    NODEJS_ORG_MIRROR: `http://127.0.0.1:${await unusedPort()}`,
+    CNATS_ARCHIVE: project.path("absent.tar.gz"),
+  });
+  expect(readdirSync(headerCache)).toEqual([]);
+  expect(await project.consume(["node", "commonjs.cjs"])).toBe(project.path(COMPILED));
+});
+
+test("npm installs the last commit from a git URL", async () => {
+  const project = new Project();
+  await project.run([...NPM_INSTALL, `git+${pathToFileURL(root).href}`]);
+  expect(await project.consume(["node", "esm.mjs"])).toBe(project.path(COMPILED));
+});

@@ -1,0 +1,3 @@
+const { scenario } = require("./scenario.cjs");
+
+scenario(require("nats-native")).then(console.log);

@@ -1,0 +1,39 @@
+// Publishes, consumes and acknowledges. It is handed the client, so each caller can import that its own way.
+const assert = require("node:assert/strict");
+const { randomUUID } = require("node:crypto");
+
+const MESSAGES = 50;
+
+/** The path of the addon that this process has loaded. */
+function loadedAddon() {
+  return process.report
+    .getReport()
+    .sharedObjects.filter((path) => /nats.native[^/]*\.node$/.test(path))
+    .join();
+}
+
+async function scenario({ connect, jetstream, jetstreamManager }, options = {}) {
+  const nc = await connect({ servers: process.env.NATS_URL, ...options });
+  const stream = randomUUID();
+  const jsm = await jetstreamManager(nc);
+  await jsm.streams.add({ name: stream, subjects: [stream] });
+  await jsm.consumers.add(stream, { durable_name: "reader", ack_policy: "explicit" });
+
+  // The last is larger than a batch, a ring entry and a TLS record.
+  const sent = Array.from({ length: MESSAGES }, (_, n) => `é${n}`.repeat(n === MESSAGES - 1 ? 50_000 : 1));
+  const js = jetstream(nc);
+  for (const text of sent) await js.publish(stream, Uint8Array.from(Buffer.from(text)));
+
+  const received = [];
+  const consumer = await js.consumers.get(stream, "reader");
+  for await (const msg of await consumer.consume()) {
+    received.push(msg.string());
+    assert.equal(await msg.ackAck(), true);
+    if (received.length === MESSAGES) break;
+  }
+  assert.deepEqual(received, sent);
+  await nc.drain();
+  return loadedAddon();
+}
+
+module.exports = { scenario };

@@ -1,0 +1,1 @@
+export function scenario(client: object): Promise<string>;

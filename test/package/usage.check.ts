@@ -1,0 +1,104 @@
+import { cpSync, renameSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { beforeAll, describe, expect, test } from "vitest";
+import { root } from "../../scripts/lib/command.mjs";
+import { startServer, unusedPort } from "../support/index.js";
+import { expectAllAcked, HOST_PREBUILD, installedProject, Project, tool } from "./project.js";
+
+let project: Project;
+let prebuild: string;
+
+beforeAll(async () => {
+  project = await installedProject("@types/node@20");
+  prebuild = project.path("node_modules/nats-native", HOST_PREBUILD);
+});
+
+test.each(["commonjs.cjs", "esm.mjs"])(
+  "runs from %s after an install with --ignore-scripts",
+  async (file) => {
+    expect(await project.consume(["node", file], { PREBUILDS_ONLY: "1" })).toBe(prebuild);
+  },
+);
+
+test("gives import every name that require has", async () => {
+  const { count, missing } = JSON.parse(await project.run(["node", "named-exports.mjs", "nats-native"]));
+  expect(count).toBeGreaterThan(100);
+  expect(missing).toEqual([]);
+});
+
+test("compiles under strict TypeScript, its declarations included, as ESM and as CommonJS", async () => {
+  cpSync(project.path("strict.mts"), project.path("strict.cts"));
+  await project.run([
+    ...["node", join(root, "node_modules/typescript/bin/tsc"), "strict.mts", "strict.cts"],
+    ...["--strict", "--module", "nodenext", "--target", "es2022", "--types", "node"],
+  ]);
+  expect(await project.consume(["node", "strict.mjs"])).toBe(prebuild);
+  expect(await project.consume(["node", "strict.cjs"])).toBe(prebuild);
+});
+
+test.each(["--runInBand", "--maxWorkers=2"])("passes a Jest suite of three files with %s", async (mode) => {
+  for (const name of ["a", "b", "c"]) {
+    writeFileSync(project.path(`jest/${name}.test.js`), 'require("./suite.cjs");\n');
+  }
+  const server = await startServer();
+  const env = { NATS_URL: server.url, CLOSED_URL: `127.0.0.1:${await unusedPort()}` };
+  const printed = await project.run([tool("jest"), mode, "--json", "--no-cache", "--testTimeout=60000"], env);
+  expect(JSON.parse(printed)).toMatchObject({ numPassedTestSuites: 3, numPassedTests: 9 });
+  await expectAllAcked(server, 3);
+});
+
+// The recipes of docs/platforms.md.
+describe("bundled with esbuild", () => {
+  const REQUIRE =
+    "import { createRequire } from 'node:module'; const require = createRequire(import.meta.url);";
+  const bundle = (entry: string, outfile: string, ...options: string[]) =>
+    project.run([tool("esbuild"), entry, "--bundle", "--platform=node", `--outfile=${outfile}`, ...options]);
+
+  test("runs with the package left external", async () => {
+    await bundle("commonjs.cjs", "out/external.cjs", "--external:nats-native");
+    expect(await project.consume(["node", "out/external.cjs"])).toBe(prebuild);
+  });
+
+  test("finds the installed package from inside the bundle", async () => {
+    await bundle("commonjs.cjs", "out/whole.cjs");
+    expect(await project.consume(["node", "out/whole.cjs"])).toBe(prebuild);
+  });
+
+  test.each([
+    ["commonjs.cjs", ["--minify"]],
+    ["esm.mjs", ["--format=esm", `--banner:js=${REQUIRE}`]],
+  ])("runs %s without node_modules once prebuilds/ is beside it", async (entry, options) => {
+    await bundle(entry, `out/${entry}`, ...options);
+    const deployed = new Project();
+    renameSync(project.path("out", entry), deployed.path(entry));
+    const { stderr } = await deployed.attempt(["node", entry], { NATS_URL: (await startServer()).url });
+    expect(stderr).toMatch(/^Mark nats-native as external.*prebuilds into the bundle's directory/m);
+
+    cpSync(project.path("node_modules/nats-native/prebuilds"), deployed.path("prebuilds"), {
+      recursive: true,
+    });
+    expect(await deployed.consume(["node", entry])).toBe(deployed.path(HOST_PREBUILD));
+  });
+});
+
+describe("when the addon cannot load", () => {
+  const CONNECT = 'require("nats-native").connect({ servers: process.env.NATS_URL })';
+  const REPORT = ".catch((error) => console.log(error.code, error.message))";
+  const failure = async (env: NodeJS.ProcessEnv) =>
+    project.run(["node", "-e", CONNECT + REPORT], { NATS_URL: (await startServer()).url, ...env });
+
+  test("connect rejects with the platform, the libc, the runtime and a remedy", async () => {
+    const printed = await failure({ npm_config_arch: process.arch === "x64" ? "arm64" : "x64" });
+    expect(printed).toMatch(
+      /^ERR_NATS_NATIVE_LOAD nats-native cannot load its native addon on linux-\w+ \(glibc 2\./,
+    );
+    expect(printed).toContain(`Node.js ${process.versions.node}`);
+    expect(printed).toContain("npm rebuild nats-native");
+  });
+
+  test("a wrong NATS_NATIVE_ADDON is named, and no other build takes its place", async () => {
+    expect(await failure({ NATS_NATIVE_ADDON: "absent.node" })).toMatch(
+      /absent\.node[^]*Correct NATS_NATIVE_ADDON/,
+    );
+  });
+});
