@@ -1,9 +1,12 @@
 // The consumers that users hold: the JetStream layer, joined with the patterns above it.
 import type * as official from "@nats-io/jetstream";
 import { PullHandle, PushHandle } from "../jetstream/consumers";
+import type { ConsumerHandle } from "../jetstream/handle";
 import type { ConsumerMessages } from "../jetstream/loop";
-import type { CallbackOption, KeepAliveOption } from "../jetstream/loop-options";
+import type { CallbackOption, KeepAliveOption, LoopHooks } from "../jetstream/loop-options";
 import type { JsMsg } from "../jetstream/message";
+import { duplicateFilter } from "../patterns/dedupe/filter";
+import type { DedupeOption } from "../patterns/dedupe/options";
 
 /** Each member of a union of options, with this package's additions. */
 export type Extended<Options, Additions> = Options extends unknown
@@ -11,7 +14,7 @@ export type Extended<Options, Additions> = Options extends unknown
   : never;
 
 /** What `consume` takes beyond the options of nats.js. */
-export interface ConsumeAdditions extends CallbackOption, KeepAliveOption {}
+export interface ConsumeAdditions extends CallbackOption, KeepAliveOption, DedupeOption {}
 
 /** Options of {@link Consumer.consume}. */
 export type ConsumeOptions = Extended<official.ConsumeOptions, ConsumeAdditions>;
@@ -37,11 +40,16 @@ export interface PushConsumer extends Omit<official.PushConsumer, "consume"> {
   consume(options?: PushConsumerOptions): Promise<ConsumerMessages>;
 }
 
+function hooksFor(options: DedupeOption | undefined, consumer: ConsumerHandle): LoopHooks | undefined {
+  const filter = duplicateFilter(options?.dedupe, consumer);
+  return filter && { screen: filter.screen, onSettled: filter.onSettled };
+}
+
 /* eslint-disable @typescript-eslint/require-await -- async, so that a wrong option rejects */
 
 export class PullConsumerImpl extends PullHandle implements Consumer {
   async consume(options?: ConsumeOptions): Promise<ConsumerMessages> {
-    return this.startConsume(options);
+    return this.startConsume(options, hooksFor(options, this));
   }
 
   async fetch(options?: FetchOptions): Promise<ConsumerMessages> {
@@ -51,6 +59,6 @@ export class PullConsumerImpl extends PullHandle implements Consumer {
 
 export class PushConsumerImpl extends PushHandle implements PushConsumer {
   async consume(options?: PushConsumerOptions): Promise<ConsumerMessages> {
-    return this.startConsume(options);
+    return this.startConsume(options, hooksFor(options, this));
   }
 }
