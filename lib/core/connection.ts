@@ -1,5 +1,6 @@
 import {
   ClosedConnectionError,
+  createInbox,
   DrainingConnectionError,
   InvalidArgumentError,
   type Msg,
@@ -7,22 +8,25 @@ import {
   type NatsConnection as OfficialNatsConnection,
   type Payload,
   type PublishOptions,
+  type RequestManyOptions,
   type RequestOptions,
   type SlowConsumerStatus as OfficialSlowConsumerStatus,
   type Status as OfficialStatus,
   type Subscription,
   type SubscriptionOptions,
 } from "@nats-io/nats-core";
-import { checkDuration, checkOptions, checkSubject, timeoutOr } from "../errors/arguments";
+import { checkDuration, checkOptions, checkSubject, invalid, timeoutOr } from "../errors/arguments";
 import { asError } from "../errors/status";
-import { command } from "../native/command";
+import { type Command, command } from "../native/command";
 import { Op } from "../native/layout";
-import { OfficialConnection, withOfficialDefaults } from "../official/core";
+import { OfficialConnection, QueuedIteratorImpl, withOfficialDefaults } from "../official/core";
 import { isTraced, publishChannel, publishContext } from "./diagnostics";
 import { Drain } from "./drain";
 import { copyHeaders } from "./headers";
 import { type ConnectionOptions, parseSettings, type Settings } from "./options";
 import { Protocol } from "./protocol";
+import { type Inbox, PrivateInbox } from "./replies";
+import { checkEnding, ManyReplies } from "./request-many";
 import { checkSubscriptionOptions, NativeSubscription } from "./subscription";
 
 /** A subscription has more pending than its `slow` option allows, or has lost messages to a limit. */
@@ -86,13 +90,24 @@ export class Connection extends OfficialConnection implements NatsConnection {
 
     const options = checkOptions("options", given);
     const { reply } = options;
-    const headers = headersOf(options);
-    if (!isTraced(headers)) return this.protocol.publish(subject, payload, { reply, headers });
+    if (reply) checkSubject("reply", reply);
+    this.announce(command(Op.Publish, subject), payload, reply || "", headersOf(options));
+  }
+
+  /** Sends a message, by way of the tracing channel if anyone listens there. */
+  private announce(message: Command, payload: Payload | undefined, reply: string, headers?: MsgHdrs): void {
+    if (!isTraced(headers)) return this.protocol.send(message, payload, reply, headers);
+    const { subject } = message;
     const context = publishContext({ kind: "core", subject, payload, server: this.getServer() }, headers);
-    publishChannel.traceSync(
-      () => this.protocol.publish(subject, payload, { reply, headers: context.headers }),
-      context,
-    );
+    publishChannel.traceSync(() => this.protocol.send(message, payload, reply, context.headers), context);
+  }
+
+  override publishMessage(message: Msg): void {
+    super.publishMessage(checkMessage(message));
+  }
+
+  override respondMessage(message: Msg): boolean {
+    return super.respondMessage(checkMessage(message));
   }
 
   override request(subject: string, payload?: Payload, given?: RequestOptions): Promise<Msg> {
@@ -100,13 +115,11 @@ export class Connection extends OfficialConnection implements NatsConnection {
       this._check(subject, true, true);
       const options = checkOptions("options", given);
       const timeout = timeoutOr(1000, options.timeout);
-      if (options.reply && !options.noMux) {
-        throw InvalidArgumentError.format(["reply", "noMux"], "are mutually exclusive");
-      }
+      const { reply, noMux } = options;
+      if (reply && !noMux) throw InvalidArgumentError.format(["reply", "noMux"], "are mutually exclusive");
+      if (reply) checkSubject("reply", reply);
       const send = (headers: MsgHdrs | undefined): Promise<Msg> =>
-        options.noMux
-          ? this.requestAlone(subject, payload, { ...options, timeout, headers })
-          : this.protocol.ask(subject, payload, timeout, headers);
+        this.protocol.ask(subject, payload, timeout, headers, this.inboxFor(noMux, reply));
 
       const headers = headersOf(options);
       if (!isTraced(headers)) return send(headers);
@@ -120,10 +133,34 @@ export class Connection extends OfficialConnection implements NatsConnection {
     }
   }
 
-  /** The official `noMux` request subscribes first, and would time out unheard if its publish then threw. */
-  private requestAlone(subject: string, payload: Payload | undefined, options: RequestOptions): Promise<Msg> {
-    this.protocol.complete(command(Op.Publish, subject), payload, "", options.headers);
-    return super.request(subject, payload, options);
+  override requestMany(
+    subject: string,
+    payload?: Payload,
+    given?: Partial<RequestManyOptions>,
+  ): Promise<QueuedIteratorImpl<Msg>> {
+    try {
+      this._check(subject, true, true);
+      const options = checkOptions("options", given);
+      const ending = checkEnding(options);
+      const request = new ManyReplies(this.inboxFor(options.noMux), subject, ending);
+      try {
+        const message = command(Op.Publish, subject, 0, ending.maxWait);
+        this.announce(message, payload, request.inbox, headersOf(options));
+      } catch (error) {
+        // As in nats.js, it is the iterator that tells of a request that could not be sent.
+        request.cancel(asError(error));
+      }
+      return Promise.resolve(request.replies);
+    } catch (error) {
+      return Promise.reject(asError(error));
+    }
+  }
+
+  private inboxFor(noMux: boolean | undefined, reply?: string): Inbox {
+    const { protocol, options } = this;
+    return noMux
+      ? new PrivateInbox(protocol, reply || createInbox(options.inboxPrefix))
+      : protocol.sharedInbox;
   }
 
   override subscribe(subject: string, given?: SubscriptionOptions): Subscription {
@@ -147,9 +184,22 @@ export class Connection extends OfficialConnection implements NatsConnection {
     await this.drainage.run();
   }
 
+  override status(): AsyncIterable<Status> {
+    if (!this.protocol.finished) return super.status();
+    // The official iterator would wait for ever.
+    const events = new QueuedIteratorImpl<Status>();
+    events.stop();
+    return events;
+  }
+
   override setServers(servers: string[]): void {
     this.protocol.setServers(servers);
   }
+}
+
+function checkMessage(message: Msg): Msg {
+  if (typeof message !== "object" || message === null) throw invalid("msg", "must be a message", message);
+  return message;
 }
 
 function headersOf({ headers, traceOnly, traceDestination }: PublishOptions): MsgHdrs | undefined {

@@ -33,7 +33,7 @@ export class Drain {
     const work = [...protocol.participants].flatMap((participant) => participant.onDrain?.(this.terms) ?? []);
     this.finishingWork = work.length > 0;
     const subscriptions = (protocol.subscriptions.all() as NativeSubscription[])
-      .filter((each) => !each.tap && each !== protocol.subscriptions.getMux())
+      .filter((each) => !each.tap && !each.requestSubject && each !== protocol.subscriptions.getMux())
       .map((each) => this.finish(each));
     await this.until(Promise.allSettled([...work, ...subscriptions]), (this.terms.deadline + deadline) / 2);
     this.finishingWork = false;
@@ -62,8 +62,8 @@ export class Drain {
   /** The reply to a JetStream publish can come after the PONG behind it. */
   private async awaitReplies(): Promise<void> {
     const { protocol, terms } = this;
-    const deadline = Math.min(terms.deadline, performance.now() + DEFAULT_PATIENCE);
-    while (protocol.muxSubscriptions.size() > 0 && !protocol.isClosed() && performance.now() < deadline) {
+    const deadline = Math.min(terms.deadline, performance.now() + terms.patience);
+    while (protocol.awaitsReplies() && !protocol.isClosed() && performance.now() < deadline) {
       await sleep(2);
     }
   }

@@ -29,6 +29,14 @@ export function encodeHeaders(headers: MsgHdrs): string {
 }
 
 function oneLine(value: unknown): string {
+  // The value may be a secret, so it is not shown.
+  if (
+    typeof value === "symbol" ||
+    typeof value === "function" ||
+    (typeof value === "object" && value !== null)
+  ) {
+    throw invalid("headers", "must have strings as values", typeof value);
+  }
   const text = String(value);
   if (LINE_BREAK.test(text)) throw InvalidArgumentError.format("headers", "values cannot contain \\r or \\n");
   return text;

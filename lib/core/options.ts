@@ -3,6 +3,7 @@ import {
   checkCount,
   checkDuration,
   checkFunction,
+  checkNames,
   checkOptions,
   checkToken,
   invalid,
@@ -57,9 +58,15 @@ const FUNCTIONS = ["reconnectDelayHandler", "reconnectToServer"];
 export function parseSettings(given: ConnectionOptions | undefined): Settings {
   const { tls, log, limits, closeTimeout = 5000, servers, ...rest } = checkOptions("options", given);
   const official = checkOfficial(rest);
-  const addresses = parseAddresses(servers ?? []);
+  const addresses = parseAddresses(servers || []);
+  if (addresses.length === 0 && servers?.length) throw invalid("servers", "must name a server", servers);
   const checkedTls = checkTlsOptions(tls);
   checkSchemes(addresses, checkedTls);
+  checkNames("limits", checkOptions("limits", limits), [
+    "inboundBytes",
+    "subscriptionBytes",
+    "outboundBytes",
+  ]);
   const limit = (name: keyof Limits): number =>
     checkCount(`limits.${name}`, checkOptions("limits", limits)[name] ?? DEFAULT_LIMIT, 1, 2 ** 31 - 1);
 
@@ -104,7 +111,7 @@ function checkOfficial(given: object): OfficialOptions {
     if (name in options) options[name] = checkDuration(name, numeric(name));
   }
   for (const [name, range] of Object.entries(COUNTS)) {
-    if (name in options && options[name] !== Infinity)
+    if (name in options && (name === "port" || options[name] !== Infinity))
       options[name] = checkCount(name, numeric(name), ...range);
   }
   for (const name of TEXTS) {

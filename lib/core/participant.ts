@@ -12,6 +12,8 @@ export interface DrainTerms {
 export interface Participant {
   onDisconnect?(): void;
   onReconnect?(): void;
+  /** The server has announced that another has left its cluster. */
+  onServerLeft?(): void;
   /** Stops taking work and finishes what it has, by the deadline. Publishes and requests still work. */
   onDrain?(terms: DrainTerms): Promise<unknown> | undefined;
   /** `close()` was called, or the connection has given up. Acks issued in this call are still sent. */

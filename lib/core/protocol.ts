@@ -1,4 +1,3 @@
-import { isUint8Array } from "node:util/types";
 import {
   ClosedConnectionError,
   type ConnectionOptions,
@@ -12,7 +11,7 @@ import {
   type Publisher,
   type PublishOptions,
 } from "@nats-io/nats-core";
-import { checkCount, checkSubject, invalid } from "../errors/arguments";
+import { checkCount, checkOptions, checkSubject } from "../errors/arguments";
 import type { NatsStatus } from "../errors/codes";
 import { asError, errorFor, KeepAliveExpiredError, NatsStatusError, UnsentError } from "../errors/status";
 import type { Batch } from "../native/batch";
@@ -22,6 +21,8 @@ import type { Request, SubscriptionImpl } from "../official/core";
 import { encodeHeaders } from "./headers";
 import type { Settings } from "./options";
 import type { AckKeeper } from "./participant";
+import { payloadLength } from "./payload";
+import { type Inbox, SharedInbox } from "./replies";
 import { PendingReply } from "./request";
 import { NativeSubscription } from "./subscription";
 import { Transport } from "./transport";
@@ -31,10 +32,14 @@ import { Wire, type WireEvents } from "./wire";
 /** The protocol handler behind a connection, and the `publisher` of its messages. */
 export class Protocol extends Transport implements WireEvents {
   readonly wire: Wire;
+  readonly sharedInbox: Inbox = new SharedInbox(this);
   ackKeeper: AckKeeper | undefined;
   /** Whether the addon has been told to close: nothing written from then on is sent. */
   sealed = false;
+  /** Whether the last status has been dispatched. */
+  finished = false;
   draining = false;
+  private lostInDrain = 0;
   private readonly dropped = new Map<NativeSubscription, number>();
   private readonly leftBehind = deferred<[acks: number, publishes: number, unconfirmed: number]>();
 
@@ -45,16 +50,18 @@ export class Protocol extends Transport implements WireEvents {
   }
 
   override publish(subject: string, payload?: Payload, options?: PublishOptions): void {
-    if (options?.reply) checkSubject("reply", options.reply);
-    this.send(command(Op.Publish, subject), payload, options?.reply || "", options?.headers);
+    const { reply, headers } = checkOptions("options", options);
+    if (reply) checkSubject("reply", reply);
+    this.send(command(Op.Publish, subject), payload, reply || "", headers);
   }
 
   /** Gives a command whose subjects have been checked its content, or throws. Returns the payload's length. */
   complete(message: Command, payload: unknown = "", reply = "", headers?: MsgHdrs): number {
+    // The headers go first: reading them may run the caller's code, which could change the payload.
+    if (headers) message.headers = encodeHeaders(headers);
     const length = payloadLength(payload);
     message.body = payload as Payload;
     message.reply = reply;
-    if (headers) message.headers = encodeHeaders(headers);
     this.checkSize("payload", length + headerLength(message));
 
     const { outboundBytes } = this.settings.limits;
@@ -74,8 +81,8 @@ export class Protocol extends Transport implements WireEvents {
     if (this.sealed) return;
     this.outMsgs++;
     this.outBytes += length + headerLength(message);
-    this.log.trace?.(`publishing ${length} bytes to ${message.subject}`);
     this.wire.ring.write(message, length);
+    this.log.trace?.(`publishing ${length} bytes to ${message.subject}`);
   }
 
   checkSize(name: string, size: number): void {
@@ -92,9 +99,15 @@ export class Protocol extends Transport implements WireEvents {
     checkSubject("subject", subject);
   }
 
-  /** A request on the shared inbox. */
-  ask(subject: string, payload: unknown, timeout: number, headers?: MsgHdrs): Promise<Msg> {
-    const pending = this.expectReply(subject, timeout);
+  /** A request, which is not sent if its timeout passes while the connection is down. */
+  ask(
+    subject: string,
+    payload: unknown,
+    timeout: number,
+    headers?: MsgHdrs,
+    inbox = this.sharedInbox,
+  ): Promise<Msg> {
+    const pending = new PendingReply(inbox, subject, timeout);
     try {
       this.send(command(Op.Publish, subject, 0, timeout), payload, pending.inbox, headers);
     } catch (error) {
@@ -105,8 +118,12 @@ export class Protocol extends Transport implements WireEvents {
   }
 
   expectReply(subject: string, timeout: number): PendingReply {
-    this.openInbox();
-    return new PendingReply(this.muxSubscriptions, subject, timeout);
+    return new PendingReply(this.sharedInbox, subject, timeout);
+  }
+
+  /** Whether any request still waits. */
+  awaitsReplies(): boolean {
+    return this.muxSubscriptions.size() > 0 || this.subscriptions.all().some((each) => each.requestSubject);
   }
 
   override request(request: Request): Request {
@@ -171,7 +188,7 @@ export class Protocol extends Transport implements WireEvents {
     const subscription = this.subscription(sid);
     if (!subscription) return;
     this.reportDropped(subscription, count);
-    subscription.tap?.onDropped(count);
+    subscription.missed(count);
   }
 
   /** One status per subscription tells of all that it lost in a pass of the event loop. */
@@ -206,11 +223,20 @@ export class Protocol extends Transport implements WireEvents {
   onThrow(thrown: unknown): void {
     // nats.js prints it too, and then reads no more from that socket.
     console.error("nats-native: a subscription's callback threw", thrown);
+    // Its message may quote a payload, as that of JSON.parse does.
+    this.log.error?.(`a subscription's callback threw ${asError(thrown).name}`);
     this.dispatchStatus({ type: "error", error: asError(thrown) });
   }
 
+  override onDown(status: NatsStatus, errno: number, text: string, unconfirmed = 0): void {
+    // A flush on the next connection says nothing of these. At a close the addon reports them itself.
+    if (this.draining && !this.sealed) this.lostInDrain += unconfirmed;
+    super.onDown(status, errno, text);
+  }
+
   onClosed(acks: number, publishes: number, unconfirmed: number): void {
-    this.leftBehind.resolve([acks + (this.ackKeeper?.count() ?? 0), publishes, unconfirmed]);
+    const kept = this.ackKeeper?.count() ?? 0;
+    this.leftBehind.resolve([acks + kept, publishes, unconfirmed + this.lostInDrain]);
   }
 
   override async close(cause?: Error, patience = this.settings.closeTimeout): Promise<void> {
@@ -241,7 +267,9 @@ export class Protocol extends Transport implements WireEvents {
     if (cause) this.log.error?.(`closed: ${cause.message}`);
     else this.log.info?.("closed");
     this.dispatchStatus({ type: "close" });
-    for (const listener of [...this.listeners]) listener.stop();
+    // In line behind the events: stopping at once would drop those that came while the reader was busy.
+    for (const listener of this.listeners) listener.push(() => listener.stop());
+    this.finished = true;
     this.closed.resolve(cause ?? unsent);
   }
 
@@ -252,11 +280,4 @@ export class Protocol extends Transport implements WireEvents {
 
 function headerLength({ headers }: Command): number {
   return headers === "" ? 0 : Buffer.byteLength(headers);
-}
-
-function payloadLength(payload: unknown): number {
-  if (typeof payload === "string") return Buffer.byteLength(payload);
-  if (payload instanceof Uint8Array || isUint8Array(payload)) return payload.length;
-  // nats.js throws a TypeError here.
-  throw new TypeError(invalid("payload", "must be a string or a Uint8Array", typeof payload).message);
 }

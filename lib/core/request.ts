@@ -1,33 +1,35 @@
 import { type Msg, RequestError, TimeoutError } from "@nats-io/nats-core";
-import type { MuxSubscription, Request } from "../official/core";
+import type { Request } from "../official/core";
+import type { Inbox } from "./replies";
 
 const TIMED_OUT = Symbol("timed out");
 
 let tokens = 0;
 
+export function nextToken(): string {
+  return (++tokens).toString(36);
+}
+
 /**
- * One awaited reply on the shared inbox. The official class captures two stack traces for every request; this
+ * One awaited reply. The official class captures two stack traces for every request; this
  * one makes its error after the await, where V8 supplies the caller's stack for nothing.
  */
 export class PendingReply implements Request {
-  readonly token = (++tokens).toString(36);
+  readonly token = nextToken();
+  readonly inbox: string;
   received = 0;
   private readonly outcome: Promise<Msg | Error | typeof TIMED_OUT>;
   private settle!: (outcome: Msg | Error | typeof TIMED_OUT) => void;
   private readonly timer: NodeJS.Timeout;
 
   constructor(
-    private readonly mux: MuxSubscription,
+    private readonly route: Inbox,
     readonly requestSubject: string,
     timeout: number,
   ) {
     this.outcome = new Promise((resolve) => (this.settle = resolve));
     this.timer = setTimeout(PendingReply.expire, timeout, this);
-    mux.add(this);
-  }
-
-  get inbox(): string {
-    return this.mux.baseInbox + this.token;
+    this.inbox = route.add(this);
   }
 
   /** Rejects with a TimeoutError or a RequestError. */
@@ -46,7 +48,7 @@ export class PendingReply implements Request {
   /** Forgets the request, without an outcome. */
   cancel(): void {
     clearTimeout(this.timer);
-    this.mux.cancel(this);
+    this.route.cancel(this);
   }
 
   private static expire(this: void, request: PendingReply): void {

@@ -28,7 +28,8 @@ export function checkSubscriptionOptions(given: SubscriptionOptions | undefined)
     checkToken("queue", queue);
     options.queue = queue;
   }
-  if (max !== undefined && max !== null && max !== 0) options.max = checkCount("max", max, 1);
+  if (max !== undefined && max !== null && max !== 0 && max !== Infinity)
+    options.max = checkCount("max", max, 1);
   if (timeout !== undefined && timeout !== null) options.timeout = checkDuration("timeout", timeout);
   if (callback !== undefined && callback !== null) {
     checkFunction("callback", callback);
@@ -72,8 +73,19 @@ export class NativeSubscription extends SubscriptionImpl {
     try {
       this.callback(null, new Message(batch, at, this.protocol));
     } finally {
-      if (this.max !== undefined && this.received >= this.max) this.unsubscribe();
+      this.endAtMax();
     }
+  }
+
+  /** Messages were dropped at the inbound limit. The server has counted them towards `max`. */
+  missed(count: number): void {
+    if (this.tap) return this.tap.onDropped(count);
+    this.received += count;
+    this.endAtMax();
+  }
+
+  private endAtMax(): void {
+    if (this.max !== undefined && this.received >= this.max) this.unsubscribe();
   }
 
   /** The state of its `for await` loop, for a drain to wait on. */

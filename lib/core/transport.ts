@@ -8,11 +8,12 @@ import {
   type Publisher,
   RequestError,
   type Server,
+  type ServerInfo,
   UserAuthenticationExpiredError,
 } from "@nats-io/nats-core";
 import type { NatsStatus } from "../errors/codes";
 import { asError, errorFor, withStatus } from "../errors/status";
-import { OfficialProtocol, parseSemVer, type PoolServer } from "../official/core";
+import { listenOf, OfficialProtocol, parseSemVer, type PoolServer } from "../official/core";
 import { type Address, parseAddresses } from "./addresses";
 import { Handshake, parseInfo } from "./handshake";
 import type { Log } from "./log";
@@ -34,7 +35,10 @@ export abstract class Transport extends OfficialProtocol {
   readonly participants = new Set<Participant>();
   /** That of the last server, so that publishes are checked while disconnected too. */
   maxPayload = 0;
-  private addresses: Address[];
+  /** Once a tls:// address has required TLS, every server does. */
+  private tls: Settings["tls"];
+  /** From the servers' URLs, by host and port. */
+  private readonly credentials = new Map<string, Address["credentials"]>();
   private handshake: Handshake | undefined;
   private readonly flushes = new Map<number, Deferred<void>>();
 
@@ -45,31 +49,43 @@ export abstract class Transport extends OfficialProtocol {
   ) {
     super(options, publisher);
     this.log = settings.log;
-    this.addresses = settings.addresses;
+    this.tls = settings.tls;
+    this.remember(settings.addresses);
   }
 
   setServers(servers: string[]): void {
     const addresses = parseAddresses(servers);
     checkSchemes(addresses, this.settings.tls);
     this.servers.setServers(addresses.map(({ source }) => source));
-    // Once TLS is required it stays so, and credentials serve addresses that have none of their own.
-    this.addresses = [...addresses, ...this.addresses.filter((old) => old.secure || old.credentials)];
+    this.remember(addresses);
+  }
+
+  private remember(addresses: Address[]): void {
+    for (const { source, secure, credentials } of addresses) {
+      if (secure) this.tls ??= {};
+      if (credentials) this.credentials.set(listenOf(source), credentials);
+    }
   }
 
   override async _doDial(server: PoolServer): Promise<void> {
     const fn = async (host: string): Promise<string[]> =>
       (await lookup(host, { all: true })).map(({ address }) => address);
     const { resolve, noRandomize } = this.options;
-    const credentials = (
-      this.addresses.find((address) => address.source === server.src && address.credentials) ??
-      (server.gossiped ? this.addresses.find((address) => address.credentials) : undefined)
-    )?.credentials;
+    // A server that the cluster announced has no URL, and takes the first credentials that any had.
+    const [first] = this.credentials.values();
+    const credentials = this.credentials.get(server.listen) ?? (server.gossiped ? first : undefined);
 
     let failure: unknown;
     try {
-      for (const resolved of await server.resolve({ fn, resolve, randomize: !noRandomize })) {
+      // Without `resolve` a name counts as one server, but as in node:net all of its addresses are tried in order.
+      if (!resolve) this.dispatchStatus({ type: "reconnecting" });
+      for (const resolved of await server.resolve({
+        fn,
+        resolve: true,
+        randomize: resolve && !noRandomize,
+      })) {
         if (this.isClosed()) throw new ClosedConnectionError();
-        this.dispatchStatus({ type: "reconnecting" });
+        if (resolve) this.dispatchStatus({ type: "reconnecting" });
         failure = await this.attempt(resolved, credentials);
         if (!failure) return;
       }
@@ -84,7 +100,7 @@ export abstract class Transport extends OfficialProtocol {
   private async attempt(server: Server, credentials: Address["credentials"]): Promise<Error | undefined> {
     this.log.debug?.(`connecting to ${server.listen}`);
     this.info = undefined;
-    const tls = this.addresses.some(({ secure }) => secure) ? (this.settings.tls ?? {}) : this.settings.tls;
+    const { tls } = this;
     const handshake = new Handshake(this.wire.link, { server, options: this.options, tls, credentials });
     this.handshake = handshake;
     this.connectError = (error) => handshake.abort(withStatus(asError(error), "NATS_CONNECTION_AUTH_FAILED"));
@@ -144,11 +160,17 @@ export abstract class Transport extends OfficialProtocol {
       const info = parseInfo(json);
       this.maxPayload = info.max_payload;
       if (this.handshake) this.handshake.info = info;
-      else this.learn(info);
+      else this.follow(info);
       if (info.ldm) this.log.info?.(`${this.server.listen} is in lame-duck mode`);
     } catch (error) {
       this.report(asError(error));
     }
+  }
+
+  private follow(info: ServerInfo): void {
+    const someLeft = this.info?.connect_urls?.some((url) => !info.connect_urls?.includes(url));
+    this.learn(info);
+    if (someLeft) for (const participant of [...this.participants]) participant.onServerLeft?.();
   }
 
   onServerError(text: string): void {

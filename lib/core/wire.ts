@@ -14,7 +14,7 @@ export interface WireEvents {
   onGreeting(json: string): void;
   onChallenge(peer: Peer): void;
   onUp(): void;
-  onDown(status: NatsStatus, errno: number, text: string): void;
+  onDown(status: NatsStatus, errno: number, text: string, unconfirmed: number): void;
   onInfo(json: string): void;
   onServerError(text: string): void;
   onPing(pending: number): void;
@@ -103,7 +103,7 @@ export class Wire {
       case Kind.Up:
         return events.onUp();
       case Kind.Down:
-        return events.onDown(statusName(first), second, batch.text(at));
+        return events.onDown(statusName(first), second, batch.text(at), batch.float(at, EventFloat.Third));
       case Kind.Info:
         return events.onInfo(batch.text(at));
       case Kind.ServerError:

@@ -9,8 +9,16 @@ export const MAX_TIMEOUT = 2 ** 31 - 1;
 const NOT_IN_TOKEN = /[ \t\r\n\v\f\0]/;
 
 export function invalid(name: string, expectation: string, value: unknown): InvalidArgumentError {
-  const shown = inspect(value, { depth: 0, maxStringLength: 80, maxArrayLength: 5, breakLength: Infinity });
-  return InvalidArgumentError.format(name, `${expectation}, not ${shown}`);
+  return InvalidArgumentError.format(name, `${expectation}, not ${show(value)}`);
+}
+
+function show(value: unknown): string {
+  try {
+    const brief = { depth: 0, maxStringLength: 80, maxArrayLength: 5, breakLength: Infinity };
+    return inspect(value, { ...brief, customInspect: false });
+  } catch {
+    return `this ${typeof value}`; // A getter that inspect() consults has thrown.
+  }
 }
 
 export function isToken(value: unknown): value is string {
@@ -52,6 +60,13 @@ export function checkOptions<T extends object>(name: string, value: T | undefine
   if (value === undefined || value === null) return {};
   if (typeof value !== "object" || Array.isArray(value)) throw invalid(name, "must be an object", value);
   return value;
+}
+
+/** Refuses a name that is not known, which is most likely a misspelling. */
+export function checkNames(name: string, options: object, known: readonly string[]): void {
+  const unknown = Object.keys(options).find((key) => !known.includes(key));
+  if (unknown === undefined) return;
+  throw InvalidArgumentError.format(`${name}.${unknown}`, `is not an option: use ${known.join(", ")}`);
 }
 
 /** A timeout option as nats.js reads it: absent or zero means the default. */

@@ -1,7 +1,7 @@
 // What this package uses of @nats-io/nats-core beyond its public interface. The dependency is pinned to one
 // version; when it moves, read these classes again.
 import type { ConnectionOptions, Publisher, ServerInfo } from "@nats-io/nats-core";
-import { NatsConnectionImpl, parseOptions, ProtocolHandler } from "@nats-io/nats-core/internal";
+import { NatsConnectionImpl, parseOptions, ProtocolHandler, Servers } from "@nats-io/nats-core/internal";
 
 export {
   checkOptions as checkServerOffers,
@@ -38,6 +38,13 @@ export abstract class OfficialProtocol extends ProtocolHandler {
   learn(info: ServerInfo): void {
     this.processInfo(Buffer.from(JSON.stringify(info)));
   }
+}
+
+/** The `listen` that the pool gives to an address: its host and port, however they were spelled. */
+export function listenOf(address: string): string {
+  const pool = new Servers();
+  pool.setServers([address]);
+  return pool.getCurrentServer().listen;
 }
 
 /** nats.js's defaults and checks. Its check of `resolve` asks a global transport, which this package lacks. */
