@@ -9,12 +9,14 @@ import { type Consumer, PullConsumerImpl, type PushConsumer, PushConsumerImpl } 
 export interface Consumers {
   /** A pull consumer by name, or else a new ordered one. */
   get(stream: string, name?: string | Partial<official.OrderedConsumerOptions>): Promise<Consumer>;
+  /** A pull consumer from its info, without asking the server. */
   getConsumerFromInfo(info: official.ConsumerInfo): Consumer;
   /** A push consumer by name, or else a new ordered one. */
   getPushConsumer(
     stream: string,
     name?: string | Partial<official.OrderedPushConsumerOptions>,
   ): Promise<PushConsumer>;
+  /** A push consumer from its deliver subject, without asking the server. */
   getBoundPushConsumer(options: official.BoundPushConsumerOptions): Promise<PushConsumer>;
 }
 
@@ -23,8 +25,11 @@ export interface Stream extends Omit<
   official.Stream,
   "best" | "getConsumer" | "getPushConsumer" | "getMessage"
 > {
+  /** The mirror that the server ranks first, or else this stream. */
   best(): Promise<Stream>;
+  /** A pull consumer by name, or else a new ordered one. */
   getConsumer(name?: string | Partial<official.OrderedConsumerOptions>): Promise<Consumer>;
+  /** A push consumer by name, or else a new ordered one. */
   getPushConsumer(...given: Parameters<official.Stream["getPushConsumer"]>): Promise<PushConsumer>;
   /** A stored message, or null if there is none. */
   getMessage(query: official.MsgRequest): Promise<StoredMsg | null>;
@@ -32,6 +37,7 @@ export interface Stream extends Omit<
 
 /** Finds streams, as in nats.js. */
 export interface Streams {
+  /** A stream by name. */
   get(stream: string): Promise<Stream>;
 }
 

@@ -12,7 +12,7 @@ export interface Amount {
 export class PullCredit {
   readonly requested: Amount = { messages: 0, bytes: 0 };
   readonly held: Amount = { messages: 0, bytes: 0 };
-  private wantsAll = false;
+  private tooSmall = 0;
 
   /** More is due once what is requested and held has fallen to a threshold. */
   constructor(
@@ -32,7 +32,7 @@ export class PullCredit {
     const messages = requested.messages + held.messages;
     if (limit.bytes === 0 && messages > threshold.messages) return undefined;
     const bytes = requested.bytes + held.bytes;
-    if (messages >= limit.messages || (this.wantsAll && messages > 0)) return undefined;
+    if (messages >= limit.messages || this.waitsForRoom) return undefined;
     if (
       limit.bytes > 0 &&
       (bytes >= limit.bytes || (messages > threshold.messages && bytes > threshold.bytes))
@@ -42,7 +42,7 @@ export class PullCredit {
     const amount = { messages: limit.messages - messages, bytes: limit.bytes && limit.bytes - bytes };
     requested.messages += amount.messages;
     requested.bytes += amount.bytes;
-    this.wantsAll = false;
+    this.tooSmall = 0;
     return amount;
   }
 
@@ -72,8 +72,18 @@ export class PullCredit {
     this.requested.messages = this.requested.bytes = 0;
   }
 
-  /** The next message did not fit in a part of the limit, so ask again only when all of it is free. */
-  waitForAll(): void {
-    this.wantsAll = true;
+  /** The next message is larger than this, so ask again only for over twice as much, or when all of the limit is free. */
+  waitForRoom(bytes: number): void {
+    this.tooSmall = Math.max(this.tooSmall, bytes);
+  }
+
+  /** Whether nothing is due until more is free, because of the size of the next message. */
+  get waitsForRoom(): boolean {
+    const { limit, requested, held } = this;
+    return (
+      this.tooSmall > 0 &&
+      requested.messages + held.messages > 0 &&
+      limit.bytes - requested.bytes - held.bytes <= this.tooSmall * 2
+    );
   }
 }

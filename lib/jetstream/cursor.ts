@@ -1,4 +1,5 @@
-import { type ConsumerConfig, type ConsumerInfo, DeliverPolicy } from "@nats-io/jetstream";
+import { type ConsumerConfig, type ConsumerInfo, DeliverPolicy, type StreamInfo } from "@nats-io/jetstream";
+import { nanosOf } from "./time";
 
 /** Where an ordered consumer has got to, and where its replacement must start. */
 export class OrderedCursor {
@@ -18,9 +19,14 @@ export class OrderedCursor {
     return true;
   }
 
+  /** Whether as many deliveries have arrived as the server has made. */
+  covers(deliverySequence: number): boolean {
+    return deliverySequence <= this.deliverySequence;
+  }
+
   /** Compares with how many deliveries the server has made. False if some were lost. */
   confirm(deliverySequence: number): boolean {
-    this.broken ||= deliverySequence > this.deliverySequence;
+    this.broken ||= !this.covers(deliverySequence);
     return !this.broken;
   }
 
@@ -28,6 +34,16 @@ export class OrderedCursor {
   rewind(streamSequence: number): void {
     this.nextSequence = streamSequence;
     this.broken = true;
+  }
+
+  /**
+   * Starts over if this is not the stream on which the last consumer was made: its sequences begin anew, so going
+   * on from the old one would skip messages. Some servers move `created` at a restart, hence the look at its messages.
+   */
+  follow({ created, state }: Pick<StreamInfo, "created" | "state">, consumerCreated: string): void {
+    const born = nanosOf(created);
+    if (born <= nanosOf(consumerCreated) || (state.messages > 0 && nanosOf(state.first_ts) < born)) return;
+    this.nextSequence = 1;
   }
 
   /** The configuration of a replacement. */

@@ -7,6 +7,8 @@ export interface ProcessContext {
   message: JsMsg;
   /** The server's host and port. */
   server: string;
+  /** A subscriber may set this at `start`, to run the handler inside a context of its own. */
+  around?: <T>(run: () => T) => T;
 }
 
 /** What is published on the channel `nats-native:settle`, when a message gets its final ack. */
@@ -16,3 +18,8 @@ export interface SettleEvent extends ProcessContext {
 
 export const processChannel = tracingChannel<unknown, ProcessContext>("nats-native:process");
 export const settleChannel = channel("nats-native:settle");
+
+/** Runs a callback on `nats-native:process`. */
+export function traceCallback(run: () => void, context: ProcessContext): void {
+  processChannel.traceSync(() => (context.around ? context.around(run) : run()), context);
+}

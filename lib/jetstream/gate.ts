@@ -1,4 +1,4 @@
-import { type ApiError, JetStreamApiCodes, JetStreamError, type StreamInfo } from "@nats-io/jetstream";
+import { JetStreamApiError, JetStreamError, type StreamInfo } from "@nats-io/jetstream";
 import { type Msg, TimeoutError } from "@nats-io/nats-core";
 import type { AckKeeper, Participant } from "../core/participant";
 import type { Protocol } from "../core/protocol";
@@ -6,6 +6,7 @@ import { retryDelay, within } from "../core/waiting";
 import { JsErrCode } from "../errors/codes";
 import { type Command, command } from "../native/command";
 import { Op } from "../native/layout";
+import { isMissing, lookUp } from "./lookup";
 import { nanosOf } from "./time";
 
 const LOOKUP_TIMEOUT = 2000;
@@ -66,7 +67,7 @@ export class Gate {
     const current = (): boolean => this.epoch === epoch && protocol.connected && !protocol.sealed;
     let found: boolean | undefined;
     for (let attempt = 1; current() && found === undefined && performance.now() < deadline; attempt++) {
-      found = await this.lookUp();
+      found = await this.findStream();
       if (found === undefined) await within(protocol.closed, performance.now() + retryDelay(attempt, 500));
     }
     if (!current()) return;
@@ -76,20 +77,18 @@ export class Gate {
   }
 
   /** False if there is no such stream, and nothing if JetStream is not ready to say. */
-  private async lookUp(): Promise<boolean | undefined> {
+  private async findStream(): Promise<boolean | undefined> {
     if (this.infoSubject === undefined) return true;
     try {
-      const pending = this.protocol.expectReply(this.infoSubject, LOOKUP_TIMEOUT);
-      this.protocol.send(command(Op.Signal, this.infoSubject), "", pending.inbox);
-      const reply = (await pending.reply()).json<StreamInfo & { error?: ApiError }>();
-      if (reply.error?.err_code === JetStreamApiCodes.StreamNotFound) return false;
-      if (reply.error) return reply.error.err_code === JsErrCode.JSClusterNotAvailErr ? undefined : true;
+      const { config, created } = await lookUp<StreamInfo>(this.protocol, this.infoSubject, LOOKUP_TIMEOUT);
       // A mirror's messages keep the times of their origin, and its sequences too.
-      if (!reply.config.mirror) this.created = nanosOf(reply.created);
+      if (!config.mirror) this.created = nanosOf(created);
       return true;
     } catch (error) {
-      // Anything but silence, such as a missing permission, means that it cannot be known.
-      return error instanceof TimeoutError ? undefined : true;
+      if (isMissing(error)) return false;
+      const unready = error instanceof JetStreamApiError && error.code === JsErrCode.JSClusterNotAvailErr;
+      // Anything else, such as a missing permission, means that it cannot be known.
+      return unready || error instanceof TimeoutError ? undefined : true;
     }
   }
 

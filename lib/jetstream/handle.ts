@@ -1,9 +1,10 @@
-import { AckPolicy, type ConsumerAPI, type ConsumerInfo } from "@nats-io/jetstream";
+import { AckPolicy, type ConsumerAPI, type ConsumerInfo, type StreamInfo } from "@nats-io/jetstream";
 import { InvalidOperationError } from "@nats-io/nats-core";
 import type { Protocol } from "../core/protocol";
 import type { ConsumerParts } from "../official/jetstream";
 import { OrderedCursor } from "./cursor";
 import { Gates } from "./gate";
+import { isMissing, lookUp } from "./lookup";
 import type { Origin } from "./message";
 
 /** The connection and the options of a JetStream client. */
@@ -12,6 +13,9 @@ export interface JetStreamContext {
   readonly prefix: string;
   readonly timeout: number;
 }
+
+/** How long to wait for an answer that can be done without. A group with no leader gives none at all. */
+const PATIENCE = 1000;
 
 let handles = 0;
 
@@ -23,6 +27,8 @@ export abstract class ConsumerHandle {
   private readonly api: ConsumerAPI;
   private readonly id = (handles = (handles % 0x3fffffff) + 1);
   private serial = 1;
+  /** The name of a replacement whose making was not confirmed. */
+  private unconfirmed: string | undefined;
 
   constructor(
     readonly context: JetStreamContext,
@@ -47,6 +53,11 @@ export abstract class ConsumerHandle {
     return !this.cursor && (policy === AckPolicy.Explicit || policy === AckPolicy.All);
   }
 
+  /** Its number if its acks are cumulative, and zero otherwise. */
+  get cumulative(): number {
+    return this.cached.config.ack_policy === AckPolicy.All ? this.id : 0;
+  }
+
   abstract isPullConsumer(): boolean;
 
   isPushConsumer(): boolean {
@@ -58,6 +69,16 @@ export abstract class ConsumerHandle {
     if (cached) return this.cached;
     const { name } = this;
     const info = await this.api.info(this.stream, name);
+    if (name === this.name) this.cached = info;
+    return info;
+  }
+
+  /** `info()` for a loop that suspects a fault, and cannot wait long. */
+  async probe(): Promise<ConsumerInfo> {
+    const { name } = this;
+    const { protocol, prefix } = this.context;
+    const subject = `${prefix}.CONSUMER.INFO.${this.stream}.${name}`;
+    const info = await lookUp<ConsumerInfo>(protocol, subject, PATIENCE);
     if (name === this.name) this.cached = info;
     return info;
   }
@@ -74,9 +95,25 @@ export abstract class ConsumerHandle {
       protocol,
       gate: Gates.of(protocol, prefix, bind || this.parts.bound ? undefined : this.stream),
       ackTimeout: timeout,
-      cumulative: this.cached.config.ack_policy === AckPolicy.All ? this.id : 0,
+      cumulative: this.cumulative,
       onSettled: undefined,
     };
+  }
+
+  /**
+   * Tells the cursor of a stream that has been made again, as far as that can be found out.
+   *
+   * @throws StreamNotFoundError
+   */
+  async checkStream(cursor: OrderedCursor): Promise<void> {
+    const { protocol, prefix } = this.context;
+    const { created } = this.cached;
+    try {
+      const stream = await lookUp<StreamInfo>(protocol, `${prefix}.STREAM.INFO.${this.stream}`, PATIENCE);
+      if (created === this.cached.created) cursor.follow(stream, created);
+    } catch (error) {
+      if (isMissing(error)) throw error;
+    }
   }
 
   /**
@@ -89,15 +126,13 @@ export abstract class ConsumerHandle {
     const deliver_subject = deliverPrefix && `${deliverPrefix}.${serial}`;
     const config = { ...cursor.resumption(), name: `${namePrefix}_${serial}`, deliver_subject };
     // If this fails, the server removes it once it has been idle.
-    this.api.delete(this.stream, this.name).catch(() => undefined);
+    this.api.delete(this.stream, this.unconfirmed ?? this.name).catch(() => undefined);
+    this.unconfirmed = config.name;
     cursor.restart();
     listen(deliver_subject);
-    try {
-      const info = await this.api.add(this.stream, config);
-      if (serial === this.serial) this.cached = info;
-    } catch (error) {
-      if (serial === this.serial) cursor.broken = true;
-      throw error;
-    }
+    const info = await this.api.add(this.stream, config);
+    if (serial !== this.serial) return;
+    this.cached = info;
+    this.unconfirmed = undefined;
   }
 }

@@ -16,6 +16,7 @@ export interface KeepAliveOption {
 
 /** The `callback` option. A throw ends the loop, and `closed()` resolves with it. */
 export interface CallbackOption {
+  /** Gets each message, in place of an iterator. */
   callback?: (message: JsMsg) => void;
 }
 
@@ -24,6 +25,8 @@ export interface LoopHooks {
   /** Sees each message just before the user would. False keeps it from the user. Does not throw. */
   screen?: (message: Delivery) => boolean;
   onSettled?: (message: Delivery, settlement: Settlement) => void;
+  /** Takes what arrives after the loop has stopped, which would otherwise be nak'd. It holds no credit. */
+  onLate?: (message: Delivery) => void;
   onKeepAliveExpired?: Tap["onKeepAliveExpired"];
   /** With a callback: a message holds its credit until `release()`, and a drain leaves the loop to its owner. */
   managed?: boolean;

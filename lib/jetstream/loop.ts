@@ -1,4 +1,8 @@
-import type { ConsumerMessages as OfficialConsumerMessages, ConsumerNotification } from "@nats-io/jetstream";
+import type {
+  ConsumerInfo,
+  ConsumerMessages as OfficialConsumerMessages,
+  ConsumerNotification,
+} from "@nats-io/jetstream";
 import { deferred } from "@nats-io/nats-core";
 import { Message } from "../core/message";
 import type { DrainTerms, Participant } from "../core/participant";
@@ -9,20 +13,22 @@ import { whileProgressing, within } from "../core/waiting";
 import { asError, type KeepAliveExpiredError } from "../errors/status";
 import type { Batch } from "../native/batch";
 import { Kind, RecordFloat } from "../native/layout";
-import { QueuedIteratorImpl } from "../official/core";
 import { JetStreamStatus } from "../official/jetstream";
-import { processChannel } from "./diagnostics";
+import { processChannel, traceCallback } from "./diagnostics";
 import type { ConsumerHandle } from "./handle";
 import { HeartbeatMonitor } from "./heartbeats";
+import { Listeners } from "./listeners";
 import type { LoopSettings } from "./loop-options";
 import { Delivery, type JsMsg, type Origin } from "./message";
 import { type Patient, Recovery } from "./recovery";
+import { Watchdog } from "./watchdog";
 
 /**
  * The messages of a consume or fetch. `stop()` and `close()` still yield what is buffered; `break` or a throw naks
  * it, so that another worker gets it at once.
  */
 export interface ConsumerMessages extends Omit<OfficialConsumerMessages, typeof Symbol.asyncIterator> {
+  /** For one `for await` loop. A consume that was given a callback has none. */
   [Symbol.asyncIterator](): AsyncIterator<JsMsg>;
 }
 
@@ -37,6 +43,7 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
   protected readonly recovery: Recovery;
   protected readonly subscription: NativeSubscription;
   protected readonly monitor: HeartbeatMonitor | undefined;
+  protected readonly watchdog: Watchdog | undefined;
   protected readonly queue: PacedQueue<Delivery>;
   /** While `stopping`, it asks for no more but still accepts what comes. Once `stopped` it hands that back. */
   protected state: "running" | "stopping" | "stopped" = "running";
@@ -45,13 +52,12 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
   private failure: Error | undefined;
   private unsubscribed: Promise<unknown> | undefined;
   private readonly ended = deferred<void | Error>();
-  private readonly listeners = new Set<QueuedIteratorImpl<ConsumerNotification>>();
-  private over = false;
+  private readonly listeners = new Listeners<ConsumerNotification>();
 
   constructor(
     protected readonly consumer: ConsumerHandle,
     protected readonly settings: LoopSettings,
-    source: { subject: string; queue?: string; heartbeat: number },
+    source: { subject: string; queue?: string; heartbeat: number; watched: boolean },
   ) {
     const protocol = (this.protocol = consumer.context.protocol);
     protocol.checkCanSubscribe(source.subject);
@@ -68,10 +74,20 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
     this.subscription = NativeSubscription.tapped(protocol, source.subject, source.queue, this);
     protocol.subscribe(this.subscription);
     protocol.participants.add(this);
+    const expecting = (): boolean => this.state === "running" && protocol.connected && this.expectsMessages();
+    const afterArrivals = (callback: () => void): void => protocol.wire.afterArrivals(callback);
+    if (source.watched && consumer.cached.cluster && !settings.bind) {
+      this.watchdog = new Watchdog({
+        expecting: () => expecting() && !this.recovery.active,
+        afterArrivals,
+        progress: () => this.received,
+        examine: () => this.examine(),
+      });
+    }
     if (source.heartbeat === 0) return;
     this.monitor = new HeartbeatMonitor(source.heartbeat, {
-      expecting: () => this.state === "running" && protocol.connected && this.expectsMessages(),
-      afterArrivals: (callback) => protocol.wire.afterArrivals(callback),
+      expecting,
+      afterArrivals,
       onMissed: (count) => {
         this.notify({ type: "heartbeats_missed", count });
         this.onSilence();
@@ -94,6 +110,8 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
   protected abstract onSilence(): void;
   /** Messages are known to have been lost on the way. */
   protected abstract onGap(): void;
+  /** The cure, if the info of a silent consumer, or the lack of any, shows that it will stay silent. */
+  protected abstract diagnose(info: ConsumerInfo | undefined): (() => void) | undefined;
 
   onRecord(batch: Batch, at: number): void {
     this.monitor?.beat();
@@ -103,14 +121,17 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
       if (status) return this.state === "running" ? this.onStatus(status) : undefined;
     }
     const message = new Delivery(batch, at, this.origin);
-    if (this.state === "stopped") return this.handBack([message]);
+    if (this.state === "stopped") {
+      const { onLate } = this.settings.hooks;
+      return onLate ? onLate(message) : this.handBack([message]);
+    }
 
     const { cursor } = this.consumer;
-    if (
-      cursor &&
-      !(hasMetadata && cursor.advance(batch.float(at, RecordFloat.DeliverySequence), message.seq))
-    ) {
-      return cursor.broken && this.state === "running" ? this.onGap() : undefined;
+    if (cursor) {
+      if (!(hasMetadata && cursor.advance(batch.float(at, RecordFloat.DeliverySequence), message.seq))) {
+        return cursor.broken && this.state === "running" ? this.onGap() : undefined;
+      }
+      this.watchdog?.arm();
     }
     this.received++;
     this.onDelivery(message);
@@ -122,14 +143,8 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
     try {
       if (hooks.screen && !this.admits(message)) return this.release(message);
       if (hooks.managed) return callback(message);
-      if (!processChannel.start.hasSubscribers) callback(message);
-      else
-        processChannel.traceSync(
-          callback,
-          { message, server: this.protocol.server.listen },
-          undefined,
-          message,
-        );
+      if (processChannel.start.hasSubscribers) this.trace(callback, message);
+      else callback(message);
     } catch (thrown) {
       message.release();
       return this.stop(asError(thrown));
@@ -137,10 +152,30 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
     this.release(message);
   }
 
+  // Apart from `offer`, where the closure would cost every message an allocation.
+  private trace(callback: (message: Delivery) => void, message: Delivery): void {
+    traceCallback(() => callback(message), { message, server: this.protocol.server.listen });
+  }
+
   private admits(message: Delivery): boolean {
     if (this.settings.hooks.screen?.(message) !== false) return true;
     this.screened++;
     return false;
+  }
+
+  private async examine(): Promise<(() => void) | undefined> {
+    const { cursor } = this.consumer;
+    const info = await this.consumer.probe().catch(() => undefined);
+    // An ordered consumer lives on one server: if that does not answer, another must take over.
+    if (!cursor || (info && cursor.covers(info.delivered.consumer_seq))) return this.diagnose(info);
+    return () => {
+      cursor.broken = true;
+      this.onGap();
+    };
+  }
+
+  onServerLeft(): void {
+    this.watchdog?.alert();
   }
 
   onDropped(): void {
@@ -203,18 +238,14 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
   }
 
   status(): AsyncIterable<ConsumerNotification> {
-    const listener = new QueuedIteratorImpl<ConsumerNotification>();
-    this.listeners.add(listener);
-    void listener.iterClosed.then(() => this.listeners.delete(listener));
-    if (this.over) listener.stop();
-    return listener;
+    return this.listeners.open();
   }
 
   notify(notification: ConsumerNotification): void {
     this.protocol.log[notification.type === "next" ? "trace" : "debug"]?.(
       `consumer ${this.consumer.name}: ${JSON.stringify(notification)}`,
     );
-    for (const listener of this.listeners) listener.push(notification);
+    this.listeners.tell(notification);
   }
 
   [Symbol.asyncIterator](): AsyncIterator<Delivery> {
@@ -235,10 +266,11 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
 
   /** Gives messages that the user never saw to whoever pulls next. It counts as a delivery. */
   handBack(messages: Delivery[]): void {
-    const { cursor, expectsAcks } = this.consumer;
-    if (messages.length === 0) return;
-    if (cursor) cursor.broken = true;
-    if (expectsAcks) for (const message of messages) message.nak();
+    const { expectsAcks } = this.consumer;
+    for (const message of messages) {
+      if (expectsAcks) message.nak();
+      else message.release();
+    }
   }
 
   private windDown(deadline: number): void {
@@ -254,6 +286,8 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
     if (this.state === "stopped") return;
     if (this.state === "running") void this.unsubscribe();
     this.state = "stopped";
+    // The server may yet deliver to no one, and the next loop would wait for what has gone.
+    if (this.consumer.cursor && this.expectsMessages()) this.consumer.cursor.broken = true;
     this.queue.end(this.failure);
     if (this.queue.state === "unread") this.finish();
   }
@@ -270,6 +304,7 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
   private unsubscribe(): Promise<unknown> | undefined {
     const { subscription, protocol } = this;
     this.monitor?.stop();
+    this.watchdog?.stop();
     this.recovery.cancel();
     if (protocol.connected && !protocol.isClosed() && !subscription.isClosed() && this.expectsMessages()) {
       return (this.unsubscribed = subscription.drain());
@@ -279,10 +314,8 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
   }
 
   private finish(): void {
-    if (this.over) return;
-    this.over = true;
     this.protocol.participants.delete(this);
-    for (const listener of this.listeners) listener.stop();
+    this.listeners.close();
     this.ended.resolve(this.failure);
   }
 }

@@ -50,7 +50,7 @@ export interface Origin {
   readonly gate: Gate;
   readonly ackTimeout: number;
   /** Names the consumer if its acks are cumulative, so that a run of them can collapse. Zero otherwise. */
-  readonly cumulative: number;
+  cumulative: number;
   onSettled: ((message: Delivery, settlement: Settlement) => void) | undefined;
 }
 

@@ -1,4 +1,4 @@
-import { JetStreamError, type PullOptions } from "@nats-io/jetstream";
+import { type ConsumerInfo, JetStreamError, type PullOptions } from "@nats-io/jetstream";
 import { createInbox } from "@nats-io/nats-core";
 import { retryDelay } from "../core/waiting";
 import { command } from "../native/command";
@@ -10,22 +10,19 @@ import { Loop } from "./loop";
 import type { LoopSettings } from "./loop-options";
 import type { Delivery } from "./message";
 import { type PullSettings, thresholdOf } from "./pull-options";
+import { leftOver, parseTag, type RequestTag, showsLostPull, tagOf } from "./pull-request";
 
 /** A request that lasted this long, in milliseconds, was no part of a busy loop. */
 const CALM = 900;
 
-/**
- * Consume and fetch on a pull consumer.
- *
- * A status does not say which request it ends, nor always how large that was. So each request's reply subject ends
- * in its generation and amount. A new generation writes off all earlier requests, and ignores their statuses.
- */
+/** Consume and fetch on a pull consumer. */
 export class PullLoop extends Loop {
   private readonly credit: PullCredit;
   private generation = 0;
   private started = false;
   private pinId = "";
-  private pulledAt = 0;
+  /** The server that its requests went to, where that is known. */
+  private leader: string | undefined;
   /** Requests that ended at once and with nothing, in a row. */
   private setbacks = 0;
   private cooling: NodeJS.Timeout | undefined;
@@ -35,7 +32,12 @@ export class PullLoop extends Loop {
     settings: LoopSettings,
     private readonly pull: PullSettings,
   ) {
-    super(consumer, settings, { subject: freshInbox(consumer), heartbeat: pull.heartbeat });
+    super(consumer, settings, {
+      subject: freshInbox(consumer),
+      heartbeat: pull.heartbeat,
+      watched: pull.refills,
+    });
+    this.leader = consumer.cached.cluster?.leader;
     this.credit = new PullCredit(pull.limit, pull.threshold);
     // As in nats.js, an iterator pulls nothing until it is read.
     if (settings.callback) this.begin();
@@ -70,11 +72,15 @@ export class PullLoop extends Loop {
   resume(): void {
     // Between the deletion of a consumer and its return, its stream may have been replaced too.
     this.origin.gate.doubt();
+    this.origin.cumulative = this.consumer.cumulative;
+    this.leader = this.consumer.cached.cluster?.leader;
+    this.watchdog?.alert();
     this.refill();
   }
 
   override onDisconnect(): void {
     super.onDisconnect();
+    this.calmDown();
     this.writeOff();
   }
 
@@ -93,9 +99,12 @@ export class PullLoop extends Loop {
   }
 
   protected onDelivery(message: Delivery): void {
-    this.setbacks = 0;
     this.credit.arrive(this.pull.limit.bytes && message.size());
     if (this.pull.pinned) this.notePin(message);
+    if (this.setbacks > 0) {
+      this.calmDown();
+      this.refill();
+    }
     this.offer(message);
     if (!this.pull.refills && this.credit.full) this.end();
   }
@@ -111,6 +120,16 @@ export class PullLoop extends Loop {
     else this.stop(new JetStreamError("heartbeats missed"));
   }
 
+  protected diagnose(info: ConsumerInfo | undefined): (() => void) | undefined {
+    const lost = !info || showsLostPull(info, this.leader);
+    this.leader = info?.cluster?.leader;
+    if (!lost) return undefined;
+    return () => {
+      this.writeOff();
+      this.refill();
+    };
+  }
+
   protected onStatus(status: JetStreamStatus): void {
     const heartbeat = status.parseHeartbeat();
     if (heartbeat) {
@@ -118,31 +137,33 @@ export class PullLoop extends Loop {
       if (this.consumer.cursor?.confirm(heartbeat.lastConsumerSequence) === false) this.onGap();
       return;
     }
-    const { subject } = status.msg;
-    const [generation, messages, bytes] = subject
-      .slice(subject.lastIndexOf(".") + 1)
-      .split("-")
-      .map(Number);
-    if (generation !== this.generation) return;
+    const request = parseTag(status.msg.subject);
+    if (request.generation !== this.generation) return;
 
-    const { msgsLeft, bytesLeft } = status.parseDiscard();
-    const counted = msgsLeft > 0 || bytesLeft > 0;
-    if (counted) this.notify({ type: "discard", messagesLeft: msgsLeft, bytesLeft });
+    const left = leftOver(status, request);
+    if (left) this.notify({ type: "discard", messagesLeft: left.messages, bytesLeft: left.bytes });
     // These end a request midway, and do not always say how much was left.
     const interrupted =
       status.isConsumerDeleted() || /leadership change|server shutdown/.test(status.description);
-    if (interrupted) this.writeOff();
-    else if (counted) this.credit.cancel(msgsLeft, bytesLeft);
-    else if (status.description !== "batch completed") this.credit.cancel(messages, bytes);
+    // A lost pin ends every request, and the later refusals must not cost the next pin.
+    if (interrupted || status.code === 423) this.writeOff();
+    else if (left) this.credit.cancel(left.messages, left.bytes);
+    else if (status.description !== "batch completed") this.credit.cancel(request.messages, request.bytes);
 
-    if (status.isMessageSizeExceedsMaxBytes() && msgsLeft === messages) this.credit.waitForAll();
-    this.onRequestEnded(status, interrupted);
+    if (interrupted) {
+      this.leader = undefined;
+      this.watchdog?.alert();
+    }
+    if (status.isMessageSizeExceedsMaxBytes()) this.credit.waitForRoom(left?.bytes ?? request.bytes);
+    this.onRequestEnded(status, request, interrupted);
   }
 
-  private onRequestEnded(status: JetStreamStatus, interrupted: boolean): void {
+  private onRequestEnded(status: JetStreamStatus, request: RequestTag, interrupted: boolean): void {
     const { code, description } = status;
     const { refills } = this.pull;
     if (code === 400) return this.stop(status.toError());
+    const lasted = performance.now() - request.sentAt >= CALM;
+    if (lasted) this.calmDown();
 
     if (code === 503 || status.isConsumerDeleted()) {
       this.notify(
@@ -163,14 +184,15 @@ export class PullLoop extends Loop {
     } else if (code !== 409) {
       this.notify({ type: "debug", code, description });
     }
-    if (refills || interrupted) return this.retry(() => this.refill());
-    if (code === 409) this.stop(status.toError());
-    else this.end();
+    if (!refills && !interrupted) return code === 409 ? this.stop(status.toError()) : this.end();
+    if (lasted) return this.refill(!interrupted);
+    // A message that does not fit in a part of the limit is no setback, unless it does not fit in the whole.
+    if (status.isMessageSizeExceedsMaxBytes() && this.credit.waitsForRoom) return this.refill();
+    this.retry(() => this.refill());
   }
 
   /** Goes on at once the first time, and then ever more slowly, so that no status can cause a busy loop. */
   private retry(action: () => void): void {
-    if (performance.now() - this.pulledAt >= CALM && !this.cooling) this.setbacks = 0;
     const delay = retryDelay(this.setbacks++);
     clearTimeout(this.cooling);
     this.cooling = undefined;
@@ -179,6 +201,12 @@ export class PullLoop extends Loop {
       this.cooling = undefined;
       if (this.state === "running") action();
     }, delay).unref();
+  }
+
+  private calmDown(): void {
+    clearTimeout(this.cooling);
+    this.cooling = undefined;
+    this.setbacks = 0;
   }
 
   private recover(): void {
@@ -193,24 +221,25 @@ export class PullLoop extends Loop {
     this.credit.forget();
   }
 
-  private refill(): void {
+  /** `renewing` a request that has run its time is all that an idle consumer does, and is no activity. */
+  private refill(renewing = false): void {
     if (this.cooling || !this.started || !this.healthy) return;
     const idle = this.credit.requested.messages === 0;
     const amount = this.credit.draw();
     if (!amount) return;
     if (idle) this.monitor?.beat();
+    if (!renewing) this.watchdog?.arm();
     this.request(amount);
   }
 
-  private request({ messages, bytes }: Amount): void {
+  private request(amount: Amount): void {
     const { stream, name, context } = this.consumer;
-    const options = { batch: messages, max_bytes: bytes, ...this.pull.request } as PullOptions;
+    const options = { batch: amount.messages, max_bytes: amount.bytes, ...this.pull.request } as PullOptions;
     if (this.pinId) Object.assign(options, { id: this.pinId });
-    const reply = `${this.subscription.subject.slice(0, -1)}${this.generation}-${messages}-${bytes}`;
+    const reply = this.subscription.subject.slice(0, -1) + tagOf(this.generation, amount);
     const subject = `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`;
     // A refusal of this subject then ends the loop, where it would otherwise wait in silence.
     this.subscription.requestSubject = subject;
-    this.pulledAt = performance.now();
     this.protocol.send(command(Op.Signal, subject), JSON.stringify(options), reply);
     this.notify({ type: "next", options });
   }

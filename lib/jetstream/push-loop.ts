@@ -12,6 +12,7 @@ import type { Delivery } from "./message";
 /** Consume on a push consumer. Flow control is answered when the user gets there, which holds the server back. */
 export class PushLoop extends Loop {
   private unansweredFlowControl = 0;
+  private lastAnswered: string | undefined;
   private queuedBytes = 0;
 
   constructor(consumer: ConsumerHandle, settings: LoopSettings) {
@@ -20,6 +21,7 @@ export class PushLoop extends Loop {
       subject: deliver_subject,
       queue: deliver_group,
       heartbeat: millis(idle_heartbeat),
+      watched: consumer.cursor !== undefined,
     });
     if (consumer.cursor?.broken) this.onGap();
   }
@@ -38,11 +40,15 @@ export class PushLoop extends Loop {
 
   resume(): void {
     this.monitor?.beat();
+    this.watchdog?.alert();
   }
 
   onReconnect(): void {
     this.monitor?.beat();
-    if (this.state === "running") this.onGap();
+    if (this.state !== "running") return;
+    // The answer may have been lost, and the server would wait for it until its next heartbeat.
+    if (this.unansweredFlowControl === 0) this.answer(this.lastAnswered);
+    this.onGap();
   }
 
   protected begin(): void {
@@ -65,6 +71,10 @@ export class PushLoop extends Loop {
 
   protected onSilence(): void {
     this.onGap();
+  }
+
+  protected diagnose(): undefined {
+    // It has no request to lose.
   }
 
   /** Any other kind of consumer gets what was lost by redelivery. */
@@ -93,7 +103,7 @@ export class PushLoop extends Loop {
   private answerInTurn(subject: string | undefined): void {
     const answer = (): void => {
       this.unansweredFlowControl--;
-      this.answer(subject);
+      this.answer((this.lastAnswered = subject));
       this.notify({ type: "flow_control" });
     };
     this.unansweredFlowControl++;

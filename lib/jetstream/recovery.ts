@@ -2,8 +2,9 @@ import { type ConsumerNotification, JetStreamApiCodes, JetStreamApiError } from 
 import { retryDelay } from "../core/waiting";
 import { asError } from "../errors/status";
 import type { ConsumerHandle } from "./handle";
+import { isMissing } from "./lookup";
 
-const MAX_RETRY_DELAY = 3000;
+const MAX_RETRY_DELAY = 2000;
 /** After this many failures, an ordered consumer that never delivered gives up. */
 const MAX_CREATE_FAILURES = 30;
 
@@ -27,6 +28,10 @@ export class Recovery {
   private timer: NodeJS.Timeout | undefined;
   private notFound = 0;
   private createFailures = 0;
+  private replacing = false;
+  /** Replacements since the last message, and how many messages there had been by then. */
+  private fruitless = 0;
+  private received = 0;
 
   constructor(
     private readonly consumer: ConsumerHandle,
@@ -37,41 +42,58 @@ export class Recovery {
     if (this.active) return;
     this.active = true;
     this.notFound = 0;
-    void this.attempt(++this.run, 0);
+    this.proceed(++this.run, 0);
   }
 
   cancel(): void {
-    this.active = false;
+    // Whether the replacement will exist is unknown, and the old consumer is no longer listened to.
+    if (this.replacing && this.consumer.cursor) this.consumer.cursor.broken = true;
+    this.active = this.replacing = false;
     this.run++;
     clearTimeout(this.timer);
+  }
+
+  /** Replacements that bring no message slow down like failures, so that a gap that recurs is no busy loop. */
+  private proceed(run: number, failures: number): void {
+    const received = this.patient.getReceived();
+    if (received !== this.received) this.fruitless = 0;
+    this.received = received;
+    const setbacks = this.consumer.cursor?.broken ? this.fruitless : failures;
+    if (setbacks === 0) void this.attempt(run, failures);
+    else
+      this.timer = setTimeout(() => void this.attempt(run, failures), retryDelay(setbacks, MAX_RETRY_DELAY));
   }
 
   private async attempt(run: number, failures: number): Promise<void> {
     const { consumer, patient } = this;
     const { cursor } = consumer;
     const replacing = cursor?.broken === true;
-    let delay = 0;
     try {
       if (cursor?.broken) {
+        this.fruitless++;
         if (consumer.isPullConsumer()) patient.notify({ type: "reset", name: consumer.name });
+        await consumer.checkStream(cursor);
+        if (run !== this.run) return;
+        this.replacing = true;
         await consumer.replace(cursor, (subject) => patient.listen(subject));
         if (run !== this.run) return;
+        this.replacing = false;
         this.createFailures = 0;
         patient.notify({ type: "ordered_consumer_recreated", name: consumer.name });
       } else {
-        const { delivered } = await consumer.info();
+        const { delivered } = await consumer.probe();
         if (run !== this.run) return;
         cursor?.confirm(delivered.consumer_seq);
       }
       if (!cursor?.broken) return this.finish();
     } catch (thrown) {
       if (run !== this.run) return;
+      this.replacing = false;
       const next = this.consider(asError(thrown), replacing);
       if (next === "stop") return patient.stop(asError(thrown));
       if (next === "resume") return this.finish();
-      if (replacing || !cursor?.broken) delay = retryDelay(++failures, MAX_RETRY_DELAY);
     }
-    this.timer = setTimeout(() => void this.attempt(run, failures), delay);
+    this.proceed(run, failures + 1);
   }
 
   private consider(error: Error, replacing: boolean): "stop" | "retry" | "resume" {
@@ -85,16 +107,15 @@ export class Recovery {
       patient.notify({ type: "stream_not_found", name: stream, ...fails });
     } else if (code === JetStreamApiCodes.ConsumerNotFound) {
       patient.notify({ type: "consumer_not_found", name, stream, count: ++this.notFound });
-    } else if (!cursor && code === undefined) {
+    } else if (!cursor) {
       // No answer, or no permission to ask. Pulling may still work, and its silence leads back here.
       return "resume";
     }
 
-    const missing = code === JetStreamApiCodes.StreamNotFound || code === JetStreamApiCodes.ConsumerNotFound;
     // An ordered consumer lives on one server: if that does not answer, another must take over.
     if (cursor) cursor.broken = true;
     const hopeless = this.createFailures >= MAX_CREATE_FAILURES && patient.getReceived() === 0;
-    return (missing && patient.abortsOnMissing) || hopeless ? "stop" : "retry";
+    return (isMissing(error) && patient.abortsOnMissing) || hopeless ? "stop" : "retry";
   }
 
   private finish(): void {
