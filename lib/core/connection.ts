@@ -17,7 +17,7 @@ import {
 } from "@nats-io/nats-core";
 import { checkDuration, checkOptions, checkSubject, invalid, timeoutOr } from "../errors/arguments";
 import { asError } from "../errors/status";
-import { type Command, command } from "../native/command";
+import { command } from "../native/command";
 import { Op } from "../native/layout";
 import { OfficialConnection, QueuedIteratorImpl, withOfficialDefaults } from "../official/core";
 import { isTraced, publishChannel, publishContext } from "./diagnostics";
@@ -91,15 +91,24 @@ export class Connection extends OfficialConnection implements NatsConnection {
     const options = checkOptions("options", given);
     const { reply } = options;
     if (reply) checkSubject("reply", reply);
-    this.announce(command(Op.Publish, subject), payload, reply || "", headersOf(options));
+    const headers = headersOf(options);
+    if (!isTraced(headers))
+      return this.protocol.send(command(Op.Publish, subject), payload, reply || "", headers);
+    this.announce(subject, payload, headers, (traced) =>
+      this.protocol.publish(subject, payload, { reply, headers: traced }),
+    );
   }
 
-  /** Sends a message, by way of the tracing channel if anyone listens there. */
-  private announce(message: Command, payload: Payload | undefined, reply: string, headers?: MsgHdrs): void {
-    if (!isTraced(headers)) return this.protocol.send(message, payload, reply, headers);
-    const { subject } = message;
+  /** Calls `send` by way of the tracing channel, if anyone listens there. */
+  private announce(
+    subject: string,
+    payload: Payload | undefined,
+    headers: MsgHdrs | undefined,
+    send: (headers: MsgHdrs | undefined) => void,
+  ): void {
+    if (!isTraced(headers)) return send(headers);
     const context = publishContext({ kind: "core", subject, payload, server: this.getServer() }, headers);
-    publishChannel.traceSync(() => this.protocol.send(message, payload, reply, context.headers), context);
+    publishChannel.traceSync(() => send(context.headers), context);
   }
 
   override publishMessage(message: Msg): void {
@@ -127,7 +136,7 @@ export class Connection extends OfficialConnection implements NatsConnection {
         { kind: "request", subject, payload, server: this.getServer() },
         headers,
       );
-      return publishChannel.tracePromise(() => send(context.headers), context);
+      return publishChannel.tracePromise(async () => send(context.headers), context);
     } catch (error) {
       return Promise.reject(asError(error));
     }
@@ -145,7 +154,11 @@ export class Connection extends OfficialConnection implements NatsConnection {
       const request = new ManyReplies(this.inboxFor(options.noMux), subject, ending);
       try {
         const message = command(Op.Publish, subject, 0, ending.maxWait);
-        this.announce(message, payload, request.inbox, headersOf(options));
+        this.announce(subject, payload, headersOf(options), (headers) => {
+          const length = this.protocol.complete(message, payload, "", headers);
+          message.reply = request.start();
+          this.protocol.write(message, length);
+        });
       } catch (error) {
         // As in nats.js, it is the iterator that tells of a request that could not be sent.
         request.cancel(asError(error));

@@ -1,4 +1,8 @@
-import { type Authenticator, credsAuthenticator as officialAuthenticator } from "@nats-io/nats-core";
+import {
+  type Authenticator,
+  credsAuthenticator as officialAuthenticator,
+  InvalidArgumentError,
+} from "@nats-io/nats-core";
 
 /**
  * The text of a creds or PEM file, however an editor, a shell or a YAML block left it: in UTF-8 or UTF-16, with
@@ -22,7 +26,19 @@ function encodingOf([first, second]: Uint8Array): string {
 /**
  * Authenticates with the content of a creds file, or a function that gives it at each connect. Unlike the one
  * in nats.js, it also reads files that were saved with CRLF line endings or a byte order mark.
+ * Content that is no creds file fails the connect with an InvalidArgumentError.
  */
 export function credsAuthenticator(creds: Uint8Array | (() => Uint8Array)): Authenticator {
-  return officialAuthenticator(() => Buffer.from(decodeText(typeof creds === "function" ? creds() : creds)));
+  return (nonce) => {
+    // Asked once, so that the JWT and the seed are from the same version of a file that is being replaced.
+    const content = typeof creds === "function" ? creds() : creds;
+    try {
+      return officialAuthenticator(Buffer.from(decodeText(content)))(nonce);
+    } catch (cause) {
+      throw new InvalidArgumentError(
+        "unable to parse credentials: 'creds' must be the content of a creds file, with a user's JWT and then its seed",
+        { cause },
+      );
+    }
+  };
 }

@@ -77,7 +77,11 @@ export class Protocol extends Transport implements WireEvents {
   }
 
   send(message: Command, payload?: unknown, reply?: string, headers?: MsgHdrs): void {
-    const length = this.complete(message, payload, reply, headers);
+    this.write(message, this.complete(message, payload, reply, headers));
+  }
+
+  /** Sends a command straight after `complete`, which gave the length. */
+  write(message: Command, length: number): void {
     if (this.sealed) return;
     this.outMsgs++;
     this.outBytes += length + headerLength(message);
@@ -99,7 +103,7 @@ export class Protocol extends Transport implements WireEvents {
     checkSubject("subject", subject);
   }
 
-  /** A request, which is not sent if its timeout passes while the connection is down. */
+  /** A request, which is not sent if its timeout passes while the connection is down. Throws for bad input. */
   ask(
     subject: string,
     payload: unknown,
@@ -107,13 +111,11 @@ export class Protocol extends Transport implements WireEvents {
     headers?: MsgHdrs,
     inbox = this.sharedInbox,
   ): Promise<Msg> {
+    const message = command(Op.Publish, subject, 0, timeout);
+    const length = this.complete(message, payload, "", headers);
     const pending = new PendingReply(inbox, subject, timeout);
-    try {
-      this.send(command(Op.Publish, subject, 0, timeout), payload, pending.inbox, headers);
-    } catch (error) {
-      pending.cancel();
-      return Promise.reject(asError(error));
-    }
+    message.reply = pending.inbox;
+    this.write(message, length);
     return pending.reply();
   }
 
@@ -146,8 +148,8 @@ export class Protocol extends Transport implements WireEvents {
     const subscribe = command(Op.Subscribe, subject, sid, tap?.keepAlive?.interval);
     subscribe.reply = queue;
     subscribe.extra = tap?.keepAlive?.max ?? 0;
-    this.log.debug?.(`subscribing to ${subject}`);
     this.wire.ring.write(subscribe);
+    this.log.debug?.(`subscribing to ${subject}`);
   }
 
   override unsub(subscription: SubscriptionImpl, max?: number): void {

@@ -33,18 +33,20 @@ export function checkEnding(options: Partial<RequestManyOptions>): Ending {
 export class ManyReplies implements Request {
   readonly token = nextToken();
   readonly replies = new QueuedIteratorImpl<Msg>();
-  readonly inbox: string;
   received = 0;
-  private timer: NodeJS.Timeout;
+  private timer: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly route: Inbox,
     readonly requestSubject: string,
     private readonly ending: Ending,
-  ) {
-    this.inbox = route.add(this);
-    this.timer = setTimeout(() => this.cancel(), ending.maxWait);
+  ) {}
+
+  /** Returns the reply subject. */
+  start(): string {
+    this.timer = setTimeout(() => this.cancel(), this.ending.maxWait);
     void this.replies.iterClosed.then(() => this.cancel());
+    return this.route.add(this);
   }
 
   resolver(error: Error | null, message: Msg): void {

@@ -58,8 +58,16 @@ export function checkFunction(name: string, value: unknown): void {
 /** An optional object of options, which may also be null. */
 export function checkOptions<T extends object>(name: string, value: T | undefined | null): Partial<T> {
   if (value === undefined || value === null) return {};
-  if (typeof value !== "object" || Array.isArray(value)) throw invalid(name, "must be an object", value);
+  if (typeof value !== "object" || !isRecord(value)) throw invalid(name, "must be an object", value);
   return value;
+}
+
+function isRecord(value: object): boolean {
+  try {
+    return !Array.isArray(value);
+  } catch {
+    return false; // A revoked proxy.
+  }
 }
 
 /** Refuses a name that is not known, which is most likely a misspelling. */

@@ -70,7 +70,7 @@ export class KeepAliveExpiredError extends NatsStatusError {
 const NAMES = Object.values(NatsStatus);
 
 export function statusName(status: number): NatsStatus {
-  return NAMES.at(status) ?? NatsStatus.NATS_ERR;
+  return NAMES[status] ?? NatsStatus.NATS_ERR;
 }
 
 export function withStatus<E extends Error>(
@@ -83,7 +83,7 @@ export function withStatus<E extends Error>(
 
 /** The error for a status of cnats: of nats.js's class for that failure, where it has one. */
 export function errorFor(status: NatsStatus, text: string, subject = ""): Error & NativeErrorDetails {
-  return withStatus(classify(status, text, subject), status);
+  return withStatus(classify(status, text || status, subject), status);
 }
 
 function classify(status: NatsStatus, text: string, subject: string): Error {
