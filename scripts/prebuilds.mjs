@@ -8,25 +8,10 @@ import { obtainCnats } from "../deps/obtain-cnats.mjs";
 import { main, root, runTool } from "./lib/command.mjs";
 import { installPackages } from "./lib/packages.mjs";
 import { prebuildPath, TARGETS } from "./lib/targets.mjs";
-import { zig } from "./lib/tools.mjs";
+import { zigToolchain } from "./lib/zig.mjs";
 
 /** The oldest supported Node, so that the addon uses nothing of N-API or OpenSSL that it lacks. */
 const HEADERS = "20.0.0";
-
-/**
- * Zig links its C++ library statically and against any glibc, whatever this machine has.
- * @param {string} triple
- */
-async function zigToolchain(triple) {
-  const program = `"${await zig()}"`;
-  return {
-    CC: `${program} cc -target ${triple} -g0`,
-    CXX: `${program} c++ -target ${triple} -g0`,
-    AR: `${program} ar`,
-    // The linker strips, since this machine's strip knows only its own architecture.
-    LDFLAGS: "-s",
-  };
-}
 
 /** @param {import("./lib/targets.mjs").Target} target */
 async function prebuild(target) {
@@ -39,7 +24,7 @@ async function prebuild(target) {
   }
   const env = {
     ...process.env,
-    ...(target.triple && (await zigToolchain(target.triple))),
+    ...(target.triple && (await zigToolchain(target.triple, stage))),
     JOBS: "max",
     GNUMAKEFLAGS: "--no-print-directory",
     npm_config_loglevel: "error",

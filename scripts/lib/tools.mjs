@@ -45,8 +45,3 @@ export function debianRoot(arch, ...names) {
     unpackDebianPackages({ suite: "trixie", architecture, names, dir }, process.env),
   );
 }
-
-/** The Zig whose C and C++ compilers build for every Linux target. `ZIG` names one that is already here. */
-export async function zig() {
-  return process.env.ZIG ?? join(await condaPrefix("zig=0.15.2"), "bin", "zig");
-}

@@ -7,7 +7,8 @@ import { debianRoot } from "../../scripts/lib/tools.mjs";
 
 const GLIBC = /^(lib(c|m|dl|pthread|rt)\.so\.\d|ld-linux-[\w-]+\.so\.\d)$/;
 /** Node exports much more, such as V8 and libuv, but those change between its versions. */
-const NODE_API_OR_OPENSSL = /^(napi_|node_api_|(SSL|TLS|X509|BIO|ERR|EVP|PEM|OPENSSL|CRYPTO|ASN1|RAND)\w*_)/;
+const NODE_API_OR_OPENSSL =
+  /^(napi_|node_api_|i2d_|d2i_|(SSL|TLS|X509|BIO|ERR|EVP|PEM|OPENSSL|CRYPTO|ASN1|RAND)\w*_)/;
 
 const readelf = (option: string, file: string) => output("readelf", ["--wide", option, file]);
 
