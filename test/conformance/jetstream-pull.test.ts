@@ -1,0 +1,327 @@
+import { describe, expect, test } from "vitest";
+import { serverIsAtLeast, startProxy, startServer, until } from "../support/index.js";
+import { collect, failure, onBoth, watch } from "./clients.js";
+import { acked, notified, outcome, range, take, withStream } from "./streams.js";
+
+const server = await startServer();
+
+describe("consume", () => {
+  test.each([{}, { max_messages: 1 }, { max_messages: 7, threshold_messages: 2 }, { bind: true }])(
+    "delivers everything in order with %j",
+    async (options) => {
+      const result = await onBoth(async (client) => {
+        const { consumer, allAcked } = await withStream(client, server, { messages: 250 });
+        const messages = await (await consumer()).consume(options);
+        const seen = await take(messages, 250);
+        await allAcked();
+        return [seen, messages.getReceived(), messages.getProcessed(), await messages.closed()];
+      });
+      expect(result).toEqual([range(1, 250), 250, 250, undefined]);
+    },
+  );
+
+  test("calls a callback, and then has no iterator", async () => {
+    const result = await onBoth(async (client) => {
+      const { consumer } = await withStream(client, server, { messages: 150 });
+      const seen: number[] = [];
+      const messages = await (await consumer()).consume({ callback: (m) => void seen.push(acked(m)) });
+      await until(() => seen.length === 150);
+      const refused = await failure(collect(messages));
+      return [seen, messages.getProcessed(), messages.getPending(), refused, await messages.close()];
+    });
+    expect(result).toMatchObject([range(1, 150), 150, 0, { error: "InvalidOperationError" }, undefined]);
+  });
+
+  test.each([
+    [{}, { batch: 100, max_bytes: 0, expires: 30e9, idle_heartbeat: 15e9 }],
+    [{ max_bytes: 2048 }, { batch: 100, max_bytes: 2048, expires: 30e9, idle_heartbeat: 15e9 }],
+    [{ expires: 90_000 }, { batch: 100, max_bytes: 0, expires: 90e9, idle_heartbeat: 30e9 }],
+    [{ idle_heartbeat: 1 }, { batch: 100, max_bytes: 0, expires: 30e9, idle_heartbeat: 0.5e9 }],
+  ])("turns %j into the same request", async (options, request) => {
+    const result = await onBoth(async (client) => {
+      const { consumer } = await withStream(client, server, { messages: 1 });
+      const messages = await (await consumer()).consume(options);
+      const events = watch(messages.status());
+      await take(messages, 1);
+      return (await notified(events, "next")).options;
+    });
+    expect(result).toEqual(request);
+  });
+
+  test("asks for more at threshold_messages", async () => {
+    const result = await onBoth(async (client) => {
+      const { consumer } = await withStream(client, server, { messages: 40 });
+      const messages = await (await consumer()).consume({ max_messages: 10, threshold_messages: 4 });
+      const events = watch(messages.status());
+      await take(messages, 30);
+      return events.flatMap((event) => (event.type === "next" ? event.options.batch : [])).slice(0, 3);
+    });
+    expect(result).toEqual([10, 6, 6]);
+  });
+
+  test("asks for more at threshold_bytes", async () => {
+    const result = await onBoth(async (client) => {
+      const { consumer } = await withStream(client, server, { messages: 9 });
+      const messages = await (await consumer()).consume({ max_bytes: 4000, threshold_bytes: 3900 });
+      const events = watch(messages.status());
+      await take(messages, 9);
+      const [first, second] = events.flatMap((event) => (event.type === "next" ? event.options : []));
+      return [first.max_bytes, second.max_bytes >= 100 && second.max_bytes < 200];
+    });
+    expect(result).toEqual([4000, true]);
+  });
+
+  test("tells of heartbeats and of a request that expired, and pulls again", async () => {
+    const result = await onBoth(async (client) => {
+      const { consumer, publish } = await withStream(client, server, { messages: 1 });
+      const messages = await (await consumer()).consume({ max_messages: 10, expires: 1000 });
+      const events = watch(messages.status());
+      const taken = take(messages, 2);
+      const told = await Promise.all(
+        (["heartbeat", "discard", "debug"] as const).map((type) => notified(events, type)),
+      );
+      await publish();
+      return [told, await taken];
+    });
+    expect(result).toEqual([
+      [
+        { type: "heartbeat", lastConsumerSequence: 1, lastStreamSequence: 1 },
+        { type: "discard", messagesLeft: 9, bytesLeft: 0 },
+        { type: "debug", code: 408, description: "request timeout" },
+      ],
+      [1, 2],
+    ]);
+  });
+
+  test("tells of a limit that it exceeds", async () => {
+    const result = await onBoth(async (client) => {
+      const { consumer } = await withStream(client, server, { consumer: { max_batch: 5 } });
+      const messages = await (await consumer()).consume({ callback: acked as any });
+      return notified(watch(messages.status()), "exceeded_limits");
+    });
+    expect(result).toEqual({
+      type: "exceeded_limits",
+      code: 409,
+      description: "exceeded maxrequestbatch of 5",
+    });
+  });
+
+  test("tells of missed heartbeats, which end a fetch", async () => {
+    const result = await onBoth(async (client) => {
+      const proxy = await startProxy(server);
+      const { consumer, waiting } = await withStream(client, proxy);
+      const c = await consumer();
+      const events = watch((await c.consume({ idle_heartbeat: 500, callback: () => {} })).status());
+      const fetched = outcome(await c.fetch({ idle_heartbeat: 500 }));
+      await waiting(2);
+      proxy.stall("toClient");
+      const told = [await notified(events, "heartbeats_missed"), await fetched];
+      proxy.resume();
+      return told;
+    });
+    expect(result).toEqual([
+      { type: "heartbeats_missed", count: 2 },
+      { seen: [], error: { error: "JetStreamError", message: "heartbeats missed" } },
+    ]);
+  });
+
+  test("tells of a consumer and a stream that are gone", async () => {
+    const result = await onBoth(async (client) => {
+      const { jsm, stream, consumer, waiting, told } = await withStream(client, server);
+      const messages = await (await consumer()).consume({ expires: 1000, callback: () => {} });
+      const events = watch(messages.status());
+      await waiting();
+      await jsm.consumers.delete(stream, "c");
+      const seen = [await notified(events, "consumer_deleted"), await notified(events, "consumer_not_found")];
+      await jsm.streams.delete(stream);
+      return told([...seen, await notified(events, "stream_not_found")]);
+    });
+    expect(result).toEqual([
+      { type: "consumer_deleted", code: 409, description: "consumer deleted" },
+      { type: "consumer_not_found", name: "c", stream: "STREAM", count: 1 },
+      { type: "stream_not_found", name: "STREAM" },
+    ]);
+  });
+
+  test("ends with abort_on_missing_resource, whether the consumer goes before or during", async () => {
+    const result = await onBoth(async (client) => {
+      const { consumer, waiting } = await withStream(client, server);
+      const c = await consumer();
+      const options = { abort_on_missing_resource: true, expires: 1000 };
+      const during = outcome(await c.consume(options));
+      await waiting();
+      await c.delete();
+      return [await during, await outcome(await c.consume(options))];
+    });
+    expect(result).toMatchObject([
+      { error: { error: "JetStreamStatusError", message: "consumer deleted" } },
+      { error: { error: "ConsumerNotFoundError" } },
+    ]);
+  });
+
+  test("refuses the same options", async () => {
+    const result = await onBoth(async (client) => {
+      const c = await (await withStream(client, server)).consumer();
+      const wrong = [{ max_messages: 1, max_bytes: 1 }, { expires: 999 }];
+      const refused = wrong.flatMap((o) => [failure(() => c.consume(o)), failure(() => c.fetch(o))]);
+      const byServer = await outcome(await c.consume({ expires: 1000, idle_heartbeat: 900 }));
+      return [byServer.error, ...(await Promise.all(refused))];
+    });
+    const classes = (result as any[]).map(({ error }) => error);
+    expect(classes).toEqual(["JetStreamStatusError", ...Array(4).fill("InvalidArgumentError")]);
+  });
+
+  test.each([undefined, new Error("enough")])("stop(%s) yields what is buffered first", async (reason) => {
+    const result: any = await onBoth(async (client) => {
+      const { consumer } = await withStream(client, server, { messages: 5 });
+      const messages = await (await consumer()).consume();
+      const iterator = messages[Symbol.asyncIterator]();
+      await iterator.next();
+      await until(() => messages.getReceived() === 5);
+      const pending = messages.getPending();
+      messages.stop(reason);
+      return [pending, await outcome({ [Symbol.asyncIterator]: () => iterator }), await messages.closed()];
+    });
+    const error = reason && { error: "Error", message: "enough" };
+    expect(result).toEqual([4, { seen: [2, 3, 4, 5], error }, error]);
+  });
+
+  test("ends with what its callback throws, and the connection goes on", async () => {
+    const result = await onBoth(async (client) => {
+      const { nc, consumer } = await withStream(client, server, { messages: 1 });
+      const callback = () => {
+        throw new RangeError("no");
+      };
+      const ended = await (await (await consumer()).consume({ callback })).closed();
+      await nc.flush();
+      return ended;
+    });
+    expect(result).toEqual({ error: "RangeError", message: "no" });
+  });
+
+  test.each(["close", "drain"] as const)("ends, with its status, at the connection's %s", async (end) => {
+    const result = await onBoth(async (client) => {
+      const { nc, consumer, allAcked } = await withStream(client, server, { messages: 3 });
+      const c = await consumer();
+      const messages = await c.consume();
+      const [events, read] = [collect(messages.status()), outcome(messages)];
+      await allAcked();
+      await nc[end]();
+      return [await read, (await events).length, await failure(() => c.consume())];
+    });
+    expect(result).toMatchObject([{ seen: [1, 2, 3] }, 1, { error: "ClosedConnectionError" }]);
+  });
+});
+
+describe("fetch and next", () => {
+  test("give what was asked for, then what there is, then nothing", async () => {
+    const result = await onBoth(async (client) => {
+      const c = await (await withStream(client, server, { messages: 6 })).consumer();
+      const full = await outcome(await c.fetch({ max_messages: 3 }));
+      const one = acked((await c.next())!);
+      const rest = outcome(await c.fetch({ expires: 1000 }));
+      await until(async () => (await c.info()).num_pending === 0);
+      return [full, one, ...(await Promise.all([rest, c.next({ expires: 1000 })]))];
+    });
+    expect(result).toEqual([{ seen: [1, 2, 3] }, 4, { seen: [5, 6] }, null]);
+  });
+
+  test("max_bytes stops short of the message that does not fit", async () => {
+    const result = await onBoth(async (client) => {
+      const { js, subject, consumer } = await withStream(client, server);
+      for (let i = 0; i < 5; i++) await js.publish(subject, new Uint8Array(1000));
+      return outcome(await (await consumer()).fetch({ max_bytes: 2500 }));
+    });
+    expect(result).toMatchObject({ seen: [1, 2], error: { message: "message size exceeds maxbytes" } });
+  });
+
+  test("fail past a limit of the consumer, and when it is deleted", async () => {
+    const result = await onBoth(async (client) => {
+      const { consumer, waiting } = await withStream(client, server, {
+        consumer: { max_waiting: 1, max_expires: 40e9 },
+      });
+      const c = await consumer();
+      const tooLong = await failure(c.next({ expires: 50_000 }));
+      const first = failure(c.next());
+      await waiting();
+      await c.delete();
+      return [tooLong, await first, await failure(c.next({ expires: 1000 }))];
+    });
+    expect(result).toMatchObject([{ error: "JetStreamStatusError" }, { message: "consumer deleted" }, {}]);
+  });
+});
+
+if (await serverIsAtLeast("2.11")) {
+  describe("priority groups", () => {
+    const grouped = (priority_policy: any) => ({ priority_groups: ["g"], priority_policy });
+
+    test("overflow delivers only above min_pending or min_ack_pending", async () => {
+      const result = await onBoth(async (client) => {
+        const setup = { messages: 10, consumer: grouped("overflow") };
+        const c = await (await withStream(client, server, setup)).consumer();
+        const seqs = async (options: object) =>
+          collect(await c.fetch({ group: "g", expires: 1000, ...options }), (message) => message.seq);
+        const above = await seqs({ min_pending: 8 });
+        return [above, await seqs({ min_ack_pending: 1, max_messages: 1 }), await failure(c.next())];
+      });
+      expect(result).toMatchObject([
+        expect.arrayContaining([1, 2]),
+        [expect.any(Number)],
+        { error: "JetStreamStatusError" },
+      ]);
+      expect((result as any)[0].length).toBeLessThan(5);
+    });
+
+    test("a pin goes to one client, and to the next when it is taken away", async () => {
+      const result = await onBoth(async (client) => {
+        const setup = { messages: 1, consumer: grouped("pinned_client") };
+        const { jsm, stream, consumer, publish, allAcked, waiting } = await withStream(client, server, setup);
+        const start = async () => {
+          const seen: number[] = [];
+          const callback = (message: any) => void seen.push(acked(message));
+          const messages = await (await consumer()).consume({ group: "g", max_messages: 1, callback });
+          return { seen, events: watch(messages.status()) };
+        };
+        const first = await start();
+        const { id } = await notified(first.events, "consumer_pinned");
+        const second = await start();
+        await publish(2);
+        await allAcked();
+        await waiting(2);
+        await jsm.consumers.unpin(stream, "c", "g");
+        await publish(3);
+        await allAcked();
+        await notified(second.events, "consumer_pinned");
+        const carried = first.events.some((event: any) => event.options?.id === id);
+        return [first.seen, second.seen, carried, await notified(first.events, "consumer_unpinned")];
+      });
+      expect(result).toEqual([[1, 2, 3], [4, 5, 6], true, { type: "consumer_unpinned" }]);
+    });
+
+    test("a wrong group is refused", async () => {
+      const result = await onBoth(async (client) => {
+        const c = await (await withStream(client, server)).consumer();
+        const wrong: any[] = [{ group: "x".repeat(17) }, { group: "g", min_pending: "1" }, { group: "a.b" }];
+        const errors = await Promise.all(wrong.map((options) => failure(() => c.consume(options))));
+        return errors.map((error) => error.name);
+      });
+      expect(result).toEqual(["InvalidArgumentError", "InvalidArgumentError", "InvalidNameError"]);
+    });
+  });
+}
+
+if (await serverIsAtLeast("2.12")) {
+  test("the request with the lowest priority number is served first", async () => {
+    const result = await onBoth(async (client) => {
+      const { consumer, waiting, publish } = await withStream(client, server, {
+        consumer: { priority_groups: ["g"], priority_policy: "prioritized" },
+      });
+      const c = await consumer();
+      const pulls = [5, 1].map((priority) => c.next({ group: "g", priority } as any));
+      await waiting(2);
+      await publish(2);
+      return (await Promise.all(pulls)).map((message) => message!.seq);
+    });
+    expect(result).toEqual([2, 1]);
+  });
+}
