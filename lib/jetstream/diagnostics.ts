@@ -23,3 +23,8 @@ export const settleChannel = channel("nats-native:settle");
 export function traceCallback(run: () => void, context: ProcessContext): void {
   processChannel.traceSync(() => (context.around ? context.around(run) : run()), context);
 }
+
+/** The same for a consume's callback. The closure is made here, where untraced messages do not pay for it. */
+export function traceCall<M extends JsMsg>(callback: (message: M) => void, message: M, server: string): void {
+  traceCallback(() => callback(message), { message, server });
+}

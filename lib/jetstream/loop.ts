@@ -14,7 +14,7 @@ import { asError, type KeepAliveExpiredError } from "../errors/status";
 import type { Batch } from "../native/batch";
 import { Kind, RecordFloat } from "../native/layout";
 import { JetStreamStatus } from "../official/jetstream";
-import { processChannel, traceCallback } from "./diagnostics";
+import { processChannel, traceCall } from "./diagnostics";
 import type { ConsumerHandle } from "./handle";
 import { HeartbeatMonitor } from "./heartbeats";
 import { Listeners } from "./listeners";
@@ -81,7 +81,7 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
         expecting: () => expecting() && !this.recovery.active,
         afterArrivals,
         progress: () => this.received,
-        examine: () => this.examine(),
+        examine: () => this.recovery.examine(),
       });
     }
     if (source.heartbeat === 0) return;
@@ -98,6 +98,7 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
   abstract readonly abortsOnMissing: boolean;
   abstract listen(deliverSubject: string | undefined): void;
   abstract resume(): void;
+  abstract diagnose(info: ConsumerInfo | undefined): (() => void) | undefined;
   abstract onReconnect(): void;
   /** The user is done with a message. */
   abstract release(message: Delivery): void;
@@ -108,10 +109,7 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
   protected abstract onDelivery(message: Delivery): void;
   protected abstract onStatus(status: JetStreamStatus): void;
   protected abstract onSilence(): void;
-  /** Messages are known to have been lost on the way. */
-  protected abstract onGap(): void;
-  /** The cure, if the info of a silent consumer, or the lack of any, shows that it will stay silent. */
-  protected abstract diagnose(info: ConsumerInfo | undefined): (() => void) | undefined;
+  abstract onGap(): void;
 
   onRecord(batch: Batch, at: number): void {
     this.monitor?.beat();
@@ -143,7 +141,7 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
     try {
       if (hooks.screen && !this.admits(message)) return this.release(message);
       if (hooks.managed) return callback(message);
-      if (processChannel.start.hasSubscribers) this.trace(callback, message);
+      if (processChannel.start.hasSubscribers) traceCall(callback, message, this.protocol.server.listen);
       else callback(message);
     } catch (thrown) {
       message.release();
@@ -152,26 +150,10 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
     this.release(message);
   }
 
-  // Apart from `offer`, where the closure would cost every message an allocation.
-  private trace(callback: (message: Delivery) => void, message: Delivery): void {
-    traceCallback(() => callback(message), { message, server: this.protocol.server.listen });
-  }
-
   private admits(message: Delivery): boolean {
     if (this.settings.hooks.screen?.(message) !== false) return true;
     this.screened++;
     return false;
-  }
-
-  private async examine(): Promise<(() => void) | undefined> {
-    const { cursor } = this.consumer;
-    const info = await this.consumer.probe().catch(() => undefined);
-    // An ordered consumer lives on one server: if that does not answer, another must take over.
-    if (!cursor || (info && cursor.covers(info.delivered.consumer_seq))) return this.diagnose(info);
-    return () => {
-      cursor.broken = true;
-      this.onGap();
-    };
   }
 
   onServerLeft(): void {
@@ -249,7 +231,15 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
   }
 
   [Symbol.asyncIterator](): AsyncIterator<Delivery> {
-    return this.settings.callback ? refuseIteration() : this.queue[Symbol.asyncIterator]();
+    if (this.settings.callback) return refuseIteration();
+    const iterator = this.queue[Symbol.asyncIterator]();
+    const leave = iterator.return?.bind(iterator);
+    iterator.return = async () => {
+      await leave?.();
+      if (this.queue.state === "over") await this.ended;
+      return { value: undefined, done: true };
+    };
+    return iterator;
   }
 
   getReceived(): number {
@@ -313,9 +303,14 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
     return undefined;
   }
 
+  /** Late arrivals are waited for, or closing the connection next would strand them. */
   private finish(): void {
-    this.protocol.participants.delete(this);
-    this.listeners.close();
-    this.ended.resolve(this.failure);
+    const done = (): void => {
+      this.protocol.participants.delete(this);
+      this.listeners.close();
+      this.ended.resolve(this.failure);
+    };
+    if (!this.unsubscribed || !this.consumer.expectsAcks || this.settings.hooks.managed) return done();
+    void within(this.unsubscribed, performance.now() + STOP_PATIENCE).then(done);
   }
 }

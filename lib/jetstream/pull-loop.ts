@@ -109,7 +109,7 @@ export class PullLoop extends Loop {
     if (!this.pull.refills && this.credit.full) this.end();
   }
 
-  protected onGap(): void {
+  onGap(): void {
     if (this.consumer.cursor) return this.recover();
     this.writeOff();
     this.retry(() => this.refill());
@@ -120,7 +120,7 @@ export class PullLoop extends Loop {
     else this.stop(new JetStreamError("heartbeats missed"));
   }
 
-  protected diagnose(info: ConsumerInfo | undefined): (() => void) | undefined {
+  diagnose(info: ConsumerInfo | undefined): (() => void) | undefined {
     const lost = !info || showsLostPull(info, this.leader);
     this.leader = info?.cluster?.leader;
     if (!lost) return undefined;

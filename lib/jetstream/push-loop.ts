@@ -73,12 +73,12 @@ export class PushLoop extends Loop {
     this.onGap();
   }
 
-  protected diagnose(): undefined {
+  diagnose(): undefined {
     // It has no request to lose.
   }
 
   /** Any other kind of consumer gets what was lost by redelivery. */
-  protected onGap(): void {
+  onGap(): void {
     if (this.consumer.cursor && this.protocol.connected) this.recovery.start();
   }
 

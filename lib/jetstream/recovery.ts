@@ -1,4 +1,9 @@
-import { type ConsumerNotification, JetStreamApiCodes, JetStreamApiError } from "@nats-io/jetstream";
+import {
+  type ConsumerInfo,
+  type ConsumerNotification,
+  JetStreamApiCodes,
+  JetStreamApiError,
+} from "@nats-io/jetstream";
 import { retryDelay } from "../core/waiting";
 import { asError } from "../errors/status";
 import type { ConsumerHandle } from "./handle";
@@ -18,6 +23,10 @@ export interface Patient {
   listen(deliverSubject: string | undefined): void;
   /** The consumer is there, or cannot be asked about. */
   resume(): void;
+  /** Messages are known to have been lost on the way. */
+  onGap(): void;
+  /** The cure, if the info of a silent consumer, or the lack of any, shows that it will stay silent. */
+  diagnose(info: ConsumerInfo | undefined): (() => void) | undefined;
   stop(error: Error): void;
 }
 
@@ -51,6 +60,17 @@ export class Recovery {
     this.active = this.replacing = false;
     this.run++;
     clearTimeout(this.timer);
+  }
+
+  /** Asks about a consumer that is silent, perhaps for good reason. Resolves with the cure, if it needs one. */
+  async examine(): Promise<(() => void) | undefined> {
+    const { cursor } = this.consumer;
+    const info = await this.consumer.probe().catch(() => undefined);
+    if (!cursor || (info && cursor.covers(info.delivered.consumer_seq))) return this.patient.diagnose(info);
+    return () => {
+      cursor.broken = true;
+      this.patient.onGap();
+    };
   }
 
   /** Replacements that bring no message slow down like failures, so that a gap that recurs is no busy loop. */

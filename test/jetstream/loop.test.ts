@@ -55,6 +55,28 @@ describe("leaving a loop", () => {
     expect(await otherWorker(stream, 4)).toEqual(range(2, 5).map((seq) => [seq, 2]));
   });
 
+  test.each(["break", "close"])(
+    "by %s hands back late arrivals before the connection can close",
+    async (way) => {
+      const proxy = await startProxy(server);
+      const { nc, stream, subject, consumer } = await withStream(native, proxy, { consumer: patient });
+      const jsm = await official.jetstreamManager(await official.connect({ servers: server.url }));
+      const callback = way === "close" ? () => {} : undefined;
+      const messages = await (await consumer()).consume({ callback });
+      const iterator = messages[Symbol.asyncIterator]();
+      if (!callback) void iterator.next();
+      await until(async () => (await jsm.consumers.info(stream, "c")).num_waiting === 1);
+      proxy.stall("toClient");
+      await jsm.jetstream().publish(subject);
+      await until(() => jsm.consumers.info(stream, "c").then((c) => c.num_ack_pending));
+      const left = callback ? messages.close() : iterator.return!();
+      proxy.resume();
+      await left;
+      await nc.close();
+      expect(await otherWorker(stream, 1)).toEqual([[1, 2]]);
+    },
+  );
+
   test("by a throw in the callback hands back all but the message that it threw on", async () => {
     const { stream, consumer, info } = await withStream(native, server, { messages: 10, consumer: patient });
     let calls = 0;

@@ -1,7 +1,7 @@
 // A mock server says what a real one cannot be made to, and fake timers show when the client goes on.
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { native, watch } from "../conformance/clients.js";
-import { startMockServer } from "../support/index.js";
+import { startMockServer, unusedPort } from "../support/index.js";
 
 afterEach(() => void vi.useRealTimers());
 
@@ -69,7 +69,7 @@ async function consuming({ answer, info = () => ({}), options, clustered }: Scri
   const deliver = (n: number) => send(pulls.at(-1)!, { reply: `$JS.ACK.S.c.1.${n}.${n}.1.0` });
   const events = watch(messages.status());
   await settle();
-  return { pulls, asked, events, tell, deliver, settle, pass };
+  return { pulls, asked, events, tell, deliver, settle, pass, mock };
 }
 
 const left = (messages: unknown, bytes: unknown) =>
@@ -169,6 +169,18 @@ describe("a pull that a cluster answers with nothing", () => {
     tell(pulls[0], `408 Request Timeout${left(100, 0)}`);
     await pass(15_000);
     expect([pulls.length, asked.length]).toEqual([2, 1]);
+  });
+
+  test("is asked about again when a server leaves the cluster", async () => {
+    const other = `127.0.0.1:${await unusedPort()}`;
+    const { asked, pass, mock } = await consuming({ clustered: true });
+    const own = `127.0.0.1:${mock.port}`;
+    mock.clients[0].sendInfo({ connect_urls: [own, other] });
+    await pass(6000);
+    expect(asked).toHaveLength(1);
+    mock.clients[0].sendInfo({ connect_urls: [own] });
+    await pass(3000);
+    expect(asked).toHaveLength(2);
   });
 
   test("is not asked about after each message of a trickle", async () => {
