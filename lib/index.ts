@@ -38,3 +38,4 @@ export { DeadLetterHeader } from "./patterns/shared/dead-letter-format";
 export type { DeadLetterReason } from "./patterns/shared/dead-letter-format";
 export { ConsumerConfigError, DeadLetterError, MessageTerminatedError } from "./patterns/shared/errors";
 export type { Health } from "./patterns/shared/health";
+export type { Handler, HandlerContext, ProcessOptions, StopResult, Worker } from "./patterns/worker/types";

@@ -7,6 +7,8 @@ import type { CallbackOption, KeepAliveOption, LoopHooks } from "../jetstream/lo
 import type { JsMsg } from "../jetstream/message";
 import { duplicateFilter } from "../patterns/dedupe/filter";
 import type { DedupeOption } from "../patterns/dedupe/options";
+import type { Handler, ProcessOptions, Worker } from "../patterns/worker/types";
+import { startWorker } from "../patterns/worker/worker";
 
 /** Each member of a union of options, with this package's additions. */
 export type Extended<Options, Additions> = Options extends unknown
@@ -33,10 +35,18 @@ export interface Consumer extends Omit<official.Consumer, "consume" | "fetch" | 
   fetch(options?: FetchOptions): Promise<ConsumerMessages>;
   /** One message, or null once `expires` has passed. */
   next(options?: official.NextOptions & KeepAliveOption): Promise<JsMsg | null>;
+  /**
+   * Starts a worker, which awaits `handler` for each message and sees to acks, retries and dead letters.
+   *
+   * @throws InvalidArgumentError for a wrong option; ConsumerConfigError for a consumer or a dead-letter subject
+   * with which messages could be lost.
+   */
+  process(handler: Handler, options?: ProcessOptions): Promise<Worker>;
 }
 
 /** The push consumer of nats.js. */
 export interface PushConsumer extends Omit<official.PushConsumer, "consume"> {
+  /** Takes what the server pushes to the consumer's deliver subject. */
   consume(options?: PushConsumerOptions): Promise<ConsumerMessages>;
 }
 
@@ -54,6 +64,10 @@ export class PullConsumerImpl extends PullHandle implements Consumer {
 
   async fetch(options?: FetchOptions): Promise<ConsumerMessages> {
     return this.startFetch(options);
+  }
+
+  process(handler: Handler, options?: ProcessOptions): Promise<Worker> {
+    return startWorker(this, handler, options);
   }
 }
 
