@@ -2,8 +2,8 @@ import { Svcm } from "@nats-io/services";
 import type { NatsConnection } from "@nats-io/transport-node";
 import type { NatsConnection as OurConnection } from "nats-native";
 import { beforeAll, describe, expect, test } from "vitest";
-import { type NatsServer, startServer } from "../support/index.js";
-import { collect, failure, native, onBoth } from "./clients.js";
+import { type NatsServer, startProxy, startServer, until } from "../support/index.js";
+import { collect, failure, native, onBoth, watch } from "./clients.js";
 
 const LONG = 50_000;
 
@@ -100,6 +100,20 @@ describe.each([false, true])("with noMux: %s", (noMux) => {
     expect(await collect(await nc.requestMany("many", "", options), (m) => m.string())).toEqual(["a", "b"]);
     for await (const _ of await nc.requestMany("many", "", { maxWait: LONG, noMux })) break;
     expect(await subscriptionsOf(nc)).toBe(noMux ? 1 : 2);
+  });
+
+  test("`stall` takes over from maxWait at the first reply, and the trace options are sent", async () => {
+    const proxy = await startProxy(server);
+    const nc = await native.connect({ servers: proxy.url });
+    nc.subscribe(`twice.${noMux}`, {
+      callback: (_, m) => void (m.respond("a"), setTimeout(() => m.respond("b"), 400)),
+    });
+    const replies = watch(
+      await nc.requestMany(`twice.${noMux}`, "", { strategy: "stall", stall: LONG, maxWait: LONG, noMux }),
+    );
+    await until(() => replies.length === 2);
+    await failure(nc.request("nobody", "", { timeout: LONG, traceDestination: "trace", noMux }));
+    expect(proxy.wire()).toContain("Nats-Trace-Dest: trace");
   });
 
   test("closing fails the requests that wait", async () => {
