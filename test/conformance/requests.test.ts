@@ -2,8 +2,8 @@ import { Svcm } from "@nats-io/services";
 import type { NatsConnection } from "@nats-io/transport-node";
 import type { NatsConnection as OurConnection } from "nats-native";
 import { beforeAll, describe, expect, test } from "vitest";
-import { type NatsServer, startProxy, startServer, until } from "../support/index.js";
-import { collect, failure, native, onBoth, watch } from "./clients.js";
+import { type NatsServer, startProxy, startServer } from "../support/index.js";
+import { collect, failure, native, onBoth } from "./clients.js";
 
 const LONG = 50_000;
 
@@ -108,10 +108,11 @@ describe.each([false, true])("with noMux: %s", (noMux) => {
     nc.subscribe(`twice.${noMux}`, {
       callback: (_, m) => void (m.respond("a"), setTimeout(() => m.respond("b"), 400)),
     });
-    const replies = watch(
-      await nc.requestMany(`twice.${noMux}`, "", { strategy: "stall", stall: LONG, maxWait: LONG, noMux }),
-    );
-    await until(() => replies.length === 2);
+    const options = { strategy: "stall", stall: LONG, maxWait: LONG, noMux } as const;
+    const replies = [];
+    for await (const m of await nc.requestMany(`twice.${noMux}`, "", options))
+      if (replies.push(m.string()) === 2) break;
+    expect(replies).toEqual(["a", "b"]);
     await failure(nc.request("nobody", "", { timeout: LONG, traceDestination: "trace", noMux }));
     expect(proxy.wire()).toContain("Nats-Trace-Dest: trace");
   });
