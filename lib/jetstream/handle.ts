@@ -27,6 +27,8 @@ export abstract class ConsumerHandle {
   private readonly api: ConsumerAPI;
   private readonly id = (handles = (handles % 0x3fffffff) + 1);
   private serial = 1;
+  /** The connection on which the consumer was last known to exist. */
+  private seenOn: string;
   /** The name of a replacement whose making was not confirmed. */
   private unconfirmed: string | undefined;
 
@@ -37,6 +39,7 @@ export abstract class ConsumerHandle {
     this.api = parts.api;
     this.cached = parts.info;
     this.cursor = parts.ordered && new OrderedCursor(parts.info);
+    this.seenOn = this.connection;
   }
 
   get stream(): string {
@@ -56,6 +59,21 @@ export abstract class ConsumerHandle {
   /** Its number if its acks are cumulative, and zero otherwise. */
   get cumulative(): number {
     return this.cached.config.ack_policy === AckPolicy.All ? this.id : 0;
+  }
+
+  /** Whether it is ordered, and has a gap or may have gone with a server since it was last used. */
+  get inDoubt(): boolean {
+    return this.cursor !== undefined && (this.cursor.broken || this.seenOn !== this.connection);
+  }
+
+  /** It has just been found, or replaced. */
+  vouch(): void {
+    this.seenOn = this.connection;
+  }
+
+  private get connection(): string {
+    const { info } = this.context.protocol;
+    return `${info?.server_id} ${info?.client_id}`;
   }
 
   abstract isPullConsumer(): boolean;

@@ -95,7 +95,7 @@ export abstract class Loop implements ConsumerMessages, Tap, Participant, Patien
     });
   }
 
-  abstract readonly abortsOnMissing: boolean;
+  abstract abortsWithout(resource: "stream" | "consumer"): boolean;
   abstract listen(deliverSubject: string | undefined): void;
   abstract resume(): void;
   abstract diagnose(info: ConsumerInfo | undefined): (() => void) | undefined;

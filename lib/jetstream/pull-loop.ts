@@ -43,8 +43,10 @@ export class PullLoop extends Loop {
     if (settings.callback) this.begin();
   }
 
-  get abortsOnMissing(): boolean {
-    return this.settings.abortOnMissing || !this.pull.refills;
+  /** A fetch waits for nothing to come back, but an ordered consumer, which no restart spares, can be replaced. */
+  abortsWithout(resource: "stream" | "consumer"): boolean {
+    if (this.settings.abortOnMissing) return true;
+    return !this.pull.refills && (resource === "stream" || !this.consumer.cursor);
   }
 
   /** Whether it is pulling, or would if it had credit. */
@@ -72,6 +74,7 @@ export class PullLoop extends Loop {
   resume(): void {
     // Between the deletion of a consumer and its return, its stream may have been replaced too.
     this.origin.gate.doubt();
+    this.consumer.vouch();
     this.origin.cumulative = this.consumer.cumulative;
     this.leader = this.consumer.cached.cluster?.leader;
     this.watchdog?.alert();
@@ -90,7 +93,7 @@ export class PullLoop extends Loop {
 
   protected begin(): void {
     this.started = true;
-    if (this.state === "running" && this.consumer.cursor?.broken) this.recover();
+    if (this.state === "running" && this.consumer.inDoubt) this.recover();
     else this.refill();
   }
 

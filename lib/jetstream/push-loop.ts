@@ -23,10 +23,10 @@ export class PushLoop extends Loop {
       heartbeat: millis(idle_heartbeat),
       watched: consumer.cursor !== undefined,
     });
-    if (consumer.cursor?.broken) this.onGap();
+    if (consumer.inDoubt) this.onGap();
   }
 
-  get abortsOnMissing(): boolean {
+  abortsWithout(): boolean {
     return this.settings.abortOnMissing;
   }
 
@@ -39,6 +39,7 @@ export class PushLoop extends Loop {
   }
 
   resume(): void {
+    this.consumer.vouch();
     this.monitor?.beat();
     this.watchdog?.alert();
   }
@@ -95,7 +96,7 @@ export class PushLoop extends Loop {
     } else if (status.isConsumerDeleted()) {
       this.notify({ type: "consumer_deleted", code, description });
       this.origin.gate.doubt();
-      if (this.abortsOnMissing) this.stop(status.toError());
+      if (this.settings.abortOnMissing) this.stop(status.toError());
       else this.onGap();
     }
   }

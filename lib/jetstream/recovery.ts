@@ -16,8 +16,8 @@ const MAX_CREATE_FAILURES = 30;
 /** The loop that a recovery works for. */
 export interface Patient {
   notify(notification: ConsumerNotification): void;
-  /** A missing stream or consumer ends it. */
-  readonly abortsOnMissing: boolean;
+  /** Whether it ends when this is missing. */
+  abortsWithout(resource: "stream" | "consumer"): boolean;
   getReceived(): number;
   /** Move to a fresh subscription, so that nothing more is heard from the consumer being replaced. */
   listen(deliverSubject: string | undefined): void;
@@ -135,7 +135,8 @@ export class Recovery {
     // An ordered consumer lives on one server: if that does not answer, another must take over.
     if (cursor) cursor.broken = true;
     const hopeless = this.createFailures >= MAX_CREATE_FAILURES && patient.getReceived() === 0;
-    return (isMissing(error) && patient.abortsOnMissing) || hopeless ? "stop" : "retry";
+    const resource = code === JetStreamApiCodes.StreamNotFound ? "stream" : "consumer";
+    return (isMissing(error) && patient.abortsWithout(resource)) || hopeless ? "stop" : "retry";
   }
 
   private finish(): void {

@@ -98,6 +98,26 @@ test("an ordered pull consumer that is deleted goes on where it was", async () =
   expect([seen, missed(events)]).toEqual([["1", "2", "3", "4"], []]);
 });
 
+test("an ordered consumer outlives a restart during a fetch, between two, and before its first use", async () => {
+  const server = await startServer();
+  const { nc, js, stream, publish } = await withStream(native, server, { messages: 1, connection: eager });
+  const [during, between] = [await js.consumers.get(stream), await js.consumers.get(stream)];
+  const unused = await js.consumers.getPushConsumer(stream);
+  const fetched = outcome(await during.fetch({ max_messages: 2 }));
+  expect((await between.next())?.seq).toBe(1);
+  await until(async () => (await during.info()).delivered.stream_seq === 1);
+
+  const status = watch(nc.status());
+  await server.restart();
+  await until(() => status.some(({ type }) => type === "reconnect"));
+  await publish();
+  expect(await fetched).toEqual({ seen: [1, 2] });
+  expect((await between.next())?.seq).toBe(2);
+  const pushed = await read(unused);
+  await pushed.got(2);
+  expect([pushed.seen, missed(pushed.events)]).toEqual([["1", "2"], []]);
+});
+
 test("an ordered fetch that was left early is continued by the next", async () => {
   const { js, stream } = await withStream(native, shared, { messages: 300 });
   const consumer = await js.consumers.get(stream);
