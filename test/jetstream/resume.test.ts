@@ -200,3 +200,14 @@ test("a blocked thread is not taken for a silent server", async () => {
     expect(missed(events)).toEqual([]);
   }
 });
+
+test("heartbeats that wait behind another subscription's backlog are not missed", async () => {
+  const consumer = { deliver_subject: "behind", idle_heartbeat: 400e6 };
+  const { nc, js, stream } = await withStream(native, shared, { consumer });
+  const { events } = await read(await js.consumers.getPushConsumer(stream, "c"));
+  const slow = nc.subscribe("slow", { callback: () => blockThread(20) });
+  for (let i = 0; i < 90; i++) nc.publish("slow");
+  await until(() => slow.getReceived() === 90);
+  await notified(events, "heartbeat");
+  expect(missed(events)).toEqual([]);
+});
