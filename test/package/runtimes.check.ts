@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { GLIBC_FLOOR } from "../../scripts/lib/targets.mjs";
 import { condaPrefix, debianRoot } from "../../scripts/lib/tools.mjs";
-import { makeCertificates, startServer, tlsConfig } from "../support/index.js";
+import { makeCertificates, startServer, tempDir, tlsConfig } from "../support/index.js";
 import { expectAllAcked, HOST_PREBUILD, installedProject, type Project } from "./project.js";
 
 let project: Project;
@@ -49,6 +49,12 @@ test(`runs on glibc ${GLIBC_FLOOR}`, async () => {
   const version = await project.run([...node, "-p", "process.report.getReport().header.glibcVersionRuntime"]);
   expect(version.trim()).toBe(GLIBC_FLOOR);
   await exercise(node);
+});
+
+test("runs with threads whose stacks are as small as on musl", async () => {
+  const library = join(tempDir(), "small-stacks.so");
+  await project.run(["cc", "-shared", "-fPIC", "-o", library, "small-stacks.c"]);
+  await exercise(["env", `LD_PRELOAD=${library}`, process.execPath]);
 });
 
 test("runs on arm64, under qemu", async () => {

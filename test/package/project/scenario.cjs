@@ -3,6 +3,8 @@ const assert = require("node:assert/strict");
 const { randomUUID } = require("node:crypto");
 
 const MESSAGES = 50;
+/** Under an emulator, compiling the JS alone can outlast the default timeouts. */
+const PATIENT = { timeout: 60_000 };
 
 /** The path of the addon that this process has loaded. */
 function loadedAddon() {
@@ -15,23 +17,26 @@ function loadedAddon() {
 async function scenario({ connect, jetstream, jetstreamManager }, options = {}) {
   const nc = await connect({ servers: process.env.NATS_URL, ...options });
   const stream = randomUUID();
-  const jsm = await jetstreamManager(nc);
+  const jsm = await jetstreamManager(nc, PATIENT);
   await jsm.streams.add({ name: stream, subjects: [stream] });
   await jsm.consumers.add(stream, { durable_name: "reader", ack_policy: "explicit" });
 
   // The last is larger than a batch, a ring entry and a TLS record.
   const sent = Array.from({ length: MESSAGES }, (_, n) => `é${n}`.repeat(n === MESSAGES - 1 ? 50_000 : 1));
-  const js = jetstream(nc);
+  const js = jetstream(nc, PATIENT);
   for (const text of sent) await js.publish(stream, Uint8Array.from(Buffer.from(text)));
 
   const received = [];
   const consumer = await js.consumers.get(stream, "reader");
   for await (const msg of await consumer.consume()) {
     received.push(msg.string());
-    assert.equal(await msg.ackAck(), true);
+    assert.equal(await msg.ackAck(PATIENT), true);
     if (received.length === MESSAGES) break;
   }
   assert.deepEqual(received, sent);
+  // This one runs on a helper thread.
+  const stored = await (await js.streams.get(stream)).getMessage({ seq: 1 });
+  assert.equal(stored.string(), sent[0]);
   await nc.drain();
   return loadedAddon();
 }
