@@ -1,0 +1,56 @@
+// The cost of subscribing and publishing.
+import { startCosts } from "../meter.mjs";
+import { payloadOf, SUBJECT, warmUpOf } from "../scenarios.mjs";
+
+/** @typedef {import("../client.mjs").Run} Run */
+
+const WINDOW = 1000;
+
+/** @param {Run} run */
+export function subscribe({ work, nc }) {
+  const warmUp = warmUpOf(work);
+  let seen = 0;
+  let bytes = 0;
+  let costs = startCosts();
+  return new Promise((resolve, reject) => {
+    nc.subscribe(SUBJECT, {
+      callback: (error, { subject, data }) => {
+        if (error) return reject(error);
+        bytes += subject === SUBJECT ? data.length : NaN;
+        if (++seen === warmUp) costs = startCosts();
+        if (seen < work.count + warmUp) return;
+        if (bytes === seen * payloadOf(work).length) resolve(costs(work.count));
+        else reject(new Error("a message was damaged"));
+      },
+    });
+    nc.publish("bench-ready");
+  });
+}
+
+/**
+ * @param {Run["work"]} work
+ * @param {() => Promise<unknown>} sendWindow
+ */
+async function inWindows(work, sendWindow) {
+  for (let sent = 0; sent < warmUpOf(work); sent += WINDOW) await sendWindow();
+  const costs = startCosts();
+  for (let sent = 0; sent < work.count; sent += WINDOW) await sendWindow();
+  return costs(work.count);
+}
+
+/** @param {Run} run */
+export function publish({ work, nc }) {
+  const payload = payloadOf(work);
+  return inWindows(work, () => {
+    for (let index = 0; index < WINDOW; index++) nc.publish(SUBJECT, payload);
+    return nc.flush();
+  });
+}
+
+/** @param {Run} run */
+export function jsPublish({ work, js }) {
+  const payload = payloadOf(work);
+  return inWindows(work, () =>
+    Promise.all(Array.from({ length: WINDOW }, () => js.publish(SUBJECT, payload))),
+  );
+}

@@ -1,0 +1,85 @@
+// Latency, and the cost of doing nothing.
+import { performance } from "node:perf_hooks";
+import { setTimeout as sleep } from "node:timers/promises";
+import { percentiles, sharedNow } from "../meter.mjs";
+import { payloadOf, STREAM, SUBJECT, warmUpOf } from "../scenarios.mjs";
+
+/** @typedef {import("../client.mjs").Run} Run */
+
+/**
+ * Consumes and acks, and takes a sample in microseconds from each message.
+ * @param {Run} run
+ * @param {(message: import("nats-native").JsMsg) => number} sample
+ * @param {(seen: number) => void} wantMore Called at the start, and after each message but the last.
+ */
+async function sampleDeliveries({ work, js, nc }, sample, wantMore) {
+  const samples = new Float64Array(work.count + warmUpOf(work));
+  const consumer = await js.consumers.get(STREAM, "c0");
+  let seen = 0;
+  await new Promise((resolve, reject) => {
+    /** @param {import("nats-native").JsMsg} message */
+    const callback = (message) => {
+      samples[seen++] = sample(message);
+      message.ack();
+      if (message.seq !== seen) reject(new Error(`message ${message.seq} came in place ${seen}`));
+      else if (seen === samples.length) resolve(undefined);
+      else wantMore(seen);
+    };
+    consumer
+      .consume({ max_messages: 4000, callback })
+      .then(() => nc.flush())
+      .then(() => wantMore(0), reject);
+  });
+  return percentiles(samples.subarray(warmUpOf(work)));
+}
+
+/** @param {Run} run */
+export function latency(run) {
+  const payload = payloadOf(run.work);
+  let sent = 0;
+  const send = () => {
+    sent = performance.now();
+    run.nc.publish(SUBJECT, payload);
+  };
+  return sampleDeliveries(run, () => (performance.now() - sent) * 1000, send);
+}
+
+/**
+ * Another process publishes at a fixed rate, with the time in each payload.
+ * @param {Run} run
+ */
+export function offered(run) {
+  return sampleDeliveries(
+    run,
+    ({ data }) => sharedNow() - new DataView(data.buffer, data.byteOffset).getFloat64(0),
+    (seen) => seen === 0 && run.nc.publish("bench-ready"),
+  );
+}
+
+/** @param {Run} run */
+export async function request({ work, nc }) {
+  const payload = payloadOf(work);
+  const samples = new Float64Array(work.count + warmUpOf(work));
+  for (let index = 0; index < samples.length; index++) {
+    const sent = performance.now();
+    const { data } = await nc.request(SUBJECT, payload);
+    samples[index] = (performance.now() - sent) * 1000;
+    if (data.length !== payload.length) throw new Error("a reply was damaged");
+  }
+  return percentiles(samples.subarray(warmUpOf(work)));
+}
+
+/** @param {Run} run */
+export async function idle({ js }) {
+  const seconds = 3;
+  await (await js.consumers.get(STREAM, "c0")).consume({ callback: (message) => message.ack() });
+  await sleep(2500); // The server's first PING comes by then.
+  const cpu = process.cpuUsage();
+  const switches = process.resourceUsage().voluntaryContextSwitches;
+  await sleep(seconds * 1000);
+  const { user, system } = process.cpuUsage(cpu);
+  return {
+    idleCpu: (user + system) / 1000 / seconds,
+    wakeUps: (process.resourceUsage().voluntaryContextSwitches - switches) / seconds,
+  };
+}
