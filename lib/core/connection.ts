@@ -151,9 +151,9 @@ export class Connection extends OfficialConnection implements NatsConnection {
       this._check(subject, true, true);
       const options = checkOptions("options", given);
       const ending = checkEnding(options);
-      const request = new ManyReplies(this.inboxFor(options.noMux), subject, ending);
+      const request = new ManyReplies(this.inboxFor(options.noMux), subject, ending, this.protocol.withdraw);
       try {
-        const message = command(Op.Publish, subject, 0, ending.maxWait);
+        const message = command(Op.Publish, subject, request.serial, ending.maxWait);
         this.announce(subject, payload, headersOf(options), (headers) => {
           const length = this.protocol.complete(message, payload, "", headers);
           message.reply = request.start();

@@ -23,7 +23,7 @@ import type { Settings } from "./options";
 import type { AckKeeper } from "./participant";
 import { payloadLength } from "./payload";
 import { type Inbox, SharedInbox } from "./replies";
-import { PendingReply } from "./request";
+import { PendingReply, type Withdraw } from "./request";
 import { NativeSubscription } from "./subscription";
 import { Transport } from "./transport";
 import { within } from "./waiting";
@@ -113,11 +113,16 @@ export class Protocol extends Transport implements WireEvents {
   ): Promise<Msg> {
     const message = command(Op.Publish, subject, 0, timeout);
     const length = this.complete(message, payload, "", headers);
-    const pending = new PendingReply(inbox, subject, timeout);
+    const pending = new PendingReply(inbox, subject, timeout, this.withdraw);
+    message.id = pending.serial;
     message.reply = pending.inbox;
     this.write(message, length);
     return pending.reply();
   }
+
+  readonly withdraw: Withdraw = (serial) => {
+    if (!this.sealed) this.wire.ring.write(command(Op.Release, "", serial));
+  };
 
   expectReply(subject: string, timeout: number): PendingReply {
     return new PendingReply(this.sharedInbox, subject, timeout);

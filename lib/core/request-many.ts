@@ -2,7 +2,7 @@ import type { Msg, RequestManyOptions, RequestStrategy } from "@nats-io/nats-cor
 import { checkCount, invalid, timeoutOr } from "../errors/arguments";
 import { QueuedIteratorImpl, type Request } from "../official/core";
 import type { Inbox } from "./replies";
-import { nextToken } from "./request";
+import { nextSerial, type Withdraw } from "./request";
 
 const STRATEGIES: readonly RequestStrategy[] = ["timer", "count", "stall", "sentinel"];
 
@@ -31,7 +31,8 @@ export function checkEnding(options: Partial<RequestManyOptions>): Ending {
 
 /** The replies to one `requestMany`. */
 export class ManyReplies implements Request {
-  readonly token = nextToken();
+  readonly serial = nextSerial();
+  readonly token = this.serial.toString(36);
   readonly replies = new QueuedIteratorImpl<Msg>();
   received = 0;
   private timer: NodeJS.Timeout | undefined;
@@ -40,6 +41,7 @@ export class ManyReplies implements Request {
     private readonly route: Inbox,
     readonly requestSubject: string,
     private readonly ending: Ending,
+    private readonly withdraw: Withdraw,
   ) {}
 
   /** Returns the reply subject. */
@@ -66,6 +68,7 @@ export class ManyReplies implements Request {
   cancel(error?: Error): void {
     clearTimeout(this.timer);
     this.route.cancel(this);
+    if (this.received === 0) this.withdraw(this.serial);
     this.replies.push(() => this.replies.stop(error));
   }
 }

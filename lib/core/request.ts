@@ -4,18 +4,22 @@ import type { Inbox } from "./replies";
 
 const TIMED_OUT = Symbol("timed out");
 
-let tokens = 0;
+let requests = 0;
 
-export function nextToken(): string {
-  return (++tokens).toString(36);
+export function nextSerial(): number {
+  return ++requests;
 }
+
+/** Keeps a request from being sent, if it still waits for a connection. */
+export type Withdraw = (serial: number) => void;
 
 /**
  * One awaited reply. The official class captures two stack traces for every request; this
  * one makes its error after the await, where V8 supplies the caller's stack for nothing.
  */
 export class PendingReply implements Request {
-  readonly token = nextToken();
+  readonly serial = nextSerial();
+  readonly token = this.serial.toString(36);
   readonly inbox: string;
   received = 0;
   private readonly outcome: Promise<Msg | Error | typeof TIMED_OUT>;
@@ -26,6 +30,7 @@ export class PendingReply implements Request {
     private readonly route: Inbox,
     readonly requestSubject: string,
     timeout: number,
+    private readonly withdraw?: Withdraw,
   ) {
     this.outcome = new Promise((resolve) => (this.settle = resolve));
     this.timer = setTimeout(PendingReply.expire, timeout, this);
@@ -53,6 +58,7 @@ export class PendingReply implements Request {
 
   private static expire(this: void, request: PendingReply): void {
     request.cancel();
+    request.withdraw?.(request.serial);
     request.settle(TIMED_OUT);
   }
 }
