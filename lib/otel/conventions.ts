@@ -1,0 +1,66 @@
+// The names that OpenTelemetry's semantic conventions for messaging give to things.
+import type { Attributes, Counter, Histogram, Meter } from "@opentelemetry/api";
+
+/** One messaging operation. */
+export interface Operation {
+  type: "send" | "process" | "settle";
+  name: string;
+  subject: string;
+  template: string | undefined;
+  /** Host and port. */
+  server: string;
+  consumer?: string;
+}
+
+export interface Description {
+  spanName: string;
+  /** Those of few values, for metrics. */
+  common: Attributes;
+  /** All, for the span. */
+  attributes: Attributes;
+}
+
+export interface Instruments {
+  sent: Counter;
+  consumed: Counter;
+  operationDuration: Histogram;
+  processDuration: Histogram;
+}
+
+const SECONDS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
+
+export function describe({ type, name, subject, template, server, consumer }: Operation): Description {
+  const temporary = subject.startsWith("_INBOX.");
+  const address = /^\[?(.+?)\]?:(\d+)$/.exec(server);
+  const common: Attributes = {
+    "messaging.system": "nats",
+    "messaging.operation.type": type,
+    "messaging.operation.name": name,
+    ...(template && { "messaging.destination.template": template }),
+    ...(consumer && { "messaging.consumer.group.name": consumer }),
+    ...(address && { "server.address": address[1], "server.port": Number(address[2]) }),
+  };
+  const destination = template || (temporary ? "" : subject);
+  return {
+    spanName: destination ? `${name} ${destination}` : name,
+    common,
+    attributes: {
+      ...common,
+      "messaging.destination.name": subject,
+      ...(temporary && { "messaging.destination.temporary": true }),
+    },
+  };
+}
+
+export function createInstruments(meter: Meter): Instruments {
+  const counter = (name: string, description: string): Counter =>
+    meter.createCounter(name, { description, unit: "{message}" });
+  const duration = (name: string, description: string): Histogram =>
+    meter.createHistogram(name, { description, unit: "s", advice: { explicitBucketBoundaries: SECONDS } });
+  return {
+    sent: counter("messaging.client.sent.messages", "Messages that the client tried to send."),
+    consumed: counter("messaging.client.consumed.messages", "Deliveries that were handed to a handler."),
+    operationDuration: duration("messaging.client.operation.duration", "How long a send took."),
+    processDuration: duration("messaging.process.duration", "How long a handler took."),
+  };
+}

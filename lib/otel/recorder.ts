@@ -1,0 +1,111 @@
+import {
+  type Attributes,
+  type Context,
+  context,
+  type Span,
+  SpanKind,
+  SpanStatusCode,
+  trace,
+  type Tracer,
+} from "@opentelemetry/api";
+import type { PublishContext } from "../core/diagnostics";
+import { asError } from "../errors/status";
+import type { ProcessContext, SettleEvent } from "../jetstream/diagnostics";
+import type { JsMsg } from "../jetstream/message";
+import { describe, type Description, type Instruments, type Operation } from "./conventions";
+import { contextOf, headersOf, inject } from "./propagation";
+
+interface Open {
+  span: Span;
+  common: Attributes;
+  started: number;
+  type: "send" | "process";
+}
+
+/** The client's own traffic: the JetStream API, acks and flow control. */
+const INTERNAL = "$JS.";
+
+/** Turns what is announced on the channels into spans and measurements. */
+export class Recorder {
+  private readonly open = new WeakMap<object, Open>();
+  /** The context of each message's latest handler, which its settlement follows. */
+  private readonly handled = new WeakMap<JsMsg, Context>();
+
+  constructor(
+    private readonly tracer: Tracer,
+    private readonly instruments: Instruments,
+    private readonly templateOf: (subject: string) => string | undefined,
+  ) {}
+
+  startPublish(event: PublishContext): void {
+    const { kind, subject, server, headers } = event;
+    if (subject.startsWith(INTERNAL)) return;
+    const name = kind === "request" ? "request" : "publish";
+    const template = this.templateOf(subject);
+    const { spanName, common, attributes } = describe({ type: "send", name, subject, template, server });
+    const span = this.tracer.startSpan(spanName, { kind: SpanKind.PRODUCER, attributes });
+    this.open.set(event, { span, common, started: performance.now(), type: "send" });
+    inject(trace.setSpan(context.active(), span), headers);
+  }
+
+  startProcess(event: ProcessContext): void {
+    const { message } = event;
+    const { spanName, common, attributes } = this.describeDelivery("process", "process", event);
+    const carried = contextOf(message);
+    const creation = trace.getSpanContext(carried);
+    const links = creation ? [{ context: creation }] : [];
+    const span = this.tracer.startSpan(spanName, { kind: SpanKind.CONSUMER, attributes, links }, carried);
+    const inside = trace.setSpan(carried, span);
+    // A retry in place is the same delivery.
+    if (!this.handled.has(message)) this.instruments.consumed.add(1, common);
+    this.handled.set(message, inside);
+    this.open.set(event, { span, common, started: performance.now(), type: "process" });
+    const outer = event.around;
+    event.around = (run) => context.with(inside, outer ? () => outer(run) : run);
+  }
+
+  /** Ends what `startPublish` or `startProcess` began, once. */
+  end(event: object): void {
+    const open = this.open.get(event);
+    if (!open) return;
+    this.open.delete(event);
+    const { span, type } = open;
+    let { common } = open;
+    // The id of a JetStream publish is in the headers only by now.
+    const id = type === "send" && (event as PublishContext).headers.get("Nats-Msg-Id");
+    if (id) span.setAttribute("messaging.message.id", id);
+    if ("error" in event) {
+      const error = asError(event.error);
+      common = { ...common, "error.type": error.name };
+      span.setAttribute("error.type", error.name);
+      span.recordException(error);
+      span.setStatus({ code: SpanStatusCode.ERROR, message: error.message });
+    }
+    span.end();
+    const { sent, operationDuration, processDuration } = this.instruments;
+    const seconds = (performance.now() - open.started) / 1000;
+    (type === "send" ? operationDuration : processDuration).record(seconds, common);
+    if (type === "send") sent.add(1, common);
+  }
+
+  settle(event: SettleEvent): void {
+    const { message, settlement } = event;
+    const { spanName, attributes } = this.describeDelivery("settle", settlement, event);
+    const parent = this.handled.get(message) ?? contextOf(message);
+    this.tracer.startSpan(spanName, { kind: SpanKind.CLIENT, attributes }, parent).end();
+  }
+
+  private describeDelivery(type: Operation["type"], name: string, event: ProcessContext): Description {
+    const { message, server } = event;
+    const { subject, info } = message;
+    const template = this.templateOf(subject);
+    const description = describe({ type, name, subject, template, server, consumer: info.consumer });
+    const id = headersOf(message)?.get("Nats-Msg-Id");
+    Object.assign(description.attributes, id && { "messaging.message.id": id }, {
+      "messaging.nats.stream": info.stream,
+      "messaging.nats.message.sequence": info.streamSequence,
+      "messaging.nats.message.delivery_count": info.deliveryCount,
+    });
+    return description;
+  }
+}
