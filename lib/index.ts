@@ -19,8 +19,10 @@ export type { LiveObjects } from "./native/addon";
 export { jetstream, jetstreamManager } from "./api/client";
 export type { JetStreamClient, JetStreamManager, StreamAPI } from "./api/client";
 export type {
+  ConsumeAdditions,
   ConsumeOptions,
   Consumer,
+  Extended,
   FetchOptions,
   PushConsumer,
   PushConsumerOptions,

@@ -65,6 +65,7 @@ export interface Worker extends AsyncDisposable {
   stop(options?: { timeout?: number }): Promise<StopResult>;
   /** Stops pulling and starting handlers. What it has prefetched stays here, under keep-alive. */
   pause(): void;
+  /** Undoes `pause`. Neither does anything once the worker is stopping. */
   resume(): void;
   /** Resolves when the worker has ended, with the error that ended it, if one did. Never rejects. */
   closed(): Promise<void | Error>;

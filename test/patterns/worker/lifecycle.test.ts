@@ -1,4 +1,4 @@
-import { ClosedConnectionError, deferred, StorageType } from "nats-native";
+import { ClosedConnectionError, deferred, liveObjects, StorageType } from "nats-native";
 import { beforeAll, describe, expect, test } from "vitest";
 import { type NatsServer, startProxy, startServer, until } from "../../support/index.js";
 import { bySubject, fail, never, numerically, range, setup } from "./setup.js";
@@ -40,6 +40,7 @@ describe("stop", () => {
     expect(signals.map(({ reason }) => reason?.name)).toEqual([undefined, undefined, "AbortError"]);
     expect(await worker.stop()).toEqual(await stopped);
     expect(await worker.closed()).toBeUndefined();
+    expect(liveObjects().keepAlives).toBe(0);
     expect(await takeOver(t)).toEqual([3, 4, 5, 6, 7, 8]);
   });
 
@@ -182,6 +183,22 @@ test("pause withdraws the pull and keeps what was prefetched, and resume goes on
   worker.resume();
   expect((await t.finished()).delivered.consumer_seq).toBe(5);
   expect(seen).toEqual([1, 2, 3, 4, 5]);
+  expect(worker.health().ready).toBe(true);
+});
+
+test("resume pulls again although the connection was lost while pause withdrew the pull", async () => {
+  const proxy = await startProxy(server);
+  const t = await setup(server.url, {}, { servers: proxy.url, reconnectTimeWait: 10 });
+  const worker = await t.consumer.process(() => undefined);
+  await until(async () => (await t.info()).num_waiting === 1);
+  proxy.stall();
+  worker.pause();
+  worker.resume();
+  proxy.cut();
+  proxy.resume();
+  await until(() => t.log.some((line) => line.startsWith("disconnected")));
+  await t.publish("x");
+  await t.finished();
   expect(worker.health().ready).toBe(true);
 });
 
