@@ -1,8 +1,7 @@
-#include <napi.h>
-
 #include "exit_guard.h"
 #include "link.h"
 #include "live.h"
+#include "node_addon.h"
 
 namespace nats_native {
 

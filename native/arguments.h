@@ -1,11 +1,10 @@
 #pragma once
 
-#include <napi.h>
-
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "node_addon.h"
 #include "settings.h"
 
 namespace nats_native {

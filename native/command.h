@@ -37,6 +37,9 @@ static_assert(offsetof(CommandHeader, body_length) / 4 == Number(CommandWord::kB
 
 // A view of one command, valid while its bytes are. A NUL follows `subject` and `reply`.
 struct Command : CommandHeader {
+  // cnats adds lengths up as ints. A server takes 64 MiB at most, unless its limits are raised.
+  static constexpr uint32_t kMaxSize = (1U << 30U) + (1U << 20U);
+
   std::string_view bytes;
   std::string_view subject;
   std::string_view reply;
@@ -52,7 +55,7 @@ struct Command : CommandHeader {
     std::memcpy(static_cast<CommandHeader*>(&command), bytes.data(), sizeof(CommandHeader));
     const uint64_t needed = uint64_t{sizeof(CommandHeader)} + command.subject_length + command.reply_length +
                             command.header_length + command.body_length + 2;
-    if (needed > command.size || command.size > bytes.size()) return std::nullopt;
+    if (needed > command.size || command.size > bytes.size() || command.size > kMaxSize) return std::nullopt;
 
     command.bytes = bytes.substr(0, command.size);
     command.subject = {bytes.data() + sizeof(CommandHeader), command.subject_length};

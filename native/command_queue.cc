@@ -30,7 +30,14 @@ void CommandQueue::Splice(CommandQueue& other) {
     blocks_.swap(other.blocks_);
     return;
   }
-  for (Block& block : other.blocks_) blocks_.push_back(std::move(block));
+  for (Block& block : other.blocks_) {
+    // Behind a stalled server, each command could otherwise hold a block of its own.
+    if (block.size() <= blocks_.back().room()) {
+      Append({block.data(), block.size()});
+    } else {
+      blocks_.push_back(std::move(block));
+    }
+  }
   other.blocks_.clear();
 }
 

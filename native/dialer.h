@@ -3,6 +3,7 @@
 #include "cnats/session.h"
 #include "inbox.h"
 #include "orders.h"
+#include "outbox.h"
 #include "poller.h"
 
 namespace nats_native {
@@ -10,12 +11,12 @@ namespace nats_native {
 // Puts a handshake's questions to JS, and ends any of its waits when JS hangs up. I/O thread only.
 class Dialer final : public Handshake {
  public:
-  Dialer(Inbox& inbox, Mailbox& mailbox, const Poller& poller)
-      : inbox_(inbox), mailbox_(mailbox), poller_(poller) {}
+  Dialer(Inbox& inbox, Mailbox& mailbox, Outbox& outbox, const Poller& poller)
+      : inbox_(inbox), mailbox_(mailbox), outbox_(outbox), poller_(poller) {}
 
   natsStatus AwaitSocket(Socket socket, Poller::Events wanted, Time until) override {
     while (mailbox_.leave_by() == kNever) {
-      const Poller::Events ready = poller_.Wait(socket, wanted, until);
+      const Poller::Events ready = Wait(socket, wanted, until);
       if (ready.read || ready.write) return NATS_OK;
       if (Clock::now() >= until) return NATS_TIMEOUT;
     }
@@ -35,6 +36,11 @@ class Dialer final : public Handshake {
   }
 
  private:
+  // A handshake can take long, and a request issued during it must not outlive its timeout.
+  Poller::Events Wait(Socket socket, Poller::Events wanted, Time until) {
+    return poller_.Wait(socket, wanted, outbox_.HoldAndSleep() ? until : Clock::now());
+  }
+
   // JS answers or hangs up; the connect timeout is its own.
   template <typename Answer>
   std::optional<Answer> Ask(const Record& question, std::optional<Answer> Orders::*slot) {
@@ -42,13 +48,14 @@ class Dialer final : public Handshake {
     while (mailbox_.leave_by() == kNever) {
       auto answer = mailbox_.Open([&](Orders& orders) { return std::exchange(orders.*slot, std::nullopt); });
       if (answer) return answer;
-      poller_.Wait(kNoSocket, {}, kNever);
+      Wait(kNoSocket, {}, kNever);
     }
     return std::nullopt;
   }
 
   Inbox& inbox_;
   Mailbox& mailbox_;
+  Outbox& outbox_;
   const Poller& poller_;
 };
 

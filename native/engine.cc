@@ -5,8 +5,10 @@
 
 #include "dialer.h"
 
-#ifdef __linux__
+#ifndef _WIN32
 #include <pthread.h>
+
+#include <csignal>
 #endif
 
 namespace nats_native {
@@ -19,6 +21,19 @@ constexpr std::chrono::microseconds kDoze(100);
 
 // Reads in a row before writes get their turn.
 constexpr int kMaxReads = 4;
+
+void PrepareThread() {
+#ifdef __linux__
+  pthread_setname_np(pthread_self(), "nats-native");
+#endif
+#ifndef _WIN32
+  // OpenSSL writes without MSG_NOSIGNAL, and SIGPIPE is fatal once a program has removed its listener for it.
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  sigaddset(&blocked, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+#endif
+}
 
 }  // namespace
 
@@ -45,41 +60,57 @@ void Engine::Join() {
 
 void Engine::Run() {
   const Counted<&LiveCounts::threads> counted;
-#ifdef __linux__
-  pthread_setname_np(pthread_self(), "nats-native");
-#endif
-  uint64_t unconfirmed = 0;
+  PrepareThread();
+  double unconfirmed = 0;
   while (const auto dial = AwaitDial()) {
-    Dialer dialer(inbox, mailbox, poller);
-    Session session(*this, poller);
-    Outcome outcome = session.Connect(*dial, dialer);
-    if (outcome.ok()) {
-      outbox_.Attach(session);
-      inbox.Post(Record::Event(Kind::kUp));
-      outcome = Serve(session);
-      if (mailbox.closing()) unconfirmed = outbox_.unconfirmed();
-    }
-    session.Close();
-    outbox_.Detach();
-    inbox.Post(Record::Event(Kind::kDown, 0, outcome.status, outcome.detail).WithText(outcome.text));
+    const Outcome outcome = Attempt(*dial, unconfirmed);
+    inbox.Post(
+        Record::Event(Kind::kDown, 0, outcome.status, outcome.detail, unconfirmed).WithText(outcome.text));
+    if (!mailbox.closing()) unconfirmed = 0;
   }
   const Outbox::Unsent unsent = outbox_.Discard();
   leases_.Clear();
   subscriptions_.clear();
-  inbox.Post(
-      Record::Event(Kind::kClosed, 0, unsent.acks, unsent.publishes, static_cast<double>(unconfirmed)));
+  inbox.Post(Record::Event(Kind::kClosed, 0, unsent.acks, unsent.publishes, unconfirmed));
 }
 
 std::optional<DialSettings> Engine::AwaitDial() {
-  while (!mailbox.closing()) {
+  for (;;) {
     // The dial is taken first, so that no command that JS issued before it is left unsorted.
-    auto dial = mailbox.Open([](Orders& orders) { return std::exchange(orders.dial, std::nullopt); });
-    ring.Announce(Sleep::kAwake);
-    outbox_.Hold();
+    bool closing = false;
+    auto dial = mailbox.Open([&](Orders& orders) {
+      closing = orders.closing();
+      return std::exchange(orders.dial, std::nullopt);
+    });
+    if (closing) {
+      // JS waits for the end of every dial, even of one that never began.
+      if (dial) inbox.Post(Record::Event(Kind::kDown, 0, NATS_CONNECTION_CLOSED));
+      return std::nullopt;
+    }
+    const bool idle = outbox_.HoldAndSleep();
     if (dial) return dial;
-    if (ring.Announce(Sleep::kAsleep)) poller.Wait(kNoSocket, {}, kNever);
+    if (idle) poller.Wait(kNoSocket, {}, kNever);
   }
-  return std::nullopt;
+}
+
+// One connection, from the dial to its end.
+Outcome Engine::Attempt(const DialSettings& dial, double& unconfirmed) {
+  Dialer dialer(inbox, mailbox, outbox_, poller);
+  std::optional<Session> session;
+  Outcome outcome = UnlessOutOfMemory([&] {
+    overrun_ = false;
+    Listener& listener = *this;
+    if (Outcome connected = session.emplace(listener, poller).Connect(dial, dialer); !connected.ok()) {
+      return connected;
+    }
+    outbox_.Attach(*session);
+    inbox.Post(Record::Event(Kind::kUp));
+    return Serve(*session);
+  });
+  unconfirmed = static_cast<double>(outbox_.unconfirmed());
+  if (session) session->Close();
+  outbox_.Detach();
+  return outcome;
 }
 
 Outcome Engine::Serve(Session& session) {
@@ -90,16 +121,20 @@ Outcome Engine::Serve(Session& session) {
   bool readable = true;  // TLS may have read past the handshake.
   bool blocked = false;
   bool leaving = false;
+  bool closing = false;
 
   for (;;) {
     if (readable) {
       if (Outcome outcome = Receive(session, readable); !outcome.ok()) return outcome;
     }
 
-    // Commands from before the order to leave still go out; later ones are for the next connection.
-    const Time leave_by = mailbox.leave_by();
-    if (!leaving) outbox_.Collect();
+    // Commands from before the order to leave still go out; later ones are for the next connection, unless
+    // there is to be none.
+    const auto [leave_by, closes] =
+        mailbox.Open([](const Orders& orders) { return std::pair(orders.leave_by(), orders.closing()); });
+    if (!leaving || closes != closing) outbox_.Collect();
     leaving = leave_by != kNever;
+    closing = closes;
 
     const Time now = Clock::now();
     if (!blocked) {
@@ -123,7 +158,11 @@ Outcome Engine::Serve(Session& session) {
       until = now;
     } else if (!blocked && !leaving) {
       const bool dozing = now < doze_until;
-      if (dozing) until = std::min(until, Clock::now() + kDoze);
+      if (dozing) {
+        until = std::min(until, Clock::now() + kDoze);
+      } else {
+        session.Trim();
+      }
       if (!ring.Announce(dozing ? Sleep::kDozing : Sleep::kAsleep)) until = now;
     }
     readable |= poller.Wait(session.socket(), {true, blocked}, until).read;
@@ -136,7 +175,8 @@ Outcome Engine::Receive(Session& session, bool& more) {
   more = true;
   for (int reads = 0; more && outcome.ok() && reads < kMaxReads; ++reads) {
     outcome = session.Read(more);
-    reception_.Announce();
+    inbox.Notify();  // Once per read, not per message.
+    if (overrun_) outcome = {NATS_SLOW_CONSUMER, 0, "the server's errors and notices are not being read"};
   }
   heard_.store(Clock::now(), std::memory_order_relaxed);
   return outcome;
@@ -146,7 +186,7 @@ Outcome Engine::Receive(Session& session, bool& more) {
 bool Engine::PingIfDue(Time now) {
   if (now < next_ping_) return true;
 
-  inbox.Post(Record::Event(Kind::kPing, 0, static_cast<double>(pings_out_ + 1)));
+  inbox.OfferEvent(Record::Event(Kind::kPing, 0, static_cast<double>(pings_out_ + 1)));
   if (pings_out_ >= settings_.max_pings_out) {
     inbox.Post(Record::Event(Kind::kStale));
     return false;

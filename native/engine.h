@@ -46,12 +46,13 @@ class Engine final : private Listener {
  private:
   void Run();
   std::optional<DialSettings> AwaitDial();
+  Outcome Attempt(const DialSettings& dial, double& unconfirmed);
   Outcome Serve(Session& session);
   Outcome Receive(Session& session, bool& more);
   bool PingIfDue(Time now);
 
   void OnMessage(Record& message) override { reception_.Accept(message); }
-  void OnEvent(const Record& event) override { inbox.Post(event); }
+  void OnEvent(const Record& event) override { overrun_ |= !inbox.OfferEvent(event); }
   void OnPong() override;
 
   const EngineSettings settings_;
@@ -61,6 +62,7 @@ class Engine final : private Listener {
   Outbox outbox_{ring, inbox, subscriptions_, leases_, rendezvous};
   Time next_ping_ = kNever;
   size_t pings_out_ = 0;
+  bool overrun_ = false;  // The inbox has refused an event, so this connection must end.
   std::atomic<Time> heard_{Clock::now()};
 
   Counted<&LiveCounts::engines> counted_;

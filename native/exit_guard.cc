@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 #include <mutex>
-#include <unordered_set>
+#include <unordered_map>
 
 namespace nats_native {
 
@@ -10,7 +10,7 @@ namespace {
 
 struct Registry {
   std::mutex mutex;
-  std::unordered_set<Engine*> engines;
+  std::unordered_map<Engine*, const void*> engines;  // with their owners
 };
 
 // Never destroyed, since worker threads may use it while the process exits.
@@ -27,9 +27,9 @@ Registry& TheRegistry() {
 
 }  // namespace
 
-ExitGuard::ExitGuard(Engine& engine) : engine_(engine) {
+ExitGuard::ExitGuard(Engine& engine, const void* owner) : engine_(engine) {
   const std::lock_guard lock(TheRegistry().mutex);
-  TheRegistry().engines.insert(&engine_);
+  TheRegistry().engines.emplace(&engine_, owner);
 }
 
 ExitGuard::~ExitGuard() {
@@ -40,8 +40,16 @@ ExitGuard::~ExitGuard() {
 void ExitGuard::StopAll() {
   Registry& registry = TheRegistry();
   const std::lock_guard lock(registry.mutex);
-  for (Engine* engine : registry.engines) engine->Stop(kExitPatience);
-  for (Engine* engine : registry.engines) engine->Join();
+  for (const auto& [engine, owner] : registry.engines) engine->Stop(kExitPatience);
+  for (const auto& [engine, owner] : registry.engines) engine->Join();
+}
+
+void ExitGuard::StopThoseOf(const void* owner) {
+  Registry& registry = TheRegistry();
+  const std::lock_guard lock(registry.mutex);
+  for (const auto& [engine, its_owner] : registry.engines) {
+    if (its_owner == owner) engine->Stop(kExitPatience);
+  }
 }
 
 }  // namespace nats_native

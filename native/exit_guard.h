@@ -12,13 +12,17 @@ constexpr Millis kExitPatience(500);
 // thread, and OpenSSL frees its state at exit, under any thread that is still using it.
 class ExitGuard {
  public:
-  explicit ExitGuard(Engine& engine);
+  // `owner` stands for the thread that made the engine.
+  ExitGuard(Engine& engine, const void* owner);
   ~ExitGuard();
   ExitGuard(const ExitGuard&) = delete;
   ExitGuard& operator=(const ExitGuard&) = delete;
 
   // Stops every engine of the process, side by side.
   static void StopAll();
+
+  // Tells the engines of one owner to stop, and does not wait.
+  static void StopThoseOf(const void* owner);
 
  private:
   Engine& engine_;

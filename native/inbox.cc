@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cstring>
+#include <new>
 
 namespace nats_native {
 
 namespace {
 
 constexpr size_t kBatchSize = Number(Size::kBatch);
+constexpr size_t kEventAllowance = size_t{16} << 20U;
 
 char* Put(char* out, std::string_view bytes) {
   if (!bytes.empty()) std::memcpy(out, bytes.data(), bytes.size());
@@ -55,14 +57,34 @@ void Encode(const Record& record, char* out, size_t size) {
 
 bool Inbox::Offer(const Record& message) {
   const std::lock_guard lock(mutex_);
-  if (bytes_ >= limit_) return false;
-  Append(message);
+  try {
+    if (bytes_ < limit_) {
+      AppendDropped();
+      Append(message);
+      return true;
+    }
+  } catch (const std::bad_alloc&) {
+    // Dropped, like one past the limit.
+  }
+  dropped_[message.id] += 1;
+  return false;
+}
+
+bool Inbox::OfferEvent(const Record& event) {
+  {
+    const std::lock_guard lock(mutex_);
+    event_bytes_past_limit_ = bytes_ < limit_ ? 0 : event_bytes_past_limit_ + SizeOf(event);
+    if (event_bytes_past_limit_ > kEventAllowance) return false;
+    Append(event);
+  }
+  Notify();
   return true;
 }
 
 void Inbox::Post(const Record& event) {
   {
     const std::lock_guard lock(mutex_);
+    AppendDropped();
     Append(event);
   }
   Notify();
@@ -71,7 +93,7 @@ void Inbox::Post(const Record& event) {
 void Inbox::Notify() {
   {
     const std::lock_guard lock(mutex_);
-    if (awake_ || batches_.empty()) return;
+    if (awake_ || (batches_.empty() && dropped_.empty())) return;
     awake_ = true;
   }
   wake_();
@@ -79,6 +101,7 @@ void Inbox::Notify() {
 
 std::optional<Block> Inbox::Take() {
   const std::lock_guard lock(mutex_);
+  AppendDropped();
   if (batches_.empty()) {
     awake_ = false;
     return std::nullopt;
@@ -94,6 +117,12 @@ void Inbox::Recycle(Block block) {
   block.Clear();
   const std::lock_guard lock(mutex_);
   if (!spare_) spare_ = std::move(block);
+}
+
+void Inbox::AppendDropped() {
+  for (auto entry = dropped_.begin(); entry != dropped_.end(); entry = dropped_.erase(entry)) {
+    Append(Record::Event(Kind::kDropped, entry->first, entry->second));
+  }
 }
 
 void Inbox::Append(const Record& record) {

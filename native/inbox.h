@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -18,8 +19,13 @@ class Inbox {
   // `wake` asks for a call of Take() on the JS thread. It does not block.
   Inbox(size_t limit, std::function<void()> wake) : limit_(limit), wake_(std::move(wake)) {}
 
-  // Adds a message unless the limit is reached. JS hears of it at the next Notify().
+  // Adds a message, or counts it as dropped if the limit is reached or there is no memory for it. JS hears of
+  // either at the next Notify().
   bool Offer(const Record& message);
+
+  // Post() for an event that comes at the server's will or the clock's. Past the limit these have a small
+  // allowance, and then are refused.
+  bool OfferEvent(const Record& event);
 
   // Adds an event, whatever the limit, and notifies.
   void Post(const Record& event);
@@ -34,13 +40,17 @@ class Inbox {
 
  private:
   void Append(const Record& record);
+  void AppendDropped();
 
   const size_t limit_;
   const std::function<void()> wake_;
   std::mutex mutex_;
   std::deque<Block> batches_;
   std::optional<Block> spare_;
+  // By sid. One record tells of a whole run of drops, or the records would grow where the messages may not.
+  std::map<double, double> dropped_;
   size_t bytes_ = 0;
+  size_t event_bytes_past_limit_ = 0;
   bool awake_ = false;
 };
 

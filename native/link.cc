@@ -16,7 +16,18 @@ namespace {
 void CallListener(napi_env env, napi_value listener, void* /*context*/, void* /*data*/) {
   napi_value receiver = nullptr;
   if (env == nullptr || napi_get_undefined(env, &receiver) != napi_ok) return;
-  napi_call_function(env, receiver, listener, 0, nullptr, nullptr);
+  if (napi_call_function(env, receiver, listener, 0, nullptr, nullptr) == napi_ok) return;
+  // Node would only warn of an exception here, and the connection would fall silent.
+  bool thrown = false;
+  napi_value error = nullptr;
+  napi_is_exception_pending(env, &thrown);
+  if (thrown && napi_get_and_clear_last_exception(env, &error) == napi_ok) napi_fatal_exception(env, error);
+}
+
+// Node-API has no direct way to ask, but refuses every call that could run JS in a worker told to stop.
+bool IsEnding(const Napi::Env& env) {
+  bool equal = false;
+  return napi_strict_equals(env, env.Undefined(), env.Undefined(), &equal) != napi_ok;
 }
 
 // Only shared memory cannot be detached or moved while the engine reads it.
@@ -70,14 +81,18 @@ Link::Link(const Napi::CallbackInfo& info) : Napi::ObjectWrap<Link>(info) {
     throw Napi::Error::New(env, error.what());
   }
   napi_create_reference(env, info[1], 1, &ring_memory_);
-  exit_guard_.emplace(*engine_);
+  exit_guard_.emplace(*engine_, env);
   // Hooks run in reverse, so this one comes before that which destroys the wake-up function.
   napi_add_env_cleanup_hook(env, OnEnvironmentEnd, this);
 }
 
 Link::~Link() { Shut(Millis(0)); }
 
-void Link::OnEnvironmentEnd(void* link) { static_cast<Link*>(link)->Shut(kExitPatience); }
+void Link::OnEnvironmentEnd(void* link) {
+  // All at once, or each connection to a stalled server would add its own wait.
+  ExitGuard::StopThoseOf(static_cast<Link*>(link)->Env());
+  static_cast<Link*>(link)->Shut(kExitPatience);
+}
 
 void Link::Shut(Millis patience) {
   if (!engine_) return;
@@ -147,11 +162,18 @@ Napi::Value Link::Take(const Napi::CallbackInfo& info) {
 
 Napi::Value Link::AwaitAck(const Napi::CallbackInfo& info) {
   const auto call = static_cast<uint32_t>(ToInteger(ToNumber(info[0])));
-  const Millis timeout = ToMillis(ToNumber(info[1]));
+  const Time deadline = Clock::now() + ToMillis(ToNumber(info[1]));
   Outcome outcome{NATS_CONNECTION_CLOSED, 0, "closed connection"};
   if (engine_) {
     engine_->poller.Wake();
-    outcome = engine_->rendezvous.Await(call, timeout);
+    // In slices, since worker.terminate() and process.exit() wait for this thread.
+    constexpr Millis kSlice(50);
+    std::optional<Outcome> answer;
+    do {
+      answer = engine_->rendezvous.Await(call, std::min(deadline, Clock::now() + kSlice));
+      if (!answer && IsEnding(info.Env())) return {};
+    } while (!answer && Clock::now() < deadline);
+    outcome = answer.value_or(Outcome{NATS_TIMEOUT, 0, "timeout"});
   }
   Napi::Object result = Napi::Object::New(info.Env());
   result.Set("status", static_cast<double>(outcome.status));

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <napi.h>
-
 #include <memory>
 #include <optional>
 
 #include "engine.h"
 #include "exit_guard.h"
+#include "node_addon.h"
 
 namespace nats_native {
 

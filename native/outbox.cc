@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <new>
 #include <utility>
 
 namespace nats_native {
@@ -21,14 +22,16 @@ Record FailedRead(double call, const Outcome& outcome) {
 
 void Outbox::Attach(Session& session) {
   session_ = &session;
-  sent_ = confirmed_ = 0;
+  ring_.Announce(Sleep::kAwake);
   for (const auto& [sid, subscription] : subscriptions_) {
     session.Subscribe(sid, subscription.subject.c_str(), subscription.queue.c_str());
   }
   const Time now = Clock::now();
-  for (const Time until : held_until_) {
+  while (!held_until_.empty()) {
     const auto command = held_.Pop();
     if (!command) break;
+    const Time until = held_until_.front();
+    held_until_.pop_front();
     // A request whose caller has had its timeout must not take effect now.
     if (now < until) {
       queue_.Append(command->bytes);
@@ -44,6 +47,8 @@ void Outbox::Detach() {
   helpers_.Join();
   session_ = nullptr;
   pings_.clear();
+  collapsed_.clear();
+  sent_ = confirmed_ = 0;
 }
 
 bool Outbox::FillRun() {
@@ -138,7 +143,7 @@ void Outbox::SendCollapsed() {
 void Outbox::StartAckSync(const Command& command) {
   const auto job = [this, session = session_, subject = std::string(command.subject), call = command.extra,
                     timeout = ToMillis(command.value)] {
-    rendezvous_.Complete(call, session->AckSync(subject, timeout));
+    rendezvous_.Complete(call, UnlessOutOfMemory([&] { return session->AckSync(subject, timeout); }));
   };
   if (!helpers_.Run(job)) rendezvous_.Complete(command.extra, {NATS_SYS_ERROR, 0, "cannot start a thread"});
 }
@@ -148,39 +153,52 @@ void Outbox::StartGetMessage(const Command& command) {
                                    static_cast<uint64_t>(ToInteger(command.value)),
                                    std::string(command.body)};
   const auto job = [this, session = session_, query, call = command.id, timeout = Millis(command.extra)] {
-    const Outcome outcome = session->GetMessage(query, timeout, [&](Record& message) {
-      message.kind = Kind::kStored;
-      message.id = call;
-      inbox_.Post(message);
+    const Outcome outcome = UnlessOutOfMemory([&] {
+      return session->GetMessage(query, timeout, [&](Record& message) {
+        message.kind = Kind::kStored;
+        message.id = call;
+        inbox_.Post(message);
+      });
     });
     if (!outcome.ok()) inbox_.Post(FailedRead(call, outcome));
   };
   if (!helpers_.Run(job)) inbox_.Post(FailedRead(command.id, {NATS_SYS_ERROR, 0, "cannot start a thread"}));
 }
 
-void Outbox::Hold() {
+bool Outbox::HoldAndSleep() {
+  ring_.Announce(Sleep::kAwake);
   Collect();
   while (const auto command = queue_.Pop()) {
-    if (command->op == Op::kSignal) {
-      // Dropped: the consumer that sent it starts afresh on the next connection.
-    } else if (command->op == Op::kRelease) {
-      leases_.Close(command->lease);
-    } else if (command->op == Op::kGetMessage) {
-      inbox_.Post(FailedRead(command->id, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected}));
-    } else if (command->is_ack()) {
-      // Only JS can find out, after the reconnect, whether the ack's stream is still the same one.
-      inbox_.Post(Record::Event(Kind::kReturned).WithData(command->bytes));
-      if (command->op == Op::kAckSync) {
-        rendezvous_.Complete(command->extra, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected});
-      }
-    } else {
-      const bool request = command->op == Op::kPublish && command->value > 0;
-      held_.Append(command->bytes);
-      held_until_.push_back(request ? Clock::now() + ToMillis(command->value) : kNever);
-      continue;
+    try {
+      Hold(*command);
+    } catch (const std::bad_alloc&) {
+      Sent(OutOfMemory(), command->subject);
+      ring_.Retire(command->size);
     }
-    ring_.Retire(command->size);
   }
+  return ring_.Announce(Sleep::kAsleep);
+}
+
+void Outbox::Hold(const Command& command) {
+  if (command.op == Op::kSignal) {
+    // Dropped: the consumer that sent it starts afresh on the next connection.
+  } else if (command.op == Op::kRelease) {
+    leases_.Close(command.lease);
+  } else if (command.op == Op::kGetMessage) {
+    inbox_.Post(FailedRead(command.id, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected}));
+  } else if (command.is_ack()) {
+    // Only JS can find out, after the reconnect, whether the ack's stream is still the same one.
+    inbox_.Post(Record::Event(Kind::kReturned).WithData(command.bytes));
+    if (command.op == Op::kAckSync) {
+      rendezvous_.Complete(command.extra, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected});
+    }
+  } else {
+    const bool request = command.op == Op::kPublish && command.value > 0;
+    held_.Append(command.bytes);
+    held_until_.push_back(request ? Clock::now() + ToMillis(command.value) : kNever);
+    return;
+  }
+  ring_.Retire(command.size);
 }
 
 Outbox::Unsent Outbox::Discard() {

@@ -41,8 +41,8 @@ class Outbox {
   bool FillRun();
 
   // While there is no session: returns acks to JS, drops what only the last session could use, holds the
-  // rest.
-  void Hold();
+  // rest. Then asks JS to ring for the next command. False if one has come already.
+  bool HoldAndSleep();
 
   // Counts and forgets every command that is left.
   Unsent Discard();
@@ -67,6 +67,7 @@ class Outbox {
     std::string subject;
   };
 
+  void Hold(const Command& command);
   void Execute(const Command& command);
   void Sent(const Outcome& outcome, std::string_view subject);
   void Collapse(const Command& ack);

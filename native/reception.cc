@@ -5,25 +5,14 @@
 namespace nats_native {
 
 void Reception::Accept(Record& message) {
-  const int64_t sid = ToInteger(message.id);
   message.subject_key = KeyOf(message.subject);
   if (message.kind == Kind::kDelivery) {
-    const auto found = subscriptions_.find(sid);
+    const auto found = subscriptions_.find(ToInteger(message.id));
     if (found != subscriptions_.end() && found->second.keep_alive.interval.count() > 0) {
       message.lease = leases_.Open(message, found->second.keep_alive, Clock::now());
     }
   }
-  if (inbox_.Offer(message)) return;
-  leases_.Close(message.lease);
-  dropped_[sid] += 1;
-}
-
-void Reception::Announce() {
-  for (const auto& [sid, count] : dropped_) {
-    inbox_.Post(Record::Event(Kind::kDropped, static_cast<double>(sid), count));
-  }
-  dropped_.clear();
-  inbox_.Notify();
+  if (!inbox_.Offer(message)) leases_.Close(message.lease);
 }
 
 double Reception::KeyOf(std::string_view subject) {

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <map>
 #include <string>
 
 #include "inbox.h"
@@ -11,16 +10,13 @@
 
 namespace nats_native {
 
-// Puts arriving messages into the inbox, or counts them as dropped. I/O thread only.
+// Offers arriving messages to the inbox, each with its subject key and lease. I/O thread only.
 class Reception {
  public:
   Reception(Inbox& inbox, const Subscriptions& subscriptions, Leases& leases)
       : inbox_(inbox), subscriptions_(subscriptions), leases_(leases) {}
 
   void Accept(Record& message);
-
-  // Wakes JS for what was accepted, once per read rather than per message, and reports what was dropped.
-  void Announce();
 
  private:
   struct KnownSubject {
@@ -33,7 +29,6 @@ class Reception {
   Inbox& inbox_;
   const Subscriptions& subscriptions_;
   Leases& leases_;
-  std::map<int64_t, double> dropped_;
 
   // JS decodes a subject once per key, since that costs more than all else that it does with a message.
   std::array<KnownSubject, Number(Size::kSubjects)> subjects_;

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "clock.h"
@@ -16,23 +17,23 @@ class Rendezvous {
  public:
   void Complete(uint32_t call, Outcome outcome) {
     const std::lock_guard lock(mutex_);
-    if (static_cast<int32_t>(call - call_) < 0) return;
+    if (outcome_ && static_cast<int32_t>(call - call_) < 0) return;
     call_ = call;
     outcome_ = std::move(outcome);
     completed_.notify_all();
   }
 
-  Outcome Await(uint32_t call, Millis timeout) {
+  std::optional<Outcome> Await(uint32_t call, Time until) {
     std::unique_lock lock(mutex_);
-    if (completed_.wait_for(lock, timeout, [&] { return call_ == call; })) return outcome_;
-    return {NATS_TIMEOUT, 0, "timeout"};
+    if (completed_.wait_until(lock, until, [&] { return outcome_ && call_ == call; })) return outcome_;
+    return std::nullopt;
   }
 
  private:
   std::mutex mutex_;
   std::condition_variable completed_;
   uint32_t call_ = 0;
-  Outcome outcome_;
+  std::optional<Outcome> outcome_;
 };
 
 }  // namespace nats_native

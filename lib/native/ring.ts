@@ -47,7 +47,7 @@ export class Ring {
   write(source: Command, bodyLength = Buffer.byteLength(source.body)): void {
     const bound = aligned(headBound(source) + bodyLength);
     if (bound > MAX_IN_RING) {
-      this.bypass(source);
+      this.bypass(source, bodyLength);
     } else {
       const { buffer } = this;
       const at = this.reserve(bound);
@@ -94,13 +94,13 @@ export class Ring {
     return true;
   }
 
-  private bypass(source: Command): void {
+  private bypass(source: Command, bodyLength: number): void {
     const body = typeof source.body === "string" ? Buffer.from(source.body) : source.body;
     const bound = aligned(headBound(source));
     const staging = bound <= MAX_IN_RING ? this.staging : new CommandBuffer(new ArrayBuffer(bound));
-    const end = staging.putHead(0, source, body.length);
+    const end = staging.putHead(0, source, bodyLength);
     this.link.spill(staging.bytes.subarray(0, end), body);
-    this.issued = (this.issued + aligned(end + body.length)) | 0;
+    this.issued = (this.issued + aligned(end + bodyLength)) | 0;
   }
 
   private reserve(size: number): number {

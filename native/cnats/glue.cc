@@ -21,46 +21,26 @@ natsStatus Session::Glue::Install(natsOptions* options) {
   hooks.closure = this;
 
   hooks.wait = [](void* closure, natsSock socket, int mode, int timeout) {
-    Glue& glue = *static_cast<Glue*>(closure);
-    if (glue.handshake == nullptr) return NATS_ILLEGAL_STATE;
-    const bool reading = mode == WAIT_FOR_READ;
-    const Time until = timeout < 0 ? kNever : Clock::now() + Millis(timeout);
-    const natsStatus status = glue.handshake->AwaitSocket(socket, {reading, !reading}, until);
-    if (status != NATS_OK || mode != WAIT_FOR_CONNECT) return status;
-    glue.connect_error = SocketError(socket);  // cnats would call any of these a timeout.
-    return glue.connect_error == 0 ? NATS_OK : NATS_NO_SERVER;
+    return Enter(closure, [&](Glue& glue) { return glue.Await(socket, mode, timeout); });
   };
-
   hooks.info = [](void* closure, natsConnection* connection, const char* json, int length) {
-    Glue& glue = *static_cast<Glue*>(closure);
-    if (glue.greeted) {
-      glue.listener.OnEvent(Record::Event(Kind::kInfo).WithText(View(json, length)));
-      return NATS_OK;
-    }
-    glue.greeted = true;
-    std::optional<TlsSettings> upgrade;
-    if (!glue.handshake->Greet(View(json, length), upgrade)) return NATS_CONNECTION_CLOSED;
-    // A server that insisted on TLS from the first byte need not say so again.
-    if (connection->sockCtx.ssl != nullptr) connection->info.tlsRequired = true;
-    return upgrade ? ConfigureTls(connection->opts, *upgrade) : NATS_OK;
+    return Enter(closure, [&](Glue& glue) { return glue.Learn(connection, View(json, length)); });
   };
-
   hooks.connect = [](void* closure, natsConnection* connection, char** line) {
-    const auto text = static_cast<Glue*>(closure)->handshake->Introduce(PeerOf(connection));
-    if (!text) return NATS_CONNECTION_CLOSED;
-    *line = static_cast<char*>(std::malloc(text->size() + 1));  // cnats frees it.
-    if (*line == nullptr) return NATS_NO_MEMORY;
-    std::memcpy(*line, text->c_str(), text->size() + 1);
-    return NATS_OK;
+    return Enter(closure, [&](Glue& glue) { return glue.Introduce(connection, line); });
   };
-
   hooks.error = [](void* closure, const char* text, int length) {
-    static_cast<Glue*>(closure)->listener.OnEvent(
-        Record::Event(Kind::kServerError).WithText(View(text, length)));
+    Enter(closure, [&](Glue& glue) {
+      glue.listener.OnEvent(Record::Event(Kind::kServerError).WithText(View(text, length)));
+      return NATS_OK;
+    });
   };
-
-  hooks.pong = [](void* closure) { static_cast<Glue*>(closure)->listener.OnPong(); };
-
+  hooks.pong = [](void* closure) {
+    Enter(closure, [](Glue& glue) {
+      glue.listener.OnPong();
+      return NATS_OK;
+    });
+  };
   options->hooks = &hooks;
 
   // The I/O thread always reads, and writes whenever there is something to write. It needs telling only when
@@ -79,6 +59,40 @@ natsStatus Session::Glue::Install(natsOptions* options) {
   return natsOptions_SetEventLoop(options, this, attach, read, write, detach);
 }
 
+natsStatus Session::Glue::Await(natsSock socket, int mode, int timeout) {
+  if (handshake == nullptr) return NATS_ILLEGAL_STATE;
+  const bool reading = mode == WAIT_FOR_READ;
+  const Time until = timeout < 0 ? kNever : Clock::now() + Millis(timeout);
+  const natsStatus status = handshake->AwaitSocket(socket, {reading, !reading}, until);
+  if (status != NATS_OK || mode != WAIT_FOR_CONNECT) return status;
+  connect_error = SocketError(socket);  // cnats would call any of these a timeout.
+  return connect_error == 0 ? NATS_OK : NATS_NO_SERVER;
+}
+
+natsStatus Session::Glue::Learn(natsConnection* connection, std::string_view info) {
+  if (greeted) {
+    listener.OnEvent(Record::Event(Kind::kInfo).WithText(info));
+    return NATS_OK;
+  }
+  greeted = true;
+  std::optional<TlsSettings> upgrade;
+  if (!handshake->Greet(info, upgrade)) return NATS_CONNECTION_CLOSED;
+  // A server that insisted on TLS from the first byte need not say so again.
+  if (connection->sockCtx.ssl != nullptr) connection->info.tlsRequired = true;
+  return upgrade ? ConfigureTls(connection->opts, *upgrade) : NATS_OK;
+}
+
+natsStatus Session::Glue::Introduce(natsConnection* connection, char** line) {
+  // cnats lets an INFO with nothing after it pass for a greeting.
+  if (!greeted) return NATS_PROTOCOL_ERROR;
+  const auto text = handshake->Introduce(PeerOf(connection));
+  if (!text) return NATS_CONNECTION_CLOSED;
+  *line = static_cast<char*>(std::malloc(text->size() + 1));  // cnats frees it.
+  if (*line == nullptr) return NATS_NO_MEMORY;
+  std::memcpy(*line, text->c_str(), text->size() + 1);
+  return NATS_OK;
+}
+
 natsStatus Session::Glue::Adopt(natsConnection* connection) {
   connection->ssid = kFirstOwnSid;
   natsSock_ClearDeadline(&connection->sockCtx);
@@ -88,7 +102,10 @@ natsStatus Session::Glue::Adopt(natsConnection* connection) {
     // natsMsg_Destroy would pass it to another thread, through a global lock.
     const Owned<natsMsg, natsMsg_free> taken(*message);
     *message = nullptr;
-    static_cast<Glue*>(closure)->Deliver(from, taken.get());
+    Enter(closure, [&](Glue& glue) {
+      glue.Deliver(from, taken.get());
+      return NATS_OK;
+    });
   };
   natsConn_setFilterWithClosure(connection, filter, this);
 

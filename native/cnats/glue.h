@@ -1,5 +1,7 @@
 #pragma once
 
+#include <new>
+#include <string_view>
 #include <thread>
 
 #include "cnats/private.h"
@@ -28,6 +30,21 @@ struct Session::Glue {
     return message;
   }
 
+  // Every call from cnats comes through here, since no exception may unwind through C.
+  template <typename Call>
+  static natsStatus Enter(void* closure, Call call) noexcept {
+    Glue& glue = *static_cast<Glue*>(closure);
+    try {
+      return call(glue);
+    } catch (const std::bad_alloc&) {
+      glue.out_of_memory = true;
+      return NATS_NO_MEMORY;
+    }
+  }
+
+  natsStatus Await(natsSock socket, int mode, int timeout);
+  natsStatus Learn(natsConnection* connection, std::string_view info);
+  natsStatus Introduce(natsConnection* connection, char** line);
   void Deliver(natsConnection* connection, natsMsg* message);
 
   Listener& listener;
@@ -35,6 +52,7 @@ struct Session::Glue {
   const std::thread::id io_thread = std::this_thread::get_id();
   Handshake* handshake = nullptr;
   bool greeted = false;
+  bool out_of_memory = false;  // Something read or written is incomplete, so the connection must end.
   int connect_error = 0;
   natsHooks hooks{};
 

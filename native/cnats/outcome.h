@@ -2,6 +2,7 @@
 
 #include <status.h>
 
+#include <new>
 #include <string>
 
 namespace nats_native {
@@ -14,5 +15,17 @@ struct Outcome {
 
   bool ok() const { return status == NATS_OK; }
 };
+
+inline Outcome OutOfMemory() { return {NATS_NO_MEMORY, 0, "out of memory"}; }
+
+// An exception must neither leave a thread, which aborts the process, nor unwind through cnats, which is C.
+template <typename Call>
+Outcome UnlessOutOfMemory(Call call) {
+  try {
+    return call();
+  } catch (const std::bad_alloc&) {
+    return OutOfMemory();
+  }
+}
 
 }  // namespace nats_native

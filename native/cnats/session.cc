@@ -1,10 +1,26 @@
 #include "cnats/session.h"
 
+#include <cstdlib>
+
 #include "cnats/glue.h"
 
 namespace nats_native {
 
 namespace {
+
+// Room for a run of commands with a message of the default max_payload at its end.
+constexpr int kIdleCapacity = 2 << 20;
+
+void Shrink(natsBuffer* buffer, int kept) {
+  constexpr int kCapacity = 64 * 1024;
+  if (buffer->capacity <= kCapacity) return;
+  auto* data = static_cast<char*>(std::realloc(buffer->data, kCapacity));
+  if (data == nullptr) return;
+  buffer->data = data;
+  buffer->pos = data + kept;
+  buffer->len = kept;
+  buffer->capacity = kCapacity;
+}
 
 natsStatus Configure(natsOptions* options, const DialSettings& settings) {
   natsStatus status = natsOptions_SetURL(options, settings.url.c_str());
@@ -75,6 +91,7 @@ Outcome Session::Read(bool& more) {
   if (status != NATS_OK) return OutcomeOf(status);
 
   status = natsParser_Parse(connection_, glue_->read_buffer, length);
+  if (status == NATS_NO_MEMORY || glue_->out_of_memory) return OutOfMemory();
   if (status != NATS_OK) return {status, 0, "the server sent a malformed frame"};
   // An INFO that does not parse leaves cnats with no limits, under which it would refuse every publish.
   if (connection_->info.maxPayload <= 0) return {NATS_PROTOCOL_ERROR, 0, "the server sent a malformed INFO"};
@@ -82,8 +99,10 @@ Outcome Session::Read(bool& more) {
 }
 
 Outcome Session::Write() {
+  if (glue_->out_of_memory) return OutOfMemory();
   const ConnectionLock lock(connection_);
   natsBuffer* buffer = connection_->bw;
+  if (buffer->capacity > kIdleCapacity) grown_ = Counted<&LiveCounts::buffer_bytes>(buffer->capacity);
   const auto length = static_cast<size_t>(buffer->len);
   connection_->el.writeAdded = false;
   while (written_ < length) {
@@ -96,6 +115,15 @@ Outcome Session::Write() {
   natsBuf_Reset(buffer);
   written_ = 0;
   return {};
+}
+
+void Session::Trim() {
+  if (!grown_) return;
+  const ConnectionLock lock(connection_);
+  if (connection_->bw->len > 0) return;
+  Shrink(connection_->bw, 0);
+  Shrink(connection_->scratch, _HPUB_P_LEN_);  // Control lines and headers are built behind this prefix.
+  grown_.reset();
 }
 
 size_t Session::unwritten() const {
@@ -115,7 +143,9 @@ Outcome Session::Publish(const Command& command) {
     message.hdrLen = static_cast<int>(command.headers.size());
     natsMsg_setNeedsLift(&message);
   }
-  return OutcomeOf(natsConnection_PublishMsg(connection_, &message));
+  const natsStatus status = natsConnection_PublishMsg(connection_, &message);
+  if (status == NATS_NO_MEMORY) glue_->out_of_memory = true;  // Half a frame may be in the buffer.
+  return OutcomeOf(status);
 }
 
 Outcome Session::Acknowledge(Op op, const char* subject, int64_t delay) {

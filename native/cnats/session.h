@@ -63,6 +63,9 @@ class Session {
   Outcome Write();
   size_t unwritten() const;
 
+  // Gives back the room that a large message took. cnats's buffers only ever grow.
+  void Trim();
+
   // These add to the buffer.
   Outcome Publish(const Command& command);
   Outcome Acknowledge(Op op, const char* subject, int64_t delay = 0);
@@ -87,6 +90,7 @@ class Session {
   natsConnection* connection_ = nullptr;
   Socket socket_ = kNoSocket;
   size_t written_ = 0;
+  std::optional<Counted<&LiveCounts::buffer_bytes>> grown_;
   Counted<&LiveCounts::sessions> counted_;
 };
 

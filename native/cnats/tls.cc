@@ -58,6 +58,8 @@ natsStatus ConfigureTls(natsOptions* options, const TlsSettings& settings) {
   SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
   SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
   SSL_CTX_set_read_ahead(context, 1);
+  // As in Node, verification runs to its end, and the last fault is the verdict that JS judges.
+  SSL_CTX_set_verify(context, SSL_VERIFY_NONE, [](int /*ok*/, X509_STORE_CTX* /*store*/) { return 1; });
   Trust(context, settings);
   const bool usable = SSL_CTX_set_min_proto_version(context, settings.min_version) == 1 &&
                       SSL_CTX_set_max_proto_version(context, settings.max_version) == 1 &&
