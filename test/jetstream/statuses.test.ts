@@ -12,12 +12,14 @@ interface Script {
   info?: () => object | false;
   options?: object;
   clustered?: boolean;
+  ordered?: boolean;
 }
 
-async function consuming({ answer, info = () => ({}), options, clustered }: Script) {
+async function consuming({ answer, info = () => ({}), options, clustered, ordered }: Script) {
   const consumer: any = {
     stream_name: "S",
     name: "c",
+    created: "2026-01-01T00:00:00Z",
     config: { ack_policy: "explicit", max_ack_pending: 1000 },
     delivered: { consumer_seq: 0 },
     cluster: clustered ? { leader: "n1" } : undefined,
@@ -32,6 +34,9 @@ async function consuming({ answer, info = () => ({}), options, clustered }: Scri
         const status = answer?.(pulls.length);
         pulls.push(reply);
         if (status) tell(reply, status);
+      } else if (/\.(STREAM\.INFO|CONSUMER\.CREATE)\./.test(subject)) {
+        asked.push(subject);
+        send(reply, { data: JSON.stringify({ ...consumer, state: {} }) });
       } else if (subject.includes(".CONSUMER.INFO.")) {
         asked.push(subject);
         const fields = info();
@@ -50,7 +55,8 @@ async function consuming({ answer, info = () => ({}), options, clustered }: Scri
 
   const nc = await native.connect({ servers: mock.url });
   vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "setInterval", "clearInterval", "performance"] });
-  const handle = native.jetstream(nc).consumers.getConsumerFromInfo(consumer);
+  const { consumers } = native.jetstream(nc);
+  const handle = ordered ? await consumers.get("S") : consumers.getConsumerFromInfo(consumer);
   const messages = await handle.consume({ ...options, callback: () => {} });
   /** Lets every exchange that needs no timer run to its end, or to a bound if it has none. */
   async function settle() {
@@ -102,6 +108,22 @@ describe.each([{}, { max_bytes: 1000 }])("with %j, a pull that is always answere
     expect(pulls.length - early).toBeGreaterThanOrEqual(1);
     expect(pulls.length - early).toBeLessThanOrEqual(3);
   });
+});
+
+test("an ordered consumer whose every replacement has a gap is replaced ever more slowly", async () => {
+  const answer = () => "100 Idle Heartbeat\r\nNats-Last-Consumer: 5";
+  const { pulls, pass } = await consuming({ ordered: true, answer });
+  expect(pulls).toHaveLength(2);
+  await pass(8000);
+  expect(pulls.length).toBeGreaterThan(5);
+  expect(pulls.length).toBeLessThan(13);
+});
+
+test("an ordered consumer whose server stops answering is replaced before a heartbeat is due", async () => {
+  const { events, deliver, pass } = await consuming({ ordered: true, clustered: true, info: () => false });
+  deliver(1);
+  await pass(4500);
+  expect(events.filter(({ type }) => type === "ordered_consumer_recreated")).toHaveLength(1);
 });
 
 test("counts that are no numbers do not stop the pulls", async () => {
