@@ -9,7 +9,7 @@ import { cleanup, Fixture, type NatsServer, startServer, tempDir } from "../supp
 
 const PATIENCE_MS = 540_000;
 /** As many as project/scenario.cjs publishes. */
-const MESSAGES = 50;
+export const MESSAGES = 50;
 
 export const tarball = inject("tarball");
 export const NPM_INSTALL = ["npm", "install", "--prefer-offline", "--no-audit", "--no-fund"];

@@ -1,12 +1,22 @@
-import { cpSync, renameSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
 import { root } from "../../scripts/lib/command.mjs";
 import { startServer, unusedPort } from "../support/index.js";
-import { expectAllAcked, HOST_PREBUILD, installedProject, Project, tool } from "./project.js";
+import { expectAllAcked, HOST_PREBUILD, installedProject, MESSAGES, Project, tool } from "./project.js";
 
 let project: Project;
 let prebuild: string;
+
+/** Compiles NAME.mts as it is and as CommonJS, and gives the two programs. */
+async function compile(within: Project, name: string): Promise<string[]> {
+  cpSync(within.path(`${name}.mts`), within.path(`${name}.cts`));
+  await within.run([
+    ...["node", join(root, "node_modules/typescript/bin/tsc"), `${name}.mts`, `${name}.cts`],
+    ...["--strict", "--module", "nodenext", "--target", "es2022", "--types", "node"],
+  ]);
+  return [`${name}.mjs`, `${name}.cjs`];
+}
 
 beforeAll(async () => {
   project = await installedProject("@types/node@20");
@@ -27,13 +37,23 @@ test("gives import every name that require has", async () => {
 });
 
 test("compiles under strict TypeScript, its declarations included, as ESM and as CommonJS", async () => {
-  cpSync(project.path("strict.mts"), project.path("strict.cts"));
-  await project.run([
-    ...["node", join(root, "node_modules/typescript/bin/tsc"), "strict.mts", "strict.cts"],
-    ...["--strict", "--module", "nodenext", "--target", "es2022", "--types", "node"],
-  ]);
-  expect(await project.consume(["node", "strict.mjs"])).toBe(prebuild);
-  expect(await project.consume(["node", "strict.cjs"])).toBe(prebuild);
+  for (const program of await compile(project, "strict")) {
+    expect(await project.consume(["node", program])).toBe(prebuild);
+  }
+});
+
+test("traces through nats-native/otel, whose peer is installed only by those who want it", async () => {
+  expect(existsSync(project.path("node_modules/@opentelemetry"))).toBe(false);
+  const traced = await installedProject(
+    "@types/node@20",
+    "@opentelemetry/api@1",
+    "@opentelemetry/sdk-trace-base@2",
+  );
+  for (const program of await compile(traced, "traced")) {
+    const operations: string[] = JSON.parse(await traced.consume(["node", program]));
+    expect(operations).toContain("publish");
+    expect(operations.filter((name) => name === "ack")).toHaveLength(MESSAGES);
+  }
 });
 
 test.each(["--runInBand", "--maxWorkers=2"])("passes a Jest suite of three files with %s", async (mode) => {
