@@ -6,6 +6,7 @@ import {
   type Fixture,
   type NatsServer,
   startFixture,
+  startProxy,
   startServer,
   until,
 } from "../../support/index.js";
@@ -125,6 +126,42 @@ test("a worker killed mid-job loses nothing, and only that job runs twice", asyn
   expect(printed([victim, survivor], "start").sort()).toEqual([...jobs, "stuck"].sort());
   expect(printed([victim, survivor], "end").sort()).toEqual(jobs.toSorted());
   expect(await t.dead()).toEqual([]);
+});
+
+test("suspects that reach a worker together run one by one, while it holds nothing else", async () => {
+  const proxy = await startProxy(server);
+  const t = await setup(server.url, {}, { servers: proxy.url });
+  await t.publish(1, 2, 3);
+  // What two crashes would have left.
+  const { consumer: crashed } = await t.join();
+  const take = async () => {
+    const taken = [];
+    for await (const message of await crashed.fetch({ max_messages: 3 })) taken.push(message);
+    return taken;
+  };
+  for (const message of await take()) message.nak();
+  const held = await take();
+
+  const runs: string[] = [];
+  const gate = deferred<void>();
+  const worker = await t.consumer.process(
+    (message, { attempt }) => runs.push(`${message.string()}#${attempt}`) > 1 && gate,
+    { concurrency: 8, maxAttempts: 2 },
+  );
+  await t.publish("before");
+  await until(async () => (await t.info()).num_ack_pending === 3 && runs.length === 1);
+  proxy.stall("toClient");
+  for (const message of held) message.nak();
+  await until(async () => (await t.info()).delivered.consumer_seq === 10);
+  proxy.resume();
+
+  await until(() => runs.length === 2);
+  await t.publish("after");
+  expect(await t.info()).toMatchObject({ num_pending: 1, num_waiting: 0, delivered: { consumer_seq: 10 } });
+  expect(worker.health().inFlight).toBe(1);
+  gate.resolve();
+  await t.finished();
+  expect(runs.sort()).toEqual(["1#3", "2#4", "3#4", "after#1", "before#1"]);
 });
 
 // With the longer ack_wait, each new process is pulling at full width by the time the redeliveries come.
