@@ -16,7 +16,7 @@ import type { NatsStatus } from "../errors/codes";
 import { asError, errorFor, KeepAliveExpiredError, NatsStatusError, UnsentError } from "../errors/status";
 import type { Batch } from "../native/batch";
 import { type Command, command } from "../native/command";
-import { Op } from "../native/layout";
+import { Op, RecordWord } from "../native/layout";
 import type { Request, SubscriptionImpl } from "../official/core";
 import { encodeHeaders } from "./headers";
 import type { Settings } from "./options";
@@ -188,7 +188,11 @@ export class Protocol extends Transport implements WireEvents {
     this.inMsgs++;
     this.inBytes += batch.contentSize(at);
     this.log.trace?.(`received ${batch.contentSize(at)} bytes on ${batch.subject(at)}`);
-    this.subscription(sid)?.receive(batch, at);
+    const subscription = this.subscription(sid);
+    if (subscription) return subscription.receive(batch, at);
+    // No one will settle it, and a keep-alive would withhold it from every other worker.
+    const lease = batch.word(at, RecordWord.Lease);
+    if (lease !== 0) this.wire.ring.write({ ...command(Op.Release), lease });
   }
 
   onDropped(sid: number, count: number): void {

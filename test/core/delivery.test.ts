@@ -1,5 +1,5 @@
 import { inspect } from "node:util";
-import { headers } from "nats-native";
+import { headers, jetstreamManager, liveObjects } from "nats-native";
 import { beforeAll, expect, test, vi } from "vitest";
 import { collect, failure } from "../conformance/clients.js";
 import { blockThread, cleanup, type NatsServer, startServer, until } from "../support/index.js";
@@ -7,7 +7,7 @@ import { behindProxy, numbers, open } from "./setup.js";
 
 let server: NatsServer;
 beforeAll(async () => {
-  server = await startServer({ jetstream: false });
+  server = await startServer();
 });
 
 test("a callback that throws is reported, and the connection hears on", async () => {
@@ -39,6 +39,25 @@ test("a throw in a loop ends its subscription alone", async () => {
   expect(await failure(collect(sub, (m) => m.json()))).toBeInstanceOf(SyntaxError);
   nc.publish("loop");
   expect([(await collect(other)).length, sub.getReceived(), sub.isClosed()]).toEqual([2, 1, true]);
+});
+
+test("a delivery whose subscription has just gone is not kept alive", async () => {
+  const nc = await open({ servers: server.url });
+  const jsm = await jetstreamManager(nc);
+  await jsm.streams.add({ name: "ORPHANS", subjects: ["orphans"] });
+  await jsm.consumers.add("ORPHANS", { durable_name: "c", ack_policy: "explicit" });
+  await (await jsm.jetstream().consumers.get("ORPHANS", "c")).consume({ keepAlive: true, callback() {} });
+  await until(async () => (await jsm.consumers.info("ORPHANS", "c")).num_waiting);
+  nc.publish("orphans");
+  // This thread takes nothing in until the addon holds the delivery, and then forgets the subscription.
+  for (let waited = 0; liveObjects().keepAlives === 0 && waited < 10_000; waited++) blockThread(1);
+  expect(liveObjects().keepAlives).toBe(1);
+  const { subscriptions } = (nc as any).protocol;
+  subscriptions
+    .all()
+    .find(({ tap }: any) => tap)
+    .unsubscribe();
+  await until(() => liveObjects().keepAlives === 0, { timeout: 10_000 });
 });
 
 /** Counts the passes of the event loop. */

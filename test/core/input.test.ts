@@ -178,7 +178,7 @@ test("bytes are sent as they are at the call, whatever holds them and whatever l
   const payloads = [
     runInNewContext("new Uint8Array(3).fill(7)"),
     new Uint8Array(new SharedArrayBuffer(3)).fill(7),
-    ...[3].flatMap((size) => [-8, 0, 1, NaN, 1e9].map((length) => lying(size, length))),
+    ...[3, 10_000].flatMap((size) => [-8, 0, 1, NaN, 1e9].map((length) => lying(size, length))),
   ];
   const sub = other.subscribe("bytes", { max: payloads.length });
   for (const payload of payloads) {

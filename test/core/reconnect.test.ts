@@ -35,7 +35,7 @@ test("publishes and subscriptions made while disconnected take effect in order, 
   expect((await server.connz({ cid: nc.info!.client_id })).connections[0].subscriptions).toBe(0);
 });
 
-test.each(["refused"])("a request that timed out while %s is not sent later", async (state) => {
+test.each(["refused", "ungreeted"])("a request that timed out while %s is not sent later", async (state) => {
   const { proxy, nc, seen } = await behindProxy(server, { timeout: LONG });
   nc.subscribe("patient", { callback: (_, m) => void m.respond("here") });
   await nc.flush();

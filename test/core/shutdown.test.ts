@@ -49,6 +49,17 @@ describe.each(["close", "drain"] as const)("%s()", (name) => {
     expect(nc.isClosed()).toBe(true);
   });
 
+  test("reports what was written to a connection that is lost meanwhile", async () => {
+    const { proxy, nc } = await behindProxy(server, { closeTimeout: LONG });
+    proxy.shape({ delay: LONG }, "toServer");
+    for (const text of numbers(3)) nc.publish("lost", text);
+    const ended = end(nc, LONG);
+    await until(() => proxy.wire().includes("PING"));
+    proxy.cut();
+    proxy.shape({});
+    expect(await ended).toMatchObject({ name: "UnsentError", publishes: 0, unconfirmed: 3 });
+  });
+
   test("works from a callback, after what the callback sent", async () => {
     const arrived = await witness(server, "last.words");
     const nc = await open({ servers: server.url, closeTimeout: LONG });
