@@ -4,6 +4,7 @@ import { reservePort } from "../lib/ports.mjs";
 
 /** Longer than any recovery that counts as one. */
 const PATIENCE_MS = 60_000;
+const ADMISSION_MS = 3000;
 
 /**
  * The first truthy value of `condition`, for which a throw means "not yet".
@@ -29,7 +30,7 @@ export async function until(what, condition) {
 export async function startNodes() {
   const ports = await Promise.all([1, 2, 3].map(async () => (await reservePort()).port));
   const routes = JSON.stringify(ports.map((port) => `nats://127.0.0.1:${port}`));
-  return Promise.all(
+  const nodes = await Promise.all(
     ports.map((port, index) =>
       NatsServer.start({
         name: `n${index + 1}`,
@@ -37,6 +38,18 @@ export async function startNodes() {
       }),
     ),
   );
+  // When nodes start together, a 2.10 leader now and then never admits one, until that one starts again.
+  await until("every node to join", async () => {
+    await sleep(ADMISSION_MS);
+    const views = await Promise.all(nodes.map(async (node) => (await node.jsz()).meta_cluster));
+    /** @type {{ leader: string, replicas: { name: string }[] }} */
+    const { leader, replicas } = views.find((view, index) => view.leader === nodes[index].name);
+    const members = [leader, ...replicas.map(({ name }) => name)];
+    const outsider = nodes.find(({ name }) => !members.includes(name));
+    await outsider?.restart();
+    return !outsider;
+  });
+  return nodes;
 }
 
 /** @param {NatsServer[]} nodes */
