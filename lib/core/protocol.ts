@@ -159,7 +159,8 @@ export class Protocol extends Transport implements WireEvents {
 
   override unsub(subscription: SubscriptionImpl, max?: number): void {
     if (max) checkCount("max", max, 1);
-    if (this.isClosed()) return;
+    // Also while closing, or the naks that a consumer sends then would come back to its own open pull.
+    if (this.sealed) return;
     const later = max !== undefined && max > subscription.received ? max : undefined;
     this.log.debug?.(`unsubscribing from ${subscription.subject}${later ? ` after ${later}` : ""}`);
     this.wire.ring.write(command(Op.Unsubscribe, "", subscription.sid, later));
