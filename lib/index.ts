@@ -41,3 +41,6 @@ export type { DeadLetterReason } from "./patterns/shared/dead-letter-format";
 export { ConsumerConfigError, DeadLetterError, MessageTerminatedError } from "./patterns/shared/errors";
 export type { Health } from "./patterns/shared/health";
 export type { Handler, HandlerContext, ProcessOptions, StopResult, Worker } from "./patterns/worker/types";
+export { StreamConfigError } from "./patterns/client/errors";
+export type { Feed, FeedMessage, FeedMessageType, FeedOptions, FeedStatus } from "./patterns/feed/types";
+export type { Qos, SendOptions } from "./patterns/send/options";

@@ -11,6 +11,10 @@ import { copyHeaders } from "../core/headers";
 import { checkOptions, checkToken, timeoutOr } from "../errors/arguments";
 import type { JetStreamContext } from "../jetstream/handle";
 import { OfficialClient } from "../official/jetstream";
+import { openFeed } from "../patterns/feed/feed";
+import type { Feed, FeedOptions } from "../patterns/feed/types";
+import type { SendOptions } from "../patterns/send/options";
+import { send } from "../patterns/send/send";
 import { type Consumers, type Stream, type Streams, wrapConsumers, wrapStream } from "./routes";
 
 /** The JetStream client of nats.js. */
@@ -20,17 +24,43 @@ export interface JetStreamClient extends Omit<
 > {
   consumers: Consumers;
   streams: Streams;
+  /** A manager with the same options. */
   jetstreamManager(checkAPI?: boolean): Promise<JetStreamManager>;
+  /**
+   * Publishes at a quality of service. `"persistent"`, the default, resolves when a file-backed stream has accepted
+   * the message, and `"non-persistent"` when any stream has. Both resend until `timeout`, under one message id.
+   *
+   * @throws StreamConfigError if the stream is not of the kind needed; JetStreamApiError if it refuses the message,
+   * or there is none; TimeoutError or ClosedConnectionError, after which the message may or may not be stored;
+   * InvalidArgumentError.
+   */
+  send(
+    subject: string,
+    payload?: Payload,
+    options?: SendOptions & { qos?: "persistent" | "non-persistent" },
+  ): Promise<official.PubAck>;
+  /** With `"direct"` it resolves at once with nothing: the message is sent at most once, and never stored. */
+  send(subject: string, payload?: Payload, options?: SendOptions): Promise<official.PubAck | undefined>;
+  /**
+   * Follows a subject in the stream that covers it: first what is stored, if asked, then live messages, with
+   * recovery after an outage.
+   *
+   * @throws JetStreamApiError if no stream covers the subject; StreamConfigError for a work queue;
+   * InvalidArgumentError.
+   */
+  feed(subject: string, options?: FeedOptions): Promise<Feed>;
 }
 
 /** The stream API of nats.js. */
 export interface StreamAPI extends Omit<official.StreamAPI, "get"> {
+  /** A stream by name. */
   get(name: string): Promise<Stream>;
 }
 
 /** The manager of nats.js. The consumers that it leads to are on the native path. */
 export interface JetStreamManager extends Omit<official.JetStreamManager, "streams" | "jetstream"> {
   streams: StreamAPI;
+  /** A client with the same options. */
   jetstream(): JetStreamClient;
 }
 
@@ -40,7 +70,7 @@ class Client extends OfficialClient implements JetStreamClient {
   readonly context: JetStreamContext;
 
   constructor(
-    private readonly connection: Connection,
+    readonly connection: Connection,
     options: official.JetStreamManagerOptions,
   ) {
     super(connection, options);
@@ -79,6 +109,15 @@ class Client extends OfficialClient implements JetStreamClient {
     const publish = (): Promise<official.PubAck> =>
       super.publish(subject, payload, { ...options, headers: context.headers });
     return publishChannel.tracePromise(publish, context);
+  }
+
+  send(subject: string, payload?: Payload, options?: SendOptions): Promise<official.PubAck>;
+  send(subject: string, payload?: Payload, options?: SendOptions): Promise<official.PubAck | undefined> {
+    return send(this, subject, payload, options);
+  }
+
+  feed(subject: string, options?: FeedOptions): Promise<Feed> {
+    return openFeed(this, subject, options);
   }
 
   /** The official method makes a TextDecoder for every reply. It is left the errors. */
