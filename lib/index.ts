@@ -44,3 +44,4 @@ export type { Handler, HandlerContext, ProcessOptions, StopResult, Worker } from
 export { StreamConfigError } from "./patterns/client/errors";
 export type { Feed, FeedMessage, FeedMessageType, FeedOptions, FeedStatus } from "./patterns/feed/types";
 export type { Qos, SendOptions } from "./patterns/send/options";
+export type { Receiver, ReceiverOptions, ReceiverStatus } from "./patterns/receiver/types";

@@ -13,6 +13,8 @@ import type { JetStreamContext } from "../jetstream/handle";
 import { OfficialClient } from "../official/jetstream";
 import { openFeed } from "../patterns/feed/feed";
 import type { Feed, FeedOptions } from "../patterns/feed/types";
+import { openReceiver } from "../patterns/receiver/open";
+import type { Receiver, ReceiverOptions } from "../patterns/receiver/types";
 import type { SendOptions } from "../patterns/send/options";
 import { send } from "../patterns/send/send";
 import { type Consumers, type Stream, type Streams, wrapConsumers, wrapStream } from "./routes";
@@ -49,6 +51,18 @@ export interface JetStreamClient extends Omit<
    * InvalidArgumentError.
    */
   feed(subject: string, options?: FeedOptions): Promise<Feed>;
+  /**
+   * Receives in batches that the application acknowledges once it has stored them. A name opens a consumer that
+   * exists. A config creates the durable consumer, or attaches to an equal one.
+   *
+   * @throws JetStreamApiError if the stream or the named consumer is missing, or the config conflicts with the
+   * consumer's; ConsumerConfigError; InvalidArgumentError.
+   */
+  receiver(
+    stream: string,
+    consumer: string | Partial<official.ConsumerConfig>,
+    options?: ReceiverOptions,
+  ): Promise<Receiver>;
 }
 
 /** The stream API of nats.js. */
@@ -118,6 +132,14 @@ class Client extends OfficialClient implements JetStreamClient {
 
   feed(subject: string, options?: FeedOptions): Promise<Feed> {
     return openFeed(this, subject, options);
+  }
+
+  receiver(
+    stream: string,
+    consumer: string | Partial<official.ConsumerConfig>,
+    options?: ReceiverOptions,
+  ): Promise<Receiver> {
+    return openReceiver(this, stream, consumer, options);
   }
 
   /** The official method makes a TextDecoder for every reply. It is left the errors. */

@@ -237,7 +237,8 @@ class SubjectFeed implements Feed, Participant {
       void this.end(asError(thrown));
     };
     try {
-      const result = (this.options.onReset as (() => unknown) | undefined)?.();
+      const onReset: (() => unknown) | undefined = this.options.onReset;
+      const result = onReset?.();
       if (result instanceof Promise) result.catch(fail);
     } catch (thrown) {
       fail(thrown);
