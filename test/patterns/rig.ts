@@ -1,11 +1,5 @@
 // What the tests of send, feed, receiver and the duplicate filter share.
-import {
-  connect,
-  type ConnectionOptions,
-  jetstream,
-  jetstreamManager,
-  type StreamConfig,
-} from "nats-native";
+import { connect, type ConnectionOptions, jetstream, jetstreamManager, type StreamConfig } from "nats-native";
 import { cleanup, startProxy, until } from "../support/index.js";
 
 export async function open(servers: string | string[], options: ConnectionOptions = {}) {

@@ -1,4 +1,4 @@
-import type { ConsumerAPI, StreamInfo } from "@nats-io/jetstream";
+import type { ConsumerAPI, ConsumerInfo, StreamInfo } from "@nats-io/jetstream";
 import {
   ClosedConnectionError,
   deferred,
@@ -60,6 +60,7 @@ class SubjectFeed implements Feed, Participant {
   /** As the last source found it. */
   private stream: StreamInfo | undefined;
   private source: Source | undefined;
+  private readonly spent: ConsumerInfo[] = [];
   private direct: Subscription | undefined;
   /** Counts the outages, each of which makes an attempt that is under way worthless. */
   private epoch = 0;
@@ -156,6 +157,7 @@ class SubjectFeed implements Feed, Participant {
     const { epoch, timeline, stream: before } = this;
     const queries = new StreamQueries(this.host, this.subject, timeout);
     const stream = await queries.find();
+    void this.discard();
     const { name } = stream.config;
     const intact =
       !before || timeline.untouched || (await queries.isIntact(before, stream, timeline.position));
@@ -178,7 +180,7 @@ class SubjectFeed implements Feed, Participant {
       [this.state, this.stream, this.upSince] = ["up", stream, performance.now()];
       timeline.attach({ lastMatch, lastSequence: stream.state.last_seq }, before !== undefined);
     } finally {
-      if (!attached) void queries.deleteConsumer(info);
+      if (!attached) void this.discard(info);
     }
     this.source.pull();
   }
@@ -215,9 +217,16 @@ class SubjectFeed implements Feed, Participant {
     this.epoch++;
     clearTimeout(this.retry);
     this.source = undefined;
-    if (!source) return;
-    source.stop();
-    await new StreamQueries(this.host, this.subject, CLOSE_PATIENCE).deleteConsumer(source.consumer.cached);
+    source?.stop();
+    await this.discard(source?.consumer.cached);
+  }
+
+  /** Deletes a consumer, and with it those that had to wait for a connection. */
+  private async discard(consumer?: ConsumerInfo): Promise<void> {
+    if (consumer) this.spent.push(consumer);
+    if (!this.protocol.connected) return;
+    const queries = new StreamQueries(this.host, this.subject, CLOSE_PATIENCE);
+    await Promise.all(this.spent.splice(0).map((each) => queries.deleteConsumer(each)));
   }
 
   private onCoreMessage(error: Error | null, message: Message): void {

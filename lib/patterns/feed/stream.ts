@@ -81,7 +81,6 @@ export class StreamQueries {
 
   /** Never rejects: the server removes an idle consumer by itself. */
   async deleteConsumer({ stream_name, name }: ConsumerInfo): Promise<void> {
-    if (!this.host.context.protocol.connected) return;
     await this.ask(`CONSUMER.DELETE.${stream_name}.${name}`).catch(() => undefined);
   }
 

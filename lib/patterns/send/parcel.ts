@@ -28,6 +28,7 @@ export interface Parcel extends Letter {
   reply: PendingReply | undefined;
   /** The number of its last write, among all of its sender's. */
   serial: number;
+  resent: boolean;
   failures: number;
   lastError: Error | undefined;
   readonly timer: NodeJS.Timeout;

@@ -14,6 +14,7 @@ import { isTransient } from "../client/transient";
 import { withFirst } from "./headers";
 import { Flight, type Letter, type Parcel } from "./parcel";
 import { type Route, Routes } from "./routes";
+import { findStored, isUnmetExpectation } from "./stored";
 
 /** Half of the shortest silence, in milliseconds, after which a message is sent again. */
 const PATIENCE = 500;
@@ -51,6 +52,7 @@ export class Sender implements Participant {
         ack: undefined,
         reply: undefined,
         serial: 0,
+        resent: false,
         failures: 0,
         lastError: undefined,
         timer: setTimeout(expire, letter.timeout),
@@ -150,6 +152,7 @@ export class Sender implements Participant {
     const { protocol } = this;
     if (!parcel.reply) void this.awaitReply(parcel, protocol.expectReply(parcel.subject, parcel.timeout));
     parcel.stage = "sent";
+    parcel.resent = parcel.serial > 0;
     parcel.serial = ++this.writes;
     parcel.needsRoute = parcel.persistent;
     try {
@@ -167,6 +170,11 @@ export class Sender implements Participant {
       outcome = this.parse(await reply.reply());
     } catch (error) {
       outcome = asError(error);
+    }
+    if (parcel.resent && outcome instanceof Error && isUnmetExpectation(outcome)) {
+      const timeout = attemptTimeout(this.host, parcel.failures);
+      const stored = await findStored(this.host, parcel, timeout).catch(asError);
+      if (stored && (!(stored instanceof Error) || isTransient(stored))) outcome = stored;
     }
     parcel.reply = undefined;
     if (parcel.stage === "done") return;

@@ -59,17 +59,22 @@ test.each([{ snapshot: true }, { history: 3 }])("%j has no gap or repeat at a bu
     // The subjects take turns, so the last few of each are one run of sequences.
     expect(items.map(({ seq }) => seq)).toEqual(items.map((_, index) => items[0].seq + index));
     const type = options.history ? "historical" : "snapshot";
-    expect(items.map((each) => each.type)).toEqual(items.map((_, index) => (index < initial ? type : "update")));
+    expect(items.map((each) => each.type)).toEqual(
+      items.map((_, index) => (index < initial ? type : "update")),
+    );
   }
 });
 
-test.each([{ snapshot: true }, { history: 1 }, {}])("%j is ready unread if nothing is stored", async (options) => {
-  const { js, name, put } = await rig(server);
-  await put("b1");
-  const feed = await js.feed(`${name}.a`, options);
-  await feed.ready();
-  expect(feed.health()).toMatchObject({ ready: true, inFlight: 0, pending: 0 });
-});
+test.each([{ snapshot: true }, { history: 1 }, {}])(
+  "%j is ready unread if nothing is stored",
+  async (options) => {
+    const { js, name, put } = await rig(server);
+    await put("b1");
+    const feed = await js.feed(`${name}.a`, options);
+    await feed.ready();
+    expect(feed.health()).toMatchObject({ ready: true, inFlight: 0, pending: 0 });
+  },
+);
 
 test("is ready only when the last initial message has been taken", async () => {
   const { js, name, put } = await rig(server);
@@ -101,13 +106,20 @@ test("gives a message's content and place in the stream", async () => {
 
 test("adds direct messages only if asked, and stored ones once either way", async () => {
   const { js, name, admin, put } = await rig(server);
-  const [plain, direct] = [collect(await js.feed(`${name}.*`)), collect(await js.feed(`${name}.*`, { direct: true }))];
+  const [plain, direct] = [
+    collect(await js.feed(`${name}.*`)),
+    collect(await js.feed(`${name}.*`, { direct: true })),
+  ];
   await admin.js.send(`${name}.a`, "direct", { qos: "direct" });
   admin.nc.publish(`${name}.a`, "core");
   await put("stored");
   const described = (messages) => messages.map((each) => `${label(each)} ${each.seq}`).sort();
   expect(described(await plain.reach(2))).toEqual(["update core 1", "update stored 2"]);
-  expect(described(await direct.reach(3))).toEqual(["update core 1", "update direct undefined", "update stored 2"]);
+  expect(described(await direct.reach(3))).toEqual([
+    "update core 1",
+    "update direct undefined",
+    "update stored 2",
+  ]);
   expect(direct.items.find(({ seq }) => !seq)?.headers).toBeUndefined();
 });
 
@@ -115,7 +127,8 @@ test("drops and reports the direct messages that a stuck reader has no room for"
   const { js, nc, name, admin } = await rig(server, {}, { limits: { subscriptionBytes: 100_000 } });
   const statuses = collect(nc.status());
   const feed = await js.feed(`${name}.*`, { direct: true });
-  for (let count = 0; count < 50; count++) await admin.js.send(`${name}.a`, Buffer.alloc(10_000), { qos: "direct" });
+  for (let count = 0; count < 50; count++)
+    await admin.js.send(`${name}.a`, Buffer.alloc(10_000), { qos: "direct" });
   await until(() => statuses.items.reduce((sum, { dropped = 0 }) => sum + dropped, 0) === 40);
   expect(feed.health().inFlight).toBe(10);
 });
@@ -137,7 +150,13 @@ test("conflates for a slow reader, but not its history", async () => {
   await put(...numbered(1000, "a"), ...numbered(1000, "b"), "c1");
   await until(() => feed.health().inFlight === 5);
   const seen = collect(feed, label);
-  expect(await seen.reach(5)).toEqual(["historical a0", "historical a00", "update a1000", "update b1000", "update c1"]);
+  expect(await seen.reach(5)).toEqual([
+    "historical a0",
+    "historical a00",
+    "update a1000",
+    "update b1000",
+    "update c1",
+  ]);
   await put("a1001");
   expect((await seen.reach(6))[5]).toBe("update a1001");
 });

@@ -23,7 +23,10 @@ async function following(config = {}, options = {}, on = server) {
 }
 
 test("recovers what was stored during an outage, in order, and no direct message", async () => {
-  const { name, admin, put, goDown, proxy, feed, seen, statuses, state } = await following({}, { direct: true });
+  const { name, admin, put, goDown, proxy, feed, seen, statuses, state } = await following(
+    {},
+    { direct: true },
+  );
   await goDown();
   expect([await statuses.reach(1), feed.health().ready]).toEqual([["server-down"], false]);
   await put("a2", "a3", "c1");
@@ -34,7 +37,13 @@ test("recovers what was stored during an outage, in order, and no direct message
   await put("b2");
   await seen.reach(4);
   await admin.js.send(`${name}.a`, "live", { qos: "direct" });
-  expect(await seen.reach(5)).toEqual(["recovered a2", "recovered a3", "recovered c1", "update b2", "update live"]);
+  expect(await seen.reach(5)).toEqual([
+    "recovered a2",
+    "recovered a3",
+    "recovered c1",
+    "update b2",
+    "update live",
+  ]);
   expect(feed.health().ready).toBe(true);
   await until(async () => (await state()).consumer_count === 1);
 });
@@ -50,21 +59,29 @@ test("recovers what was on its way when the connection was cut", async () => {
 
 test.each([
   ["a limit", { max_msgs: 2 }, () => {}, ["snapshot a3", "snapshot c1"]],
-  ["a limit per subject", { max_msgs_per_subject: 1 }, () => {}, ["snapshot b1", "snapshot a3", "snapshot c1"]],
+  [
+    "a limit per subject",
+    { max_msgs_per_subject: 1 },
+    () => {},
+    ["snapshot b1", "snapshot a3", "snapshot c1"],
+  ],
   ["a delete", {}, (it) => it.admin.jsm.streams.deleteMessage(it.name, 5), ["snapshot b1", "snapshot a3"]],
   ["a purge", {}, (it) => it.admin.jsm.streams.purge(it.name), []],
   ["a new stream", {}, (it) => it.remake().then(() => it.put("x1", "x2", "x3")), ["snapshot x3"]],
-])("starts again from a snapshot when %s has removed part of the gap", async (_, config, damage, snapshot) => {
-  const it = await following(config);
-  await it.goDown();
-  await it.put("a2", "a3", "c1");
-  await damage(it);
-  await it.proxy.accept();
-  expect(await it.statuses.reach(3)).toEqual(RESYNC);
-  await it.seen.reach(snapshot.length + 1);
-  await it.put("d1");
-  expect(await it.seen.reach(snapshot.length + 2)).toEqual(["reset", ...snapshot, "update d1"]);
-});
+])(
+  "starts again from a snapshot when %s has removed part of the gap",
+  async (_, config, damage, snapshot) => {
+    const it = await following(config);
+    await it.goDown();
+    await it.put("a2", "a3", "c1");
+    await damage(it);
+    await it.proxy.accept();
+    expect(await it.statuses.reach(3)).toEqual(RESYNC);
+    await it.seen.reach(snapshot.length + 1);
+    await it.put("d1");
+    expect(await it.seen.reach(snapshot.length + 2)).toEqual(["reset", ...snapshot, "update d1"]);
+  },
+);
 
 test("stays in sync when only what it had seen was removed", async () => {
   const { put, goDown, proxy, seen, statuses } = await following({ max_msgs_per_subject: 1 });
@@ -117,7 +134,8 @@ test("ends with what onReset throws", async () => {
 test("finishes a snapshot that an outage interrupted", async () => {
   const { js, name, admin, goDown, proxy } = await rig(server);
   const subjects = numbered(OUTLET_ROOM * 3);
-  const publish = (value: string) => subjects.map((each) => admin.js.publish(`${name}.${each}`, `${value} ${each}`));
+  const publish = (value: string) =>
+    subjects.map((each) => admin.js.publish(`${name}.${each}`, `${value} ${each}`));
   await Promise.all([...publish("old"), ...publish("new")]);
   const feed = await js.feed(`${name}.*`, { snapshot: true });
   await until(() => feed.health().inFlight >= OUTLET_ROOM);

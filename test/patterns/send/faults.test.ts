@@ -8,16 +8,28 @@ const server = await startServer();
 const timeout = 30_000;
 
 describe.each(["persistent", "non-persistent"] as const)("%s", (qos) => {
-  test("is stored once when its ack is lost with the connection", async () => {
+  const expectations = [{}, { lastSequence: 1 }, { lastSubjectSequence: 1 }, { lastMsgID: "first" }];
+  test.each(expectations)("is stored once when its ack is lost, expecting %j", async (expected) => {
     const { js, name, proxy, state } = await rig(server);
-    await js.send(`${name}.a`, "first", { qos });
+    await js.send(`${name}.a`, "first", { qos, msgID: "first" });
     proxy.stall("toClient");
-    const sent = js.send(`${name}.a`, "again", { qos, timeout, expect: { lastSequence: 1 } });
+    const sent = js.send(`${name}.a`, "again", { qos, timeout, expect: expected });
     await until(async () => (await state()).messages === 2);
     proxy.cut();
     proxy.resume("toClient");
     expect(await sent).toMatchObject({ seq: 2, duplicate: true });
     expect((await state()).messages).toBe(2);
+  });
+
+  test("is refused on a resend if another message has spoilt its expectation", async () => {
+    const { js, name, proxy, put, goDown } = await rig(server);
+    await js.send(`${name}.a`, "first", { qos });
+    proxy.stall("toServer");
+    const sent = js.send(`${name}.a`, "lost", { qos, timeout, expect: { lastSequence: 1 } });
+    await goDown();
+    await put("a rival");
+    proxy.resume("toServer");
+    await Promise.all([expect(sent).rejects.toThrow(/wrong last sequence/), proxy.accept()]);
   });
 
   test("resends in order what was lost on the way, as it was when sent", async () => {
@@ -32,7 +44,8 @@ describe.each(["persistent", "non-persistent"] as const)("%s", (qos) => {
     proxy.resume("toServer");
     await proxy.accept();
     expect((await Promise.all(sends)).map(({ seq }) => seq)).toEqual([2, 3, 4]);
-    for (const seq of [2, 3, 4]) expect((await admin.jsm.streams.getMessage(name, { seq }))?.data[0]).toBe(seq);
+    for (const seq of [2, 3, 4])
+      expect((await admin.jsm.streams.getMessage(name, { seq }))?.data[0]).toBe(seq);
   });
 
   test("times out while disconnected, and is not sent afterwards", async () => {
@@ -108,7 +121,9 @@ test("makes do with the permissions that it has", async () => {
   await admin.jsm.streams.add({ name: "S", subjects: ["S.*"] });
   expect((await bare.js.send("S.a", "", { qos: "non-persistent" })).seq).toBe(1);
   await expect(bare.js.send("S.a", "", { timeout })).rejects.toThrow(/Permissions Violation.*STREAM.NAMES/);
-  await expect(bare.js.send("S.b", "", { qos: "non-persistent", timeout })).rejects.toThrow(/Violation.*S\.b/);
+  await expect(bare.js.send("S.b", "", { qos: "non-persistent", timeout })).rejects.toThrow(
+    /Violation.*S\.b/,
+  );
 
   expect((await deaf.js.send("S.a")).seq).toBe(2);
   await admin.jsm.streams.delete("S");

@@ -72,13 +72,16 @@ describe("direct", () => {
 });
 
 describe("non-persistent", () => {
-  test.each([StorageType.Memory, StorageType.File])("is accepted by a %s stream, unasked", async (storage) => {
-    const { js, name, proxy, admin } = await rig(server, { storage });
-    const ack = await js.send(`${name}.a`, "x", { qos: "non-persistent" });
-    expect(ack).toEqual({ stream: name, seq: 1, duplicate: false });
-    expect((await admin.jsm.streams.getMessage(name, { seq: 1 }))?.header.get("Nats-Msg-Id")).not.toBe("");
-    expect(occurrences(proxy.wire(), "$JS.API")).toBe(0);
-  });
+  test.each([StorageType.Memory, StorageType.File])(
+    "is accepted by a %s stream, unasked",
+    async (storage) => {
+      const { js, name, proxy, admin } = await rig(server, { storage });
+      const ack = await js.send(`${name}.a`, "x", { qos: "non-persistent" });
+      expect(ack).toEqual({ stream: name, seq: 1, duplicate: false });
+      expect((await admin.jsm.streams.getMessage(name, { seq: 1 }))?.header.get("Nats-Msg-Id")).not.toBe("");
+      expect(occurrences(proxy.wire(), "$JS.API")).toBe(0);
+    },
+  );
 });
 
 describe("persistent", () => {
@@ -152,7 +155,10 @@ describe("persistent", () => {
       const sent = js.send(`${name}.a`).catch((error) => error);
       proxy.resume("toClient");
       const file = storage === StorageType.File;
-      expect(await sent).toMatchObject({ stream: `${name}_NEXT`, ...(file ? { seq: 1 } : { setting: "storage" }) });
+      expect(await sent).toMatchObject({
+        stream: `${name}_NEXT`,
+        ...(file ? { seq: 1 } : { setting: "storage" }),
+      });
       expect(proxy.wire("toClient").toString()).toContain("expected stream does not match");
       expect((await admin.jsm.streams.info(`${name}_NEXT`)).state.messages).toBe(Number(file));
     },
@@ -179,7 +185,9 @@ describe.each(["persistent", "non-persistent"] as const)("%s", (qos) => {
     expect(occurrences(proxy.wire(), "stale")).toBe(1);
     expect((await js.send(subject, "x", { qos, expect: { lastSequence: 1, streamName: name } })).seq).toBe(2);
     const other = await rig(server);
-    await expect(js.send(subject, "x", { qos, expect: { streamName: other.name } })).rejects.toThrow(/not match/);
+    await expect(js.send(subject, "x", { qos, expect: { streamName: other.name } })).rejects.toThrow(
+      /not match/,
+    );
   });
 
   test("forwards a stored message with its headers to another stream", async () => {
