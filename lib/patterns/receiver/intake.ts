@@ -29,6 +29,7 @@ export interface IntakeEvents {
 /** A batch comes again whole once, since most failures are not a message's fault. */
 const WHOLE_DELIVERIES = 2;
 const EXPIRES = 10_000;
+const UNTIL_CLOSED = 1000;
 
 /** Pulls, and cuts what arrives into batches. With the open batch, it holds one batch's worth at most. */
 export class Intake {
@@ -103,7 +104,14 @@ export class Intake {
   stop(): void {
     this.retired = false;
     this.loop.stop();
-    this.loop.handBack(this.clear());
+    this.handBack(this.clear());
+  }
+
+  /** For after `stop()`. */
+  handBack(messages: Delivery[]): void {
+    // A connection that is closing sends no unsubscribe, so its last pull would get them straight back.
+    const delay = this.settings.consumer.context.protocol.isClosed() ? UNTIL_CLOSED : 0;
+    for (const message of messages) message.nak(delay);
   }
 
   private get limit(): number {

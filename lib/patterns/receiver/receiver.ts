@@ -59,7 +59,7 @@ export class BatchReceiver implements Receiver, Participant {
       next: () => this.handover.next(),
       return: () => {
         this.intake.stop();
-        this.intake.loop.handBack(this.handover.revoke());
+        this.intake.handBack(this.handover.revoke());
         void this.close();
         return Promise.resolve({ value: undefined, done: true });
       },
@@ -222,7 +222,7 @@ export class BatchReceiver implements Receiver, Participant {
   /** Hands back all that is unsettled. */
   private letGo(): void {
     this.intake.stop();
-    this.intake.loop.handBack(this.handover.revoke());
+    this.intake.handBack(this.handover.revoke());
     this.settler.stop();
   }
 

@@ -101,13 +101,14 @@ test("explains a request for the next batch while suspended, and acks nothing", 
 test("holds a suspended batch beyond ack_wait, on a blocked thread and while closing", async () => {
   const { receiver, put, admin, name, info } = await receiving(server, { ack_wait: nanos(1000) });
   await put("a", "b");
-  const it = await receiver({ maxBatchSize: 2, maxBatchWait: NEVER });
+  // Not through the proxy, which stops with this thread.
+  const it = await receiver({ maxBatchSize: 2, maxBatchWait: NEVER }, admin.js);
   await nextBatch(it);
   const rival = (await admin.js.consumers.get(name, "c")).next({ expires: 2800 });
   await admin.nc.flush();
   blockThread(1300);
   const closed = it.close();
-  expect(await rival).toBeNull();
+  expect((await rival)?.seq).toBeUndefined();
   await it.acknowledgeAndResume();
   await closed;
   expect(await info()).toMatchObject({ num_ack_pending: 0, delivered: { consumer_seq: 2 } });
