@@ -4,7 +4,7 @@ import { NatsServer } from "../scripts/lib/nats-server.mjs";
 
 const server = process.env.NATS_URL ? undefined : await NatsServer.start();
 try {
-  const nc = await connect({ servers: process.env.NATS_URL ?? server?.url });
+  const nc = await connect({ servers: server?.url ?? process.env.NATS_URL });
   const jsm = await jetstreamManager(nc);
   const stream = `ORDERS_${nuid.next()}`;
   await jsm.streams.add({ name: stream, subjects: [`${stream}.*`] });

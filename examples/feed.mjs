@@ -1,20 +1,27 @@
 // Keeps a table of prices: from a snapshot, then from updates, through an outage and through one that loses data.
+import { once } from "node:events";
+import { createConnection, createServer } from "node:net";
+import { pipeline } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect, jetstream, jetstreamManager, nuid } from "nats-native";
 import { NatsServer } from "../scripts/lib/nats-server.mjs";
 
 const server = process.env.NATS_URL ? undefined : await NatsServer.start();
 try {
-  const servers = process.env.NATS_URL ?? server?.url;
-  const [publisher, reader] = await Promise.all([
-    connect({ servers }),
-    connect({ servers, reconnectTimeWait: 1000 }),
-  ]);
+  const url = server?.url ?? String(process.env.NATS_URL);
+  const line = await breakableLine(url);
+  const publisher = await connect({ servers: url });
+  const reader = await connect({
+    servers: line.url,
+    maxReconnectAttempts: -1,
+    reconnectTimeWait: 50,
+    ignoreClusterUpdates: true,
+  });
   const jsm = await jetstreamManager(publisher);
   const stream = `PRICES_${nuid.next()}`;
   await jsm.streams.add({ name: stream, subjects: [`${stream}.*`] });
   try {
-    await demonstrate(jsm, reader, stream);
+    await demonstrate(jsm, reader, stream, line.duringOutage);
   } finally {
     await jsm.streams.delete(stream);
     await Promise.all([publisher.drain(), reader.drain()]);
@@ -27,8 +34,9 @@ try {
  * @param {import("nats-native").JetStreamManager} jsm
  * @param {import("nats-native").NatsConnection} reader
  * @param {string} stream
+ * @param {(action: () => Promise<unknown>) => Promise<void>} duringOutage
  */
-async function demonstrate(jsm, reader, stream) {
+async function demonstrate(jsm, reader, stream, duringOutage) {
   const js = jsm.jetstream();
   await js.send(`${stream}.eur`, "1.07");
   await js.send(`${stream}.eur`, "1.08");
@@ -65,10 +73,10 @@ async function demonstrate(jsm, reader, stream) {
   await js.send(`${stream}.eur`, "1.09", { qos: "direct" });
   await until("eur", "1.09");
 
-  await duringOutage(reader, () => js.send(`${stream}.gbp`, "1.28"));
+  await duringOutage(() => js.send(`${stream}.gbp`, "1.28"));
   await until("gbp", "1.28");
 
-  await duringOutage(reader, async () => {
+  await duringOutage(async () => {
     await js.send(`${stream}.gbp`, "1.29");
     await jsm.streams.purge(stream);
     await js.send(`${stream}.chf`, "1.13");
@@ -81,13 +89,28 @@ async function demonstrate(jsm, reader, stream) {
 }
 
 /**
- * Drops a connection, and runs `action` in the second that it takes to come back.
- * @param {import("nats-native").NatsConnection} nc
- * @param {() => Promise<unknown>} action
+ * A relay to the server, which stands for a network that fails.
+ * @param {string} target
  */
-async function duringOutage(nc, action) {
-  const statuses = nc.status();
-  await nc.reconnect();
-  for await (const { type } of statuses) if (type === "disconnect") break;
-  await action();
+async function breakableLine(target) {
+  const url = new URL(target.includes("://") ? target : `nats://${target}`);
+  const address = { host: url.hostname, port: Number(url.port || 4222) };
+  /** @type {import("node:net").Socket | undefined} */
+  let client;
+  let down = false;
+  const relay = createServer((socket) => {
+    if (down) socket.destroy();
+    else pipeline((client = socket), createConnection(address), socket, () => undefined);
+  });
+  await once(relay.listen(0, "127.0.0.1").unref(), "listening");
+  url.host = `127.0.0.1:${/** @type {import("node:net").AddressInfo} */ (relay.address()).port}`;
+  return {
+    url: url.href,
+    duringOutage: async (/** @type {() => Promise<unknown>} */ action) => {
+      down = true;
+      client?.destroy();
+      await action();
+      down = false;
+    },
+  };
 }

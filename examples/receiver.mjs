@@ -12,7 +12,7 @@ import { NatsServer } from "../scripts/lib/nats-server.mjs";
 const { NATS_URL, STREAM, DATABASE } = process.env;
 const server = NATS_URL ? undefined : await NatsServer.start();
 try {
-  const nc = await connect({ servers: NATS_URL ?? server?.url });
+  const nc = await connect({ servers: server?.url ?? NATS_URL });
   try {
     if (STREAM && DATABASE) await archive(jetstream(nc), STREAM, DATABASE);
     else await demonstrate(await jetstreamManager(nc));

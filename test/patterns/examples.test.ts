@@ -8,14 +8,14 @@ import { numbered, open } from "./rig.js";
 const server = await startServer();
 const example = (name: string) => new URL(`../../examples/${name}.mjs`, import.meta.url);
 
-async function output(name: string, NATS_URL = server.url) {
-  const { status, stdout, stderr } = await runFixture(example(name), { env: { NATS_URL } });
+async function output(name: string, env: NodeJS.ProcessEnv = { NATS_URL: server.url }) {
+  const { status, stdout, stderr } = await runFixture(example(name), { env });
   expect({ status, stderr }).toEqual({ status: 0, stderr: "" });
   return stdout;
 }
 
 test("send, on a server of its own", async () => {
-  expect(await output("send", "")).toMatch(
+  expect(await output("send", { NATS_URL: undefined })).toMatch(
     /file stream.*saw 3, and the stream has 2.*refused.*saw 2, and the stream has 1/s,
   );
 });

@@ -25,8 +25,10 @@ export async function receiving(server, settings: Partial<ConsumerConfig> = {}, 
     receiver: (options: ReceiverOptions = {}, js = it.js) => js.receiver(it.name, config, options),
     allSettled: () =>
       until(async () => {
-        const { num_pending, num_ack_pending } = await info();
-        return num_pending + num_ack_pending === 0;
+        // Not by num_pending, which counts a message only a moment after it is stored.
+        const { last_seq } = await it.state();
+        const { delivered, num_ack_pending } = await info();
+        return delivered.stream_seq >= last_seq && num_ack_pending === 0;
       }),
     /** A stream for dead letters, and a reader of it. */
     async graveyard() {
