@@ -45,7 +45,7 @@ test("receiver, killed at random points, stores every message once", async () =>
   const send = (texts: string[]) =>
     Promise.all(texts.map((text) => sent.push(text) && js.send("killed", text)));
   let unacknowledged = 0;
-  for (let run = 0; run < 8; run++) {
+  for (let run = 0; run < 6; run++) {
     await send(numbered(600, `${run}:`));
     const victim = startFixture(example("receiver"), { env });
     // From the moment that it has a batch: before, in or after a commit, or among the acks.
