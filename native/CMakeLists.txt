@@ -73,3 +73,14 @@ else()
   # cnats's threads outlive the worker that loaded the addon, so its code must stay mapped.
   target_link_options(nats_native PRIVATE LINKER:-z,nodelete LINKER:--gc-sections)
 endif()
+
+if(SANITIZE)
+  add_library(probe MODULE test/probe.cc)
+  set_target_properties(probe PROPERTIES PREFIX "" SUFFIX ".node")
+  target_compile_definitions(probe PRIVATE ${addon_defines})
+  target_include_directories(probe PRIVATE ${addon_includes} ${CMAKE_JS_INC})
+
+  add_executable(ring_test test/ring_test.cc command_queue.cc poller.cc ring.cc)
+  target_include_directories(ring_test PRIVATE .)
+  target_link_libraries(ring_test PRIVATE Threads::Threads)
+endif()

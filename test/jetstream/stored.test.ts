@@ -112,3 +112,10 @@ it("refuses a bad query, and sends nothing", async () => {
   await nc.flush();
   expect(String(proxy.wire("toServer"))).not.toContain("MSG.GET");
 });
+
+it("keeps a subject with characters that the server escapes in JSON", async () => {
+  const { source, js, stream } = await stored();
+  const subject = `${stream}.a&b<c\u2028d😀\u0001`;
+  await js.publish(subject, "x");
+  expect((await source.getMessage({ seq: 1 }))?.subject).toBe(subject);
+});

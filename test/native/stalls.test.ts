@@ -1,0 +1,116 @@
+// One side stops: the JS thread, or the server.
+import { readdirSync } from "node:fs";
+import { jetstream, liveObjects } from "nats-native";
+import { describe, expect, it } from "vitest";
+import {
+  blockThread,
+  makeCertificates,
+  startProxy,
+  startServer,
+  startThreadedProxy,
+  tlsConfig,
+  until,
+} from "../support/index.js";
+import { all, filled, nothingLive, open } from "./setup.js";
+
+const server = await startServer({ config: "max_payload: 8MB" });
+
+describe("with the JS thread blocked", () => {
+  it("answers the server's pings and sends its own", async () => {
+    const impatient = await startServer({ jetstream: false, config: 'ping_interval: "100ms"\nping_max: 5' });
+    const { nc, statuses } = await open(impatient, { pingInterval: 100, maxPingOut: 10 });
+    blockThread(1500);
+    await nc.flush();
+    await until(() => statuses.filter(({ type }) => type === "ping").length >= 5);
+    expect(statuses.filter(({ type }) => type !== "ping" && type !== "update")).toEqual([]);
+  });
+
+  it("sends the acks issued just before", async () => {
+    const proxy = await startThreadedProxy(server);
+    const { consumer } = await filled((await open(proxy)).nc, 50);
+    for (const message of await all(consumer.fetch({ max_messages: 50 }))) message.ack();
+    blockThread(1000);
+    // The cut is on its way to the proxy before this thread runs anything else.
+    await Promise.all([proxy.refuse(), proxy.cut()]);
+    expect(String(await proxy.wire()).match(/\+ACK/g)).toHaveLength(50);
+  });
+
+  it("holds no more than the inbound limit, and counts every message that it drops", async () => {
+    const { nc, statuses } = await open(server, { limits: { inboundBytes: 1000 } });
+    let received = 0;
+    nc.subscribe("flood", { callback: () => void received++ });
+    await nc.flush();
+    const before = liveObjects().bufferBytes;
+    // One at a time, so that each is a read of its own.
+    for (let count = 0; count < 3000; count++) {
+      nc.publish("flood");
+      blockThread(0.2);
+    }
+    expect(liveObjects().bufferBytes - before).toBeLessThanOrEqual(192 * 1024);
+    const dropped = () =>
+      statuses.reduce((sum, each) => sum + ("dropped" in each ? Number(each.dropped) : 0), 0);
+    await until(() => received + dropped() === 3000);
+    expect(dropped()).toBeGreaterThan(0);
+  });
+});
+
+describe("with the server stalled", () => {
+  it("takes publishes, finds the connection stale, and fails the flush", async () => {
+    const proxy = await startProxy(server, { record: false });
+    const { nc, seen } = await open(proxy, { pingInterval: 200 });
+    proxy.stall();
+    // More than the kernel's buffers take. The proxy shares this thread, so a write that waited would never end.
+    for (let count = 0; count < 32; count++) nc.publish("a", new Uint8Array(1 << 20));
+    await expect(nc.flush()).rejects.toMatchObject({ name: "RequestError" });
+    await seen("staleConnection");
+    await nc.close();
+    await nothingLive();
+  });
+});
+
+describe("on the wire", () => {
+  it("loses nothing of a burst through a slow link to a close", async () => {
+    const watcher = (await open(server)).nc.subscribe("burst", { callback: () => {} });
+    await until(async () => JSON.stringify(await server.connz()).includes('"subscriptions":1'));
+    const proxy = await startProxy(server, { record: false });
+    const { nc } = await open(proxy, { closeTimeout: 30_000 });
+    proxy.shape({ bytesPerSecond: 2_000_000 });
+    for (let count = 0; count < 1000; count++) nc.publish("burst", new Uint8Array(1000));
+    await nc.close();
+    await until(() => watcher.getReceived() === 1000);
+  });
+
+  it("carries heavy traffic both ways over TLS", async () => {
+    const certificates = await makeCertificates();
+    const secure = await startServer({ jetstream: false, config: tlsConfig(certificates.server) });
+    const { nc } = await open(secure, { tls: { ca: certificates.ca.cert }, reconnect: false });
+    const payload = (index: number) => Buffer.alloc((index * 7919) % 40_000, index);
+    let intact = 0;
+    nc.subscribe("echo", { callback: (_, { data }) => void (payload(intact).equals(data) && intact++) });
+    for (let index = 0; index < 1500; index++) nc.publish("echo", payload(index));
+    await until(() => intact === 1500);
+  });
+});
+
+describe("native resources", () => {
+  it("gives back the write buffer that a large message took", async () => {
+    const { nc } = await open(server);
+    nc.publish("large", new Uint8Array(8_000_000));
+    await nc.flush();
+    await until(() => liveObjects().bufferBytes < 1 << 20);
+  });
+
+  it.runIf(process.platform === "linux")(
+    "uses no more threads for more subscriptions and reads",
+    async () => {
+      const { nc } = await open(server);
+      const source = await jetstream(nc).streams.get((await filled(nc, 1)).name);
+      const before = readdirSync("/proc/self/task").length;
+      for (let index = 0; index < 500; index++) nc.subscribe(`s.${index}`);
+      await Promise.all(Array.from({ length: 100 }, () => source.getMessage({ seq: 1 })));
+      expect(readdirSync("/proc/self/task").length - before).toBeLessThanOrEqual(7);
+      await nc.close();
+      await nothingLive();
+    },
+  );
+});
