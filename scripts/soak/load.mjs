@@ -62,6 +62,9 @@ export async function startConsumers(nc) {
     "ordered push": await consumers.getPushConsumer(STREAM),
   };
 
+  // Until it has a leader, a 2.10 server says that a new push consumer is bound.
+  await until("the push consumer to be free", async () => !(await handles.push.info()).push_bound);
+
   const ledgers = [];
   for (const [name, handle] of Object.entries(handles)) {
     const ledger = new Ledger(name, name.startsWith("ordered"));
