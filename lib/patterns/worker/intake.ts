@@ -58,6 +58,12 @@ export class Intake {
     this.adjust();
   }
 
+  /** Asks for no more, but lets an open pull run its course. */
+  hold(): void {
+    this.wanted = false;
+    this.loop?.setLimit(0);
+  }
+
   suspend(): void {
     this.wanted = false;
     this.withdraw();

@@ -88,7 +88,9 @@ class WorkerImpl implements Worker, Participant, IntakeEvents, RunnerEvents {
   pause(): void {
     if (this.shutdown) return;
     this.runner.paused = true;
-    this.intake.suspend();
+    // What the server sends just as a pull is withdrawn it queues again, perhaps behind later messages.
+    if (this.settings.key) this.intake.hold();
+    else this.intake.suspend();
   }
 
   resume(): void {

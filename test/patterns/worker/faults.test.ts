@@ -1,8 +1,10 @@
+import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { setTimeout as sleep } from "node:timers/promises";
 import { DeadLetterHeader, deferred, type ProcessOptions, type Worker } from "nats-native";
 import { beforeAll, expect, test } from "vitest";
 import {
   blockThread,
+  cleanup,
   type Fixture,
   type NatsServer,
   startFixture,
@@ -63,6 +65,11 @@ test.each([1, 5])(
     };
     const fleet = [await start(), await start()];
     let returned = 0;
+    // Not from the server's count of deliveries, which includes any that found their pull withdrawn.
+    let naks = 0;
+    const count = (event: any) => void (event.settlement === "nak" && naks++);
+    subscribe("nats-native:settle", count);
+    cleanup(() => unsubscribe("nats-native:settle", count));
     for (let restart = 1; restart <= 10; restart++) {
       await until(() => runs.length >= restart * 50, { interval: 1 });
       fleet.push(await start());
@@ -71,7 +78,8 @@ test.each([1, 5])(
       await nc.drain();
       returned += (await worker.stop()).returned;
     }
-    expect((await t.finished()).delivered.consumer_seq).toBe(1000 + returned);
+    await t.finished();
+    expect(naks).toBe(returned);
     expect(returned).toBeGreaterThan(0);
     expect(runs.sort(numerically)).toEqual(range(1000).map((n) => n + 1));
     expect(await t.dead()).toEqual([]);

@@ -129,7 +129,9 @@ describe("the connection", () => {
     const t = await setup(server.url);
     await t.publish(1, 2);
     let aborted: AbortSignal | undefined;
-    const worker = await t.consumer.process((_, { signal }) => (aborted = signal) && never());
+    const worker = await t.consumer.process((_, { signal }) => (aborted = signal) && never(), {
+      prefetch: 9,
+    });
     await holding(t, 2);
     await t.nc.close();
     expect(await worker.closed()).toBeUndefined();
@@ -175,6 +177,7 @@ test("pause withdraws the pull and keeps what was prefetched, and resume goes on
   worker.pause();
   gate.resolve();
   await holding(t, 2);
+  await t.nc.flush();
   await t.publish(4, 5);
   await until(() => worker.health().pending === 2);
   expect(worker.health()).toMatchObject({ ready: false, inFlight: 0 });
@@ -184,6 +187,22 @@ test("pause withdraws the pull and keeps what was prefetched, and resume goes on
   expect((await t.finished()).delivered.consumer_seq).toBe(5);
   expect(seen).toEqual([1, 2, 3, 4, 5]);
   expect(worker.health().ready).toBe(true);
+});
+
+test("pause with a key keeps its pull, but starts nothing and asks for no more", async () => {
+  const t = await setup(server.url);
+  const seen: number[] = [];
+  const worker = await t.consumer.process(({ seq }) => void seen.push(seq), { key: bySubject, prefetch: 2 });
+  await t.publish("a");
+  await t.finished();
+  worker.pause();
+  await t.publish("a", "a", "a", "a", "a");
+  await holding(t, 3);
+  expect(await t.info()).toMatchObject({ num_pending: 2, num_waiting: 0 });
+  expect(seen).toEqual([1]);
+  worker.resume();
+  await t.finished();
+  expect(seen).toEqual([1, 2, 3, 4, 5, 6]);
 });
 
 test("resume pulls again although the connection was lost while pause withdrew the pull", async () => {
