@@ -5,6 +5,7 @@ import { type NatsServer, startServer } from "./server.js";
 import { until } from "./until.js";
 
 const SIZE = 3;
+const ADMISSION_MS = 3000;
 const ELECTION_TIMEOUT_MS = 45_000;
 
 export interface ClusterOptions {
@@ -53,6 +54,27 @@ export class Cluster {
   }
 }
 
+/** When nodes start together, a 2.10 leader now and then never admits one of them, until that one starts again. */
+async function untilAllAreMembers(cluster: Cluster): Promise<void> {
+  async function outsider() {
+    const leader = await cluster.metaLeader();
+    const { replicas = [] } = (await leader.jsz()).meta_cluster;
+    return cluster.nodes.find(
+      (node) => node !== leader && !replicas.some(({ name }: any) => name === node.name),
+    );
+  }
+  let since = performance.now();
+  const complete = async () => {
+    const node = await outsider();
+    if (node && performance.now() - since > ADMISSION_MS) {
+      await node.restart();
+      since = performance.now();
+    }
+    return !node;
+  };
+  await until(complete, { timeout: ELECTION_TIMEOUT_MS, interval: 50, what: "every node to join" });
+}
+
 /** A new leader refuses three replicas until it has each peer's figures, which no endpoint shows. */
 async function untilPlacementWorks(options: NodeConnectionOptions): Promise<void> {
   const nc = await connect(options);
@@ -88,6 +110,7 @@ export async function startCluster(options: ClusterOptions = {}): Promise<Cluste
     ),
   );
   const cluster = new Cluster(nodes);
+  await untilAllAreMembers(cluster);
   await cluster.healthy();
   await untilPlacementWorks({ ...connectOptions, servers: (await cluster.metaLeader()).url });
   return cluster;
