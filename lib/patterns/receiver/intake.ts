@@ -29,6 +29,8 @@ export interface IntakeEvents {
 /** A batch comes again whole once, since most failures are not a message's fault. */
 const WHOLE_DELIVERIES = 2;
 const EXPIRES = 10_000;
+/** A pull that crosses the deletion of its consumer gets no answer, and only missed heartbeats tell. */
+const HEARTBEAT = 2000;
 const UNTIL_CLOSED = 1000;
 
 /** Pulls, and cuts what arrives into batches. With the open batch, it holds one batch's worth at most. */
@@ -136,10 +138,12 @@ export class Intake {
   private consume(): PullLoop {
     const { settings, events } = this;
     const { max_expires } = settings.consumer.cached.config;
+    const expires = Math.min(EXPIRES, max_expires ? millis(max_expires) : Infinity);
     const loop = settings.consumer.startConsume(
       {
         max_messages: this.limit,
-        expires: Math.min(EXPIRES, max_expires ? millis(max_expires) : Infinity),
+        expires,
+        idle_heartbeat: Math.min(HEARTBEAT, expires / 2),
         keepAlive: settings.keepAlive,
         callback: (message) => this.arrive(message as Delivery),
       },

@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import { asError } from "../../errors/status";
 import type { ConsumerHandle } from "../../jetstream/handle";
 import type { Delivery } from "../../jetstream/message";
@@ -26,6 +27,8 @@ export class Settler {
     private readonly report: (error: Error) => void,
   ) {
     this.deadLetters = new DeadLetters(parts.consumer, parts.policy.deadLetter, report);
+    // Each dead letter that waits to be retried listens to it.
+    setMaxListeners(0, this.stopping.signal);
   }
 
   async acknowledge(batch: Delivery[], timeout: number): Promise<void> {

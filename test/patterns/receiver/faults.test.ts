@@ -73,8 +73,9 @@ test("follows its stream when that is made again, and settles nothing there with
 });
 
 test.each(["consumer", "stream"])("reports a deleted %s, and goes on when it is back", async (what) => {
-  const { receiver, admin, name, config, create, put, state } = await receiving(server);
+  const { receiver, admin, name, config, create, put, state, info } = await receiving(server);
   const it = await receiver();
+  await until(async () => (await info()).num_waiting);
   const statuses = statusesOf(it);
   await (what === "stream" ? admin.jsm.streams.delete(name) : admin.jsm.consumers.delete(name, "c"));
   await until(() => statuses.items.at(-1) === "destination-not-found");
