@@ -24,8 +24,17 @@ const MODES = {
 const gccLibrary = (name) => execFileSync("g++", [`-print-file-name=${name}`], { encoding: "utf8" }).trim();
 
 /**
- * Reads and removes the reports. Node leaves memory of its own behind, so a leak counts if this project's code
- * is on its stack.
+ * LeakSanitizer cannot see pointers in V8's heap, and Node leaves memory of its own behind. So a leak counts if
+ * this project's code made the allocation other than through V8.
+ * @param {string} report
+ */
+function isOwnLeak(report) {
+  const own = report.search(/\/(native|cnats\/src)\/(?!node_modules)\S+\.(cc?|h):/);
+  return report.includes("leak of") && own >= 0 && !report.slice(0, own).includes(" v8::");
+}
+
+/**
+ * Reads and removes the reports.
  * @param {string} dir
  */
 function takeReports(dir) {
@@ -33,9 +42,7 @@ function takeReports(dir) {
   for (const name of readdirSync(dir)) rmSync(join(dir, name));
   return texts.flatMap((text) => {
     if (/ERROR: AddressSanitizer|ThreadSanitizer|runtime error|fatal error/.test(text)) return [text];
-    return text
-      .split("\n\n")
-      .filter((part) => /leak of/.test(part) && /\/(native|cnats)\/\S+\.(cc?|h):/.test(part));
+    return text.split("\n\n").filter(isOwnLeak);
   });
 }
 
@@ -58,7 +65,8 @@ await main(async () => {
     SANITIZER_PROBE: probe,
     // The runtime looks for the C++ library's throw as it starts.
     SANITIZER_PRELOAD: `${gccLibrary(mode.runtime)} ${gccLibrary("libstdc++.so")}`,
-    ASAN_OPTIONS: `${log}:detect_leaks=1`,
+    // Short stacks, since naming the frames of all that V8 holds would take longer than the tests.
+    ASAN_OPTIONS: `${log}:detect_leaks=1:malloc_context_size=6`,
     LSAN_OPTIONS: "exitcode=0",
     UBSAN_OPTIONS: `${log}:print_stacktrace=1`,
     TSAN_OPTIONS: `${log}:ignore_noninstrumented_modules=1:atexit_sleep_ms=0`,
