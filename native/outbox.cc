@@ -21,26 +21,22 @@ Record FailedRead(double call, const Outcome& outcome) {
 }  // namespace
 
 void Outbox::Attach(Session& session) {
+  HoldAndSleep();  // The last of what JS issued during the handshake.
   session_ = &session;
   ring_.Announce(Sleep::kAwake);
   for (const auto& [sid, subscription] : subscriptions_) {
     session.Subscribe(sid, subscription.subject.c_str(), subscription.queue.c_str());
   }
-  const Time now = Clock::now();
-  while (!held_until_.empty()) {
-    const auto command = held_.Pop();
-    if (!command) break;
-    const Time until = held_until_.front();
-    held_until_.pop_front();
+  while (const auto command = held_.Pop()) {
     // A request whose caller has had its timeout must not take effect now.
-    if (now < until) {
+    if (command->op != Op::kPublish || withdrawn_.count(ToInteger(command->id)) == 0) {
       queue_.Append(command->bytes);
     } else {
       ring_.Retire(command->size);
     }
   }
   held_ = {};
-  held_until_ = {};
+  withdrawn_ = {};
 }
 
 void Outbox::Detach() {
@@ -184,6 +180,7 @@ void Outbox::Hold(const Command& command) {
     // Dropped: the consumer that sent it starts afresh on the next connection.
   } else if (command.op == Op::kRelease) {
     leases_.Close(command.lease);
+    if (command.id > 0) withdrawn_.insert(ToInteger(command.id));
   } else if (command.op == Op::kGetMessage) {
     inbox_.Post(FailedRead(command.id, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected}));
   } else if (command.is_ack()) {
@@ -193,9 +190,7 @@ void Outbox::Hold(const Command& command) {
       rendezvous_.Complete(command.extra, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected});
     }
   } else {
-    const bool request = command.op == Op::kPublish && command.value > 0;
     held_.Append(command.bytes);
-    held_until_.push_back(request ? Clock::now() + ToMillis(command.value) : kNever);
     return;
   }
   ring_.Retire(command.size);
@@ -211,7 +206,7 @@ Outbox::Unsent Outbox::Discard() {
       if (command->op == Op::kPublish && !(command->value > 0)) unsent.publishes += 1;
     }
   }
-  held_until_.clear();
+  withdrawn_.clear();
   return unsent;
 }
 

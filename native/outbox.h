@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "cnats/session.h"
@@ -85,7 +86,7 @@ class Outbox {
 
   CommandQueue queue_;
   CommandQueue held_;
-  std::deque<Time> held_until_;  // one for each held command
+  std::unordered_set<int64_t> withdrawn_;  // held requests whose callers have given up
   std::vector<CumulativeAck> collapsed_;
   std::deque<SentPing> pings_;
   uint64_t sent_ = 0;

@@ -55,7 +55,7 @@ export const enum CommandFloat {
 
 /** From `Ack` on, `subject` is the ack subject, `id` names the stream's gate and `lease` the keep-alive. */
 export const enum Op {
-  /** `value`: for a request, its timeout. */
+  /** For a request, `id`: its number, and `value`: its timeout. */
   Publish = 1,
   /** A publish that means nothing to a later connection, such as a pull. */
   Signal = 2,
@@ -66,7 +66,7 @@ export const enum Op {
   Ping = 5,
   /** `subject`: stream. `reply`: API prefix. `value`: sequence, or `body`: subject. `extra`: timeout. */
   GetMessage = 6,
-  /** Ends a keep-alive and sends nothing. */
+  /** Ends a keep-alive, or withdraws request `id` if it still waits for a connection. Sends nothing. */
   Release = 7,
   /** `extra`: non-zero names a consumer whose acks are cumulative. `value`: stream sequence. */
   Ack = 8,
