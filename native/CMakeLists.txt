@@ -55,6 +55,9 @@ add_library(nats_native MODULE ${addon_sources} ${CMAKE_JS_SRC})
 set_target_properties(nats_native PROPERTIES PREFIX "" SUFFIX ".node")
 target_compile_definitions(nats_native PRIVATE ${addon_defines})
 target_include_directories(nats_native PRIVATE ${addon_includes})
+# As a system directory, node-addon-api stays out of clang-tidy's reports wherever the checkout is.
+list(GET addon_includes -1 addon_api)
+target_include_directories(nats_native SYSTEM PRIVATE ${addon_api})
 target_link_libraries(nats_native PRIVATE cnats ${CMAKE_JS_LIB})
 
 if(MSVC)
