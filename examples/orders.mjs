@@ -8,7 +8,7 @@ const WINDOW = 1000;
 
 const server = process.env.NATS_URL ? undefined : await NatsServer.start();
 try {
-  const nc = await connect({ servers: process.env.NATS_URL ?? server?.url });
+  const nc = await connect({ servers: server?.url ?? process.env.NATS_URL });
   console.log(`Connected to nats-server ${nc.info?.version} at ${nc.getServer()}`);
   const jsm = await jetstreamManager(nc);
 
