@@ -8,6 +8,7 @@ import { invalid } from "../errors/arguments";
 export const DIRECT_MARKER = { name: "Nats-Expected-Stream", value: "no.such" } as const;
 
 const NAME = /^[!-9;-~]+$/;
+const PLAIN_BLOCK = /^NATS\/1\.0\r\n(?:[!-9;-~]+:[^\r\n]*\r\n){0,256}\r\n$/;
 const LINE_BREAK = /[\r\n]/;
 
 /** The header block for the wire, or nothing. Checks it all, since headers can be built without any checks. */
@@ -43,12 +44,30 @@ function oneLine(value: unknown): string {
 }
 
 /** Throws an InvalidArgumentError for a block that has an illegal name, as nats.js does. */
-export function decodeHeaders(bytes: Uint8Array | undefined): MsgHdrs | undefined {
+export function decodeHeaders(bytes: Buffer | undefined): MsgHdrs | undefined {
   if (!bytes) return undefined;
-  const headers = MsgHdrsImpl.decode(bytes);
+  const headers = decodePlain(bytes) ?? MsgHdrsImpl.decode(bytes);
   if (headers.headers.get(DIRECT_MARKER.name)?.[0] !== DIRECT_MARKER.value) return headers;
   headers.delete(DIRECT_MARKER.name);
   return headers.size() > 0 || headers.code > 0 ? headers : undefined;
+}
+
+/** A block with no status and nothing odd in it. The official decoder takes several times as long for those. */
+function decodePlain(bytes: Buffer): MsgHdrsImpl | undefined {
+  const text = bytes.toString();
+  if (!PLAIN_BLOCK.test(text)) return undefined;
+  const headers = new MsgHdrsImpl();
+  for (let start = text.indexOf("\n") + 1; start < text.length - 2;) {
+    const colon = text.indexOf(":", start);
+    const end = text.indexOf("\n", colon);
+    const name = text.slice(start, colon);
+    const value = text.slice(colon + 1, end).trim();
+    const earlier = headers.headers.get(name);
+    if (earlier) earlier.push(value);
+    else headers.headers.set(name, [value]);
+    start = end + 1;
+  }
+  return headers;
 }
 
 /** A copy that can be changed without touching the caller's. */

@@ -35,7 +35,7 @@ class Stored implements StoredMsg {
     readonly subject: string,
     readonly seq: number,
     readonly timestampNanos: bigint,
-    rawHeaders: Uint8Array | undefined,
+    rawHeaders: Buffer | undefined,
     readonly data: Buffer,
   ) {
     this.time = dateOf(timestampNanos);

@@ -11,7 +11,7 @@ export class Item implements FeedMessage {
   readonly seq: number | undefined;
   data: Buffer;
   readonly #nanos: bigint | undefined;
-  #rawHeaders: Uint8Array | undefined;
+  #rawHeaders: Buffer | undefined;
   #headers: MsgHdrs | undefined;
 
   constructor(message: MessageView) {
