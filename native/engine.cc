@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "dialer.h"
+#include "pace.h"
 
 #ifndef _WIN32
 #include <pthread.h>
@@ -14,10 +15,6 @@
 namespace nats_native {
 
 namespace {
-
-// After a command, the thread dozes rather than sleeps for this long, so that JS need not ring for each of a
-// run of acks. JS still rings, once its own run is over, for anything that someone is waiting on.
-constexpr std::chrono::microseconds kDoze(100);
 
 // Reads in a row before writes get their turn.
 constexpr int kMaxReads = 4;
@@ -117,7 +114,7 @@ Outcome Engine::Serve(Session& session) {
   pings_out_ = 0;
   heard_.store(Clock::now(), std::memory_order_relaxed);
   next_ping_ = Clock::now() + settings_.ping_interval;
-  Time doze_until{};
+  Pace pace;
   bool readable = true;  // TLS may have read past the handshake.
   bool blocked = false;
   bool leaving = false;
@@ -126,6 +123,7 @@ Outcome Engine::Serve(Session& session) {
   for (;;) {
     if (readable) {
       if (Outcome outcome = Receive(session, readable); !outcome.ok()) return outcome;
+      pace.OnRead(readable ? 0 : reception_.TakeOnTheirWay(), Clock::now());
     }
 
     // Commands from before the order to leave still go out; later ones are for the next connection, unless
@@ -139,7 +137,7 @@ Outcome Engine::Serve(Session& session) {
     const Time now = Clock::now();
     if (!blocked) {
       // Nothing is added while the socket is full: it would only pile up behind a stalled server.
-      if (outbox_.FillRun()) doze_until = now + kDoze;
+      pace.OnRun(outbox_.FillRun(), now);
       if (now >= leases_.next_renewal()) leases_.Renew(session, inbox, now);
     }
     if (!PingIfDue(now)) return {NATS_STALE_CONNECTION, 0, "the server did not answer pings"};
@@ -154,18 +152,16 @@ Outcome Engine::Serve(Session& session) {
       return {};
 
     Time until = std::min({next_ping_, leave_by, blocked ? kNever : leases_.next_renewal()});
+    bool listens = true;
     if (readable || (!blocked && !outbox_.empty())) {
       until = now;
     } else if (!blocked && !leaving) {
-      const bool dozing = now < doze_until;
-      if (dozing) {
-        until = std::min(until, Clock::now() + kDoze);
-      } else {
-        session.Trim();
-      }
-      if (!ring.Announce(dozing ? Sleep::kDozing : Sleep::kAsleep)) until = now;
+      const Pace::Rest rest = pace.RestFrom(Clock::now());
+      if (rest.sleep == Sleep::kAsleep) session.Trim();
+      listens = rest.listens;
+      until = ring.Announce(rest.sleep) ? std::min(until, rest.until) : now;
     }
-    readable |= poller.Wait(session.socket(), {true, blocked}, until).read;
+    readable |= poller.Wait(session.socket(), {listens, blocked}, until).read;
     ring.Announce(Sleep::kAwake);
   }
 }

@@ -47,18 +47,20 @@ void Outbox::Detach() {
   sent_ = confirmed_ = 0;
 }
 
-bool Outbox::FillRun() {
+size_t Outbox::FillRun() {
+  size_t count = 0;
   uint32_t bytes = 0;
   while (bytes < kRunBytes) {
     const auto command = queue_.Pop();
     if (!command) break;
     bytes += command->size;
+    ++count;
     Execute(*command);
   }
-  if (bytes == 0) return false;
+  if (count == 0) return 0;
   SendCollapsed();
   ring_.Retire(bytes);
-  return true;
+  return count;
 }
 
 void Outbox::Execute(const Command& command) {
@@ -71,6 +73,9 @@ void Outbox::Execute(const Command& command) {
     case Op::kAckText:
       return Sent(session_->Publish(command), command.subject);
     case Op::kSignal:
+      if (const auto puller = subscriptions_.find(ToInteger(command.id)); puller != subscriptions_.end()) {
+        puller->second.requested = command.value;
+      }
       session_->Publish(command);
       return;
     case Op::kSubscribe:

@@ -38,8 +38,8 @@ class Outbox {
   void Collect() { ring_.Drain(queue_); }
   bool empty() const { return queue_.empty(); }
 
-  // Turns one run of collected commands into bytes in the session's buffer. False if there was none.
-  bool FillRun();
+  // Turns one run of collected commands into bytes in the session's buffer. Returns how many.
+  size_t FillRun();
 
   // While there is no session: returns acks to JS, drops what only the last session could use, holds the
   // rest. Then asks JS to ring for the next command. False if one has come already.

@@ -110,8 +110,7 @@ Poller::Events Poller::Wait(Socket socket, Events wanted, Time until) const {
   }
   const auto ready = descriptors[1].revents;
   const bool failed = (ready & (POLLERR | POLLHUP | POLLNVAL)) != 0;
-  return {wanted.read && (failed || (ready & POLLIN) != 0),
-          wanted.write && (failed || (ready & POLLOUT) != 0)};
+  return {failed || (ready & POLLIN) != 0, wanted.write && (failed || (ready & POLLOUT) != 0)};
 }
 
 int SocketError(Socket socket) {

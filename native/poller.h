@@ -31,7 +31,8 @@ class Poller {
   // Ends the current wait, or else the next.
   void Wake() const;
 
-  // Returns early on a wake-up or a signal. A socket that has failed is ready for whatever was wanted.
+  // Returns early on a wake-up or a signal. A socket that has failed is readable, and ready for whatever was
+  // wanted.
   Events Wait(Socket socket, Events wanted, Time until) const;
 
  private:

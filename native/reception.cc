@@ -1,15 +1,21 @@
 #include "reception.h"
 
+#include <algorithm>
 #include <functional>
 
 namespace nats_native {
 
 void Reception::Accept(Record& message) {
   message.subject_key = KeyOf(message.subject);
-  if (message.kind == Kind::kDelivery) {
-    const auto found = subscriptions_.find(ToInteger(message.id));
-    if (found != subscriptions_.end() && found->second.keep_alive.interval.count() > 0) {
-      message.lease = leases_.Open(message, found->second.keep_alive, Clock::now());
+  on_their_way_ = 0;
+  const auto found =
+      message.kind == Kind::kDelivery ? subscriptions_.find(ToInteger(message.id)) : subscriptions_.end();
+  if (found != subscriptions_.end()) {
+    Subscription& subscription = found->second;
+    subscription.requested -= 1;
+    on_their_way_ = std::min(subscription.requested, message.numbers[3]);
+    if (subscription.keep_alive.interval.count() > 0) {
+      message.lease = leases_.Open(message, subscription.keep_alive, Clock::now());
     }
   }
   if (!inbox_.Offer(message)) leases_.Close(message.lease);

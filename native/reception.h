@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <utility>
 
 #include "inbox.h"
 #include "leases.h"
@@ -13,10 +14,13 @@ namespace nats_native {
 // Offers arriving messages to the inbox, each with its subject key and lease. I/O thread only.
 class Reception {
  public:
-  Reception(Inbox& inbox, const Subscriptions& subscriptions, Leases& leases)
+  Reception(Inbox& inbox, Subscriptions& subscriptions, Leases& leases)
       : inbox_(inbox), subscriptions_(subscriptions), leases_(leases) {}
 
   void Accept(Record& message);
+
+  // How many more messages the server has for the last one's pull. Zero until the next message.
+  double TakeOnTheirWay() { return std::exchange(on_their_way_, 0); }
 
  private:
   struct KnownSubject {
@@ -27,8 +31,9 @@ class Reception {
   double KeyOf(std::string_view subject);
 
   Inbox& inbox_;
-  const Subscriptions& subscriptions_;
+  Subscriptions& subscriptions_;
   Leases& leases_;
+  double on_their_way_ = 0;
 
   // JS decodes a subject once per key, since that costs more than all else that it does with a message.
   std::array<KnownSubject, Number(Size::kSubjects)> subjects_;

@@ -15,6 +15,7 @@ struct Subscription {
   std::string queue;
   KeepAlive keep_alive;
   Counted<&LiveCounts::subscriptions> counted;
+  double requested = 0;  // Messages that its pulls have asked for and that have not come.
 };
 
 using Subscriptions = std::map<int64_t, Subscription>;

@@ -243,7 +243,11 @@ export class PullLoop extends Loop {
     const subject = `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`;
     // A refusal of this subject then ends the loop, where it would otherwise wait in silence.
     this.subscription.requestSubject = subject;
-    this.protocol.send(command(Op.Signal, subject), JSON.stringify(options), reply);
+    // The addon reads a backlog in larger pieces when it knows that this many will come unprompted.
+    const { max_ack_pending = 0 } = this.consumer.cached.config;
+    const coming = Math.min(this.credit.requested.messages, max_ack_pending > 0 ? max_ack_pending : Infinity);
+    const pull = command(Op.Signal, subject, this.subscription.sid, amount.bytes > 0 ? 0 : coming);
+    this.protocol.send(pull, JSON.stringify(options), reply);
     this.notify({ type: "next", options });
   }
 

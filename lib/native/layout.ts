@@ -57,7 +57,7 @@ export const enum CommandFloat {
 export const enum Op {
   /** For a request, `id`: its number, and `value`: its timeout. */
   Publish = 1,
-  /** A publish that means nothing to a later connection, such as a pull. */
+  /** A publish that means nothing to a later connection. For a pull, `id`: sid, and `value`: messages due. */
   Signal = 2,
   /** `id`: sid. `reply`: queue. `value` and `extra`: keep-alive interval and limit, or zero. */
   Subscribe = 3,
