@@ -42,7 +42,7 @@ export class Item implements FeedMessage {
   /** Lets go of its batch. One survivor in each would otherwise keep all that it was picked from in memory. */
   detach(): this {
     this.data = Buffer.from(new Uint8Array(this.data).buffer);
-    this.#rawHeaders &&= new Uint8Array(this.#rawHeaders);
+    this.#rawHeaders &&= Buffer.from(new Uint8Array(this.#rawHeaders).buffer);
     return this;
   }
 }
