@@ -67,19 +67,28 @@ test.each([1, 5])(
     let returned = 0;
     // Not from the server's count of deliveries, which includes any that found their pull withdrawn.
     let naks = 0;
-    const count = (event: any) => void (event.settlement === "nak" && naks++);
+    // A worker that goes on naks too, to part messages that enough hand-backs have made suspects.
+    const parted: number[] = [];
+    let stopping;
+    const count = ({ settlement, message }: any) => {
+      if (settlement !== "nak") return;
+      if (message.origin.protocol === stopping?.protocol) naks++;
+      else parted.push(message.info.deliveryCount);
+    };
     subscribe("nats-native:settle", count);
     cleanup(() => unsubscribe("nats-native:settle", count));
     for (let restart = 1; restart <= 10; restart++) {
       await until(() => runs.length >= restart * 50, { interval: 1 });
       fleet.push(await start());
       const { nc, worker } = fleet.shift()!;
+      stopping = nc;
       if (restart % 2) await worker.stop();
       await nc.drain();
       returned += (await worker.stop()).returned;
     }
     await t.finished();
     expect(naks).toBe(returned);
+    expect(parted.filter((delivery) => delivery <= Math.max(maxAttempts, 2))).toEqual([]);
     expect(returned).toBeGreaterThan(0);
     expect(runs.sort(numerically)).toEqual(range(1000).map((n) => n + 1));
     expect(await t.dead()).toEqual([]);
