@@ -51,12 +51,13 @@ enum class Op : uint32_t {
   kPing = 5,
   kGetMessage = 6,
   kRelease = 7,
-  kAck = 8,
-  kNak = 9,
-  kWorking = 10,
-  kTerm = 11,
-  kAckText = 12,
-  kAckSync = 13,
+  kAskSync = 8,
+  kAck = 9,
+  kNak = 10,
+  kWorking = 11,
+  kTerm = 12,
+  kAckText = 13,
+  kAckSync = 14,
 };
 
 enum class RecordWord : uint32_t {

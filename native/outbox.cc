@@ -27,16 +27,31 @@ void Outbox::Attach(Session& session) {
   for (const auto& [sid, subscription] : subscriptions_) {
     session.Subscribe(sid, subscription.subject.c_str(), subscription.queue.c_str());
   }
+  MoveHeld(queue_);
+  held_count_ = 0;
+}
+
+// A request whose caller has had its timeout must not take effect later, so it is left behind.
+void Outbox::MoveHeld(CommandQueue& to) {
   while (const auto command = held_.Pop()) {
-    // A request whose caller has had its timeout must not take effect now.
     if (command->op != Op::kPublish || withdrawn_.count(ToInteger(command->id)) == 0) {
-      queue_.Append(command->bytes);
+      to.Append(command->bytes);
     } else {
       ring_.Retire(command->size);
+      --held_count_;
     }
   }
   held_ = {};
   withdrawn_ = {};
+}
+
+// In a long outage, retries would otherwise fill the outbound limit with requests that will never be sent.
+void Outbox::Withdraw(int64_t request) {
+  withdrawn_.insert(request);
+  if (withdrawn_.size() * 4 < held_count_) return;
+  CommandQueue remaining;
+  MoveHeld(remaining);
+  held_ = std::move(remaining);
 }
 
 void Outbox::Detach() {
@@ -76,6 +91,7 @@ void Outbox::Execute(const Command& command) {
       if (const auto puller = subscriptions_.find(ToInteger(command.id)); puller != subscriptions_.end()) {
         puller->second.requested = command.value;
       }
+      if (command.extra != 0) return Sent(session_->Publish(command), command.subject);
       session_->Publish(command);
       return;
     case Op::kSubscribe:
@@ -104,7 +120,8 @@ void Outbox::Execute(const Command& command) {
       return Sent(session_->Acknowledge(command.op, command.subject.data(), ToMillis(command.value).count()),
                   command.subject);
     case Op::kAckSync:
-      return StartAckSync(command);
+    case Op::kAskSync:
+      return StartSyncCall(command);
   }
 }
 
@@ -141,10 +158,11 @@ void Outbox::SendCollapsed() {
 }
 
 // Every earlier command is in the session's buffer by now, so what a helper adds comes after them.
-void Outbox::StartAckSync(const Command& command) {
-  const auto job = [this, session = session_, subject = std::string(command.subject), call = command.extra,
-                    timeout = ToMillis(command.value)] {
-    rendezvous_.Complete(call, UnlessOutOfMemory([&] { return session->AckSync(subject, timeout); }));
+void Outbox::StartSyncCall(const Command& command) {
+  const auto method = command.op == Op::kAckSync ? &Session::AckSync : &Session::Ask;
+  const auto job = [this, session = session_, method, subject = std::string(command.subject),
+                    call = command.extra, timeout = ToMillis(command.value)] {
+    rendezvous_.Complete(call, UnlessOutOfMemory([&] { return (session->*method)(subject, timeout); }));
   };
   if (!helpers_.Run(job)) rendezvous_.Complete(command.extra, {NATS_SYS_ERROR, 0, "cannot start a thread"});
 }
@@ -185,7 +203,9 @@ void Outbox::Hold(const Command& command) {
     // Dropped: the consumer that sent it starts afresh on the next connection.
   } else if (command.op == Op::kRelease) {
     leases_.Close(command.lease);
-    if (command.id > 0) withdrawn_.insert(ToInteger(command.id));
+    if (command.id > 0) Withdraw(ToInteger(command.id));
+  } else if (command.op == Op::kAskSync) {
+    rendezvous_.Complete(command.extra, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected});
   } else if (command.op == Op::kGetMessage) {
     inbox_.Post(FailedRead(command.id, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected}));
   } else if (command.is_ack()) {
@@ -196,6 +216,7 @@ void Outbox::Hold(const Command& command) {
     }
   } else {
     held_.Append(command.bytes);
+    ++held_count_;
     return;
   }
   ring_.Retire(command.size);
@@ -209,6 +230,7 @@ Outbox::Unsent Outbox::Discard() {
       if (command->is_ack() && command->op != Op::kWorking) unsent.acks += 1;
       // A request has its own way to tell its caller.
       if (command->op == Op::kPublish && !(command->value > 0)) unsent.publishes += 1;
+      if (command->op == Op::kSignal && command->extra != 0) unsent.publishes += 1;
     }
   }
   withdrawn_.clear();

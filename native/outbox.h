@@ -69,11 +69,13 @@ class Outbox {
   };
 
   void Hold(const Command& command);
+  void MoveHeld(CommandQueue& to);
+  void Withdraw(int64_t request);
   void Execute(const Command& command);
   void Sent(const Outcome& outcome, std::string_view subject);
   void Collapse(const Command& ack);
   void SendCollapsed();
-  void StartAckSync(const Command& command);
+  void StartSyncCall(const Command& command);
   void StartGetMessage(const Command& command);
 
   Ring& ring_;
@@ -86,6 +88,7 @@ class Outbox {
 
   CommandQueue queue_;
   CommandQueue held_;
+  size_t held_count_ = 0;
   std::unordered_set<int64_t> withdrawn_;  // held requests whose callers have given up
   std::vector<CumulativeAck> collapsed_;
   std::deque<SentPing> pings_;

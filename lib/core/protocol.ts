@@ -176,12 +176,19 @@ export class Protocol extends Transport implements WireEvents {
   }
 
   override flush(flushed: Deferred<void> = deferred()): Promise<void> {
-    const released = this.ackKeeper?.released();
-    if (!released) return this.roundTrip(flushed);
-    void released.then(() => {
-      this.roundTrip(flushed).catch(() => undefined);
-      if (this.sealed) this.failFlushes();
-    });
+    // Kept acks go out some time after the reconnect, and the flush must follow them.
+    const earlier = this.connected || !this.ackKeeper ? this.ackKeeper?.released() : this.roundTrip();
+    if (!earlier) return this.roundTrip(flushed);
+    earlier.then(
+      () => {
+        void this.flush(flushed);
+        if (this.sealed) this.failFlushes();
+      },
+      (error: Error) => {
+        if (this.isClosed()) flushed.catch(() => undefined);
+        flushed.reject(error);
+      },
+    );
     return flushed;
   }
 

@@ -5,7 +5,7 @@ import { EventFloat, Kind, Op, RecordFloat } from "../native/layout";
 import { Pump } from "../native/pump";
 import { Ring, ringMemory } from "../native/ring";
 import type { NatsStatus } from "../errors/codes";
-import { statusName } from "../errors/status";
+import { errorFor, statusName } from "../errors/status";
 import type { Peer } from "./peer";
 
 /** The addon's records, decoded. They come in the order in which things happened. */
@@ -37,6 +37,7 @@ export class Wire {
   private readonly answers = new Map<number, Answer>();
   private readonly markers: (() => void)[] = [];
   private calls = 0;
+  private syncCalls = 0;
 
   constructor(
     settings: LinkSettings,
@@ -54,6 +55,21 @@ export class Wire {
     this.answers.set(request.id, answer);
     this.ring.write(request);
     return request.id;
+  }
+
+  /** Sends a command whose `value` is its timeout, and blocks until it is answered. Throws if it fails. */
+  callSync(request: Command): string {
+    request.extra = this.syncCalls = (this.syncCalls + 1) >>> 0;
+    this.ring.write(request);
+    const { status, text } = this.link.awaitAck(request.extra, request.value);
+    if (status === 0) return text;
+    // To cnats, a connection that is lost is closed.
+    const name = statusName(status);
+    throw errorFor(
+      name === "NATS_CONNECTION_CLOSED" ? "NATS_CONNECTION_DISCONNECTED" : name,
+      text,
+      request.subject,
+    );
   }
 
   ping(onPong: () => void): number {

@@ -1,5 +1,5 @@
 import { type ConsumerConfig, type ConsumerInfo, DeliverPolicy, type StreamInfo } from "@nats-io/jetstream";
-import { nanosOf } from "./time";
+import { birthOf, nanosOf } from "./time";
 
 /** Where an ordered consumer has got to, and where its replacement must start. */
 export class OrderedCursor {
@@ -38,12 +38,10 @@ export class OrderedCursor {
 
   /**
    * Starts over if this is not the stream on which the last consumer was made: its sequences begin anew, so going
-   * on from the old one would skip messages. Some servers move `created` at a restart, hence the look at its messages.
+   * on from the old one would skip messages.
    */
-  follow({ created, state }: Pick<StreamInfo, "created" | "state">, consumerCreated: string): void {
-    const born = nanosOf(created);
-    if (born <= nanosOf(consumerCreated) || (state.messages > 0 && nanosOf(state.first_ts) < born)) return;
-    this.nextSequence = 1;
+  follow(stream: Pick<StreamInfo, "created" | "state">, consumerCreated: string): void {
+    if (birthOf(stream) > nanosOf(consumerCreated)) this.nextSequence = 1;
   }
 
   /** The configuration of a replacement. */

@@ -1,13 +1,14 @@
 import { JetStreamApiError, JetStreamError, type StreamInfo } from "@nats-io/jetstream";
-import { type Msg, TimeoutError } from "@nats-io/nats-core";
+import { type Msg, RequestError, TimeoutError } from "@nats-io/nats-core";
 import type { AckKeeper, Participant } from "../core/participant";
 import type { Protocol } from "../core/protocol";
 import { retryDelay, within } from "../core/waiting";
 import { JsErrCode } from "../errors/codes";
+import type { NativeErrorDetails } from "../errors/status";
 import { type Command, command } from "../native/command";
 import { Op } from "../native/layout";
-import { isMissing, lookUp } from "./lookup";
-import { nanosOf } from "./time";
+import { isMissing, lookUp, lookUpSync } from "./lookup";
+import { birthOf } from "./time";
 
 const LOOKUP_TIMEOUT = 2000;
 /** How long acks wait for JetStream to be ready after a reconnect. */
@@ -71,25 +72,37 @@ export class Gate {
       if (found === undefined) await within(protocol.closed, performance.now() + retryDelay(attempt, 500));
     }
     if (!current()) return;
-    // A stream that is missing may yet be made, so later acks ask again.
-    if (found !== false) this.checkedEpoch = epoch;
+    // A stream that is missing or out of reach may yet come back as another, so later acks ask again.
+    if (found) this.checkedEpoch = epoch;
     for (const ack of this.kept.splice(0)) this.pass(ack);
   }
 
-  /** False if there is no such stream, and nothing if JetStream is not ready to say. */
+  /** Makes the check on this thread, for `ackSync`. False if JetStream was not ready to answer in time. */
+  checkSync(timeout: number): boolean {
+    if (this.checkedEpoch === this.epoch || this.infoSubject === undefined) return true;
+    try {
+      this.learn(lookUpSync(this.protocol, this.infoSubject, Math.min(timeout, LOOKUP_TIMEOUT)));
+      this.checkedEpoch = this.epoch;
+      return true;
+    } catch (error) {
+      const lost = (error as Partial<NativeErrorDetails>).natsStatus === "NATS_CONNECTION_DISCONNECTED";
+      return !lost && verdictOn(error) !== undefined;
+    }
+  }
+
   private async findStream(): Promise<boolean | undefined> {
     if (this.infoSubject === undefined) return true;
     try {
-      const { config, created } = await lookUp<StreamInfo>(this.protocol, this.infoSubject, LOOKUP_TIMEOUT);
-      // A mirror's messages keep the times of their origin, and its sequences too.
-      if (!config.mirror) this.created = nanosOf(created);
+      this.learn(await lookUp(this.protocol, this.infoSubject, LOOKUP_TIMEOUT));
       return true;
     } catch (error) {
-      if (isMissing(error)) return false;
-      const unready = error instanceof JetStreamApiError && error.code === JsErrCode.JSClusterNotAvailErr;
-      // Anything else, such as a missing permission, means that it cannot be known.
-      return unready || error instanceof TimeoutError ? undefined : true;
+      return verdictOn(error);
     }
+  }
+
+  private learn(stream: StreamInfo): void {
+    // A mirror's messages keep the times of their origin, and its sequences too.
+    if (!stream.config.mirror) this.created = birthOf(stream);
   }
 
   private pass(ack: Command): void {
@@ -100,6 +113,13 @@ export class Gate {
     const confirmation = protocol.muxSubscriptions.get(ack.reply.slice(ack.reply.lastIndexOf(".") + 1));
     confirmation?.resolver(streamRemade(), {} as Msg);
   }
+}
+
+/** Nothing if JetStream is not ready, false if there is no stream for now, and true if it cannot be known. */
+function verdictOn(failure: unknown): boolean | undefined {
+  if (isMissing(failure) || (failure instanceof RequestError && failure.isNoResponders())) return false;
+  const unready = failure instanceof JetStreamApiError && failure.code === JsErrCode.JSClusterNotAvailErr;
+  return unready || failure instanceof TimeoutError ? undefined : true;
 }
 
 export function streamRemade(): Error {

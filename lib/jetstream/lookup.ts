@@ -26,7 +26,16 @@ export async function lookUp<Info>(protocol: Protocol, subject: string, patience
     pending.cancel();
     throw new TimeoutError();
   }
-  const info = (await reply).json<Info & { error?: ApiError }>();
+  return parse((await reply).string());
+}
+
+/** `lookUp` that blocks the thread. */
+export function lookUpSync<Info>(protocol: Protocol, subject: string, timeout: number): Info {
+  return parse(protocol.wire.callSync(command(Op.AskSync, subject, 0, timeout)));
+}
+
+function parse<Info>(json: string): Info {
+  const info = JSON.parse(json) as Info & { error?: ApiError };
   if (!info.error) return info;
   if (info.error.err_code === JetStreamApiCodes.StreamNotFound)
     throw new jserrors.StreamNotFoundError(info.error);

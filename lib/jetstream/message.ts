@@ -15,7 +15,7 @@ import {
   invalid,
   timeoutOr,
 } from "../errors/arguments";
-import { errorFor, statusName } from "../errors/status";
+import { errorFor } from "../errors/status";
 import type { Batch } from "../native/batch";
 import { type Command, command } from "../native/command";
 import { Kind, Op, RecordFloat, RecordWord } from "../native/layout";
@@ -58,8 +58,6 @@ export interface Origin {
 const MAX_DELAY = 100 * 365 * 24 * 3600 * 1000;
 
 const ACK_LENGTH = 4;
-
-let syncCalls = 0;
 
 /** A message from a consumer. It holds nothing native: an ack carries a copy of the reply subject. */
 export class Delivery extends MessageView implements JsMsg {
@@ -209,27 +207,19 @@ export class Delivery extends MessageView implements JsMsg {
 
   private awaitConfirmation(timeout: number): void {
     const { protocol, gate } = this.origin;
-    if (!protocol.connected) {
+    const deadline = performance.now() + timeout;
+    const old = this.epoch !== gate.epoch;
+    if (!protocol.connected || (old && !gate.checkSync(timeout))) {
       this.send(Op.Ack, 0, 0);
-      throw errorFor("NATS_CONNECTION_DISCONNECTED", "");
+      throw errorFor(protocol.connected ? "NATS_TIMEOUT" : "NATS_CONNECTION_DISCONNECTED", "");
     }
-    if (this.epoch !== gate.epoch && gate.outdates(this.reply)) {
+    if (old && gate.outdates(this.reply)) {
       this.release();
       const cause = streamRemade();
       throw new RequestError(cause.message, { cause });
     }
-    syncCalls = (syncCalls + 1) >>> 0;
     this.count(ACK_LENGTH);
-    protocol.wire.ring.write(this.command(Op.AckSync, timeout, syncCalls));
-    const { status, text } = protocol.wire.link.awaitAck(syncCalls, timeout);
-    if (status === 0) return;
-    // To cnats, a connection that is lost is closed.
-    const name = statusName(status);
-    throw errorFor(
-      name === "NATS_CONNECTION_CLOSED" ? "NATS_CONNECTION_DISCONNECTED" : name,
-      text,
-      this.reply,
-    );
+    protocol.wire.callSync(this.command(Op.AckSync, Math.max(1, Math.ceil(deadline - performance.now())), 0));
   }
 
   /** The timeout, or nothing if there is no ack to send. */

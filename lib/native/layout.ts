@@ -57,7 +57,10 @@ export const enum CommandFloat {
 export const enum Op {
   /** For a request, `id`: its number, and `value`: its timeout. */
   Publish = 1,
-  /** A publish that means nothing to a later connection. For a pull, `id`: sid, and `value`: messages due. */
+  /**
+   * A publish that means nothing to a later connection. For a pull, `id`: sid, and `value`: messages due.
+   * `extra`: non-zero if it is a message of the user, which a close must see sent.
+   */
   Signal = 2,
   /** `id`: sid. `reply`: queue. `value` and `extra`: keep-alive interval and limit, or zero. */
   Subscribe = 3,
@@ -68,16 +71,18 @@ export const enum Op {
   GetMessage = 6,
   /** Ends a keep-alive, or withdraws request `id` if it still waits for a connection. Sends nothing. */
   Release = 7,
+  /** An empty request for which JS blocks. `extra`: call number. `value`: timeout. */
+  AskSync = 8,
   /** `extra`: non-zero names a consumer whose acks are cumulative. `value`: stream sequence. */
-  Ack = 8,
+  Ack = 9,
   /** `value`: delay. */
-  Nak = 9,
-  Working = 10,
-  Term = 11,
+  Nak = 10,
+  Working = 11,
+  Term = 12,
   /** A final ack that cnats has no function for: sends `body`, with `reply` if there is one. */
-  AckText = 12,
+  AckText = 13,
   /** `extra`: call number. `value`: timeout. */
-  AckSync = 13,
+  AckSync = 14,
 }
 
 /** A record is its header, then: reply, two NULs, subject, headers, data, domain, stream, consumer. */

@@ -186,6 +186,16 @@ Outcome Session::AckSync(const std::string& subject, Millis timeout) {
   return OutcomeOf(natsMsg_AckSync(&message, &options, nullptr));
 }
 
+Outcome Session::Ask(const std::string& subject, Millis timeout) {
+  natsMsg* received = nullptr;
+  Outcome outcome =
+      OutcomeOf(natsConnection_Request(&received, connection_, subject.c_str(), nullptr, 0, timeout.count()));
+  if (!outcome.ok()) return outcome;
+  const Owned<natsMsg, natsMsg_free> reply(received);
+  outcome.text.assign(reply->data, static_cast<size_t>(reply->dataLen));
+  return outcome;
+}
+
 Outcome Session::GetMessage(const StoredQuery& query, Millis timeout,
                             const std::function<void(Record&)>& found) {
   jsOptions options{};

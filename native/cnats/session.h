@@ -40,7 +40,7 @@ class Listener {
 // One cnats connection, from its handshake to its end. It never reconnects: JS dials a new one.
 //
 // cnats runs in its event-loop mode, so it starts no reader or flusher and never waits for the socket. The
-// I/O thread makes every call but the two blocking ones, and is the only one to touch the socket. Those two
+// I/O thread makes every call but the blocking ones, and is the only one to touch the socket. Those
 // meet it under cnats's connection lock, and end before the session is destroyed.
 class Session {
  public:
@@ -75,6 +75,7 @@ class Session {
 
   // These wait for the server, on a helper thread.
   Outcome AckSync(const std::string& subject, Millis timeout);
+  Outcome Ask(const std::string& subject, Millis timeout);  // The reply is the outcome's text.
   struct StoredQuery {
     std::string prefix;
     std::string stream;

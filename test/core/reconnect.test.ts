@@ -57,6 +57,15 @@ test.each(["refused", "ungreeted"])("a request that timed out while %s is not se
   expect(proxy.wire()).not.toContain("hasty");
 });
 
+test("requests that time out during an outage give their room back", async () => {
+  const { proxy, nc, seen } = await behindProxy(server, { limits: { outboundBytes: 10_000 } });
+  proxy.refuse();
+  proxy.cut();
+  await seen("disconnect");
+  const outcome = async () => (await failure(nc.request("hasty", "x".repeat(20_000), { timeout: 1 }))).name;
+  for (let round = 0; round < 3; round++) await until(async () => (await outcome()) === "TimeoutError");
+});
+
 test("reconnect() loses nothing that was published around it", async () => {
   const arrived = await witness(server, "around");
   const { nc, seen } = await behindProxy(server);

@@ -1,8 +1,9 @@
 import { AckPolicy } from "@nats-io/jetstream";
 import { describe, expect, test } from "vitest";
+import { birthOf } from "../../lib/jetstream/time.js";
 import { collect, failure, native, official, watch } from "../conformance/clients.js";
 import { notified, withStream } from "../conformance/streams.js";
-import { startProxy, startServer, until } from "../support/index.js";
+import { startProxy, startServer, startThreadedProxy, until } from "../support/index.js";
 import { acksIn, eager } from "./reading.js";
 
 const server = await startServer();
@@ -67,6 +68,20 @@ describe("acks issued while disconnected", () => {
     expect(acksIn(proxy.wire())).toHaveLength(5);
   });
 
+  test("are waited for by a flush that was issued before the reconnect", async () => {
+    const { nc, held, proxy } = await disconnected();
+    // A dial that is held up, and so does not fail the flush.
+    const accepted = proxy.connections().accepted;
+    proxy.stall();
+    await proxy.accept();
+    await until(() => proxy.connections().accepted > accepted);
+    for (const message of held) message.ack();
+    const flushed = nc.flush();
+    proxy.resume();
+    await flushed;
+    expect(acksIn(proxy.wire())).toHaveLength(5);
+  });
+
   test("are counted by a close that comes first", async () => {
     const { nc, held } = await disconnected();
     for (const message of held) message.ack();
@@ -112,4 +127,38 @@ describe("an ack for a stream that has been made again", () => {
     await nc.flush();
     expect((await info()).num_ack_pending).toBe(5);
   });
+});
+
+describe("ackSync of a message from before a reconnect", () => {
+  async function reconnected(meanwhile: (stream: string) => Promise<void>) {
+    const proxy = await startThreadedProxy(server);
+    const setup = await withStream(native, proxy, { messages: 1, connection: eager });
+    const [held] = await collect(await (await setup.consumer()).fetch({ max_messages: 1 }));
+    const status = watch(setup.nc.status());
+    await proxy.refuse();
+    await proxy.cut();
+    await meanwhile(setup.stream);
+    await proxy.accept();
+    await until(() => status.some(({ type }) => type === "reconnect"));
+    return { ...setup, held };
+  }
+
+  test("is confirmed", async () => {
+    const { held, info } = await reconnected(async () => {});
+    expect([held.ackSync(), (await info()).num_ack_pending]).toEqual([true, 0]);
+  });
+
+  test("is refused if its stream has been made again", async () => {
+    const { held, info } = await reconnected(remake);
+    expect(() => held.ackSync()).toThrow(/made again/);
+    expect((await info()).num_ack_pending).toBe(5);
+  });
+});
+
+test("a stream whose creation time a restart has moved is as old as its first message", () => {
+  const created = "2026-01-01T00:00:02Z";
+  const born = (state: any) => birthOf({ created, state });
+  expect(born({ messages: 1, first_ts: "2026-01-01T00:00:01.5Z" })).toBe(1767225601_500_000_000n);
+  expect(born({ messages: 1, first_ts: "2026-01-01T00:00:03Z" })).toBe(1767225602_000_000_000n);
+  expect(born({ messages: 0, first_ts: "0001-01-01T00:00:00Z" })).toBe(1767225602_000_000_000n);
 });

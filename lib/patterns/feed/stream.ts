@@ -10,7 +10,7 @@ import {
   type StreamInfo,
 } from "@nats-io/jetstream";
 import { InvalidArgumentError, nanos, nuid } from "@nats-io/nats-core";
-import { nanosOf } from "../../jetstream/time";
+import { birthOf, nanosOf } from "../../jetstream/time";
 import { StreamConfigError } from "../client/errors";
 import { askApi, type Host, streamsOf } from "../client/host";
 import type { Start } from "./timeline";
@@ -52,7 +52,8 @@ export class StreamQueries {
     { config, created, state }: StreamInfo,
     position: number,
   ): Promise<boolean> {
-    if (config.name !== before.config.name || nanosOf(created) !== nanosOf(before.created)) return false;
+    if (config.name !== before.config.name || birthOf({ created, state }) > nanosOf(before.created))
+      return false;
     if (state.last_seq <= position) return state.last_seq === position;
     if (state.first_seq > position + 1) return false;
     if (!state.num_deleted) return true;

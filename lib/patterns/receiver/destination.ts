@@ -10,7 +10,7 @@ import {
 import { InvalidArgumentError } from "@nats-io/nats-core";
 import { isDeepStrictEqual } from "node:util";
 import { invalid } from "../../errors/arguments";
-import { nanosOf } from "../../jetstream/time";
+import { birthOf, nanosOf } from "../../jetstream/time";
 import { checkFilterSubject, checkName } from "../client/arguments";
 import { askApi, type Host } from "../client/host";
 
@@ -65,8 +65,8 @@ export class Destination {
       return await askApi(host, `CONSUMER.INFO.${stream}.${name}`, undefined, timeout);
     } catch (error) {
       if (!config || !hasCode(error, JetStreamApiCodes.ConsumerNotFound)) throw error;
-      const { created } = await askApi<StreamInfo>(host, `STREAM.INFO.${stream}`, undefined, timeout);
-      if (nanosOf(created) <= nanosOf(known.created)) throw error;
+      const info = await askApi<StreamInfo>(host, `STREAM.INFO.${stream}`, undefined, timeout);
+      if (birthOf(info) <= nanosOf(known.created)) throw error;
       return this.create(config);
     }
   }

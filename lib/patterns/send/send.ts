@@ -69,6 +69,7 @@ function sendDirect(protocol: Protocol, subject: string, payload: Payload, heade
     );
   }
   const message = command(Op.Signal, subject);
+  message.extra = 1;
   const marked = withFirst(DIRECT_MARKER.name, DIRECT_MARKER.value, headers);
   if (protocol.connected) protocol.send(message, payload, "", marked);
   else protocol.complete(message, payload, "", marked);

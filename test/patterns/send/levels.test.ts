@@ -62,6 +62,15 @@ describe("direct", () => {
     expect(await received.reach(1)).toEqual(["after"]);
   });
 
+  test("is seen through by a close, or else reported", async () => {
+    const { js, nc, name, proxy } = await rig(server, {}, { closeTimeout: 200 });
+    await nc.flush();
+    proxy.stall("toServer");
+    await js.send(`${name}.d`, "tick", { qos: "direct" });
+    await nc.close();
+    expect(await nc.closed()).toMatchObject({ name: "UnsentError", unconfirmed: 1 });
+  });
+
   test("fails once too much waits for a stalled connection", async () => {
     const { js, name, proxy } = await rig(server, {}, { limits: { outboundBytes: 1 << 20 } });
     proxy.stall("toServer");
