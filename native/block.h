@@ -25,9 +25,6 @@ class Block {
   }
   void Clear() { size_ = 0; }
 
-  // The caller now owns the bytes, and frees them with delete[].
-  void Disown() { static_cast<void>(bytes_.release()); }
-
  private:
   std::unique_ptr<char[]> bytes_;
   size_t capacity_;

@@ -151,21 +151,11 @@ void Link::Mark(const Napi::CallbackInfo& /*info*/) {
   if (engine_) engine_->inbox.Post(Record::Event(Kind::kMarker));
 }
 
-// A small batch is copied, so that it has no finalizer and pins only what it holds. One that is mostly full
-// is handed over instead: with 16 KiB messages, copying would nearly double the JS thread's work.
+// A copy, so that a batch is plain JS memory with no finalizer, exactly as large as what it holds. An
+// external buffer would spare the copy, but Node 24 aborts at exit if one has been marked as untransferable.
 Napi::Value Link::Take(const Napi::CallbackInfo& info) {
   std::optional<Block> batch = engine_ ? engine_->inbox.Take() : std::nullopt;
   if (!batch) return info.Env().Undefined();
-  if (batch->size() > batch->capacity() / 2) {
-    const auto free_bytes = [](napi_env, void* bytes, void*) { delete[] static_cast<char*>(bytes); };
-    const size_t size = batch->size();
-    char* const bytes = batch->data();
-    batch->Disown();  // Even if the call fails, since Node may have run the finalizer by then.
-    napi_value buffer = nullptr;
-    NAPI_THROW_IF_FAILED(
-        info.Env(), napi_create_external_buffer(info.Env(), size, bytes, free_bytes, nullptr, &buffer), {});
-    return {info.Env(), buffer};
-  }
   const auto copy = Napi::Buffer<char>::Copy(info.Env(), batch->data(), batch->size());
   engine_->inbox.Recycle(std::move(*batch));
   return {info.Env(), copy};
