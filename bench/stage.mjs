@@ -108,7 +108,7 @@ export class Stage {
     const flags = process.env.BENCH_NODE_FLAGS?.split(" ") ?? [];
     const command =
       client === PLAIN_C
-        ? [buildLimit(), url, ...[warmUpOf(work), work.count, work.prefetch ?? 4000].map(String)]
+        ? [buildLimit(), url, ...[warmUpOf(work), work.count, (work.prefetch ?? 4000) || 100].map(String)]
         : [process.execPath, ...flags, CLIENT, JSON.stringify({ client, work, url, ca })];
     const [program, ...args] = work.oneCore ? ["taskset", "--cpu-list", "0", ...command] : command;
     const { stdout } = await promisify(execFile)(program, args, { timeout: 180_000 });
