@@ -86,8 +86,8 @@ Outcome Session::Read(bool& more) {
   constexpr int kCapacity = sizeof(glue_->read_buffer);
   int length = 0;
   natsStatus status = natsSock_Read(&connection_->sockCtx, glue_->read_buffer, kCapacity, &length);
-  const SSL* ssl = connection_->sockCtx.ssl;
-  more = length == kCapacity || (length > 0 && ssl != nullptr && SSL_has_pending(ssl) == 1);
+  // TLS gives one record at a time, so only an empty read shows that the socket has no more.
+  more = connection_->sockCtx.ssl != nullptr ? length > 0 : length == kCapacity;
   if (status != NATS_OK) return OutcomeOf(status);
 
   status = natsParser_Parse(connection_, glue_->read_buffer, length);
