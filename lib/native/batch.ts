@@ -1,6 +1,15 @@
 import { markAsUntransferable } from "node:worker_threads";
 import { type EventFloat, type Kind, RecordFloat, RecordWord, Size } from "./layout";
 
+type View = new (memory: ArrayBuffer, start: number, length: number) => Buffer;
+
+// The species of Buffer makes one without the checks of Buffer.from, which take longer than the rest of it.
+const Species = Reflect.get(Buffer, Symbol.species) as View | undefined;
+const view =
+  Species && Species !== (Buffer as unknown) && Species.prototype === Buffer.prototype
+    ? (memory: ArrayBuffer, start: number, length: number): Buffer => new Species(memory, start, length)
+    : (memory: ArrayBuffer, start: number, length: number): Buffer => Buffer.from(memory, start, length);
+
 /** The decoded subjects of one connection, by the keys that the addon gives them. */
 export class SubjectCache {
   readonly keys = new Float64Array(Size.Subjects);
@@ -66,7 +75,7 @@ export class Batch {
   }
 
   data(at: number): Buffer {
-    return Buffer.from(this.memory, this.dataStart(at), this.word(at, RecordWord.DataLength));
+    return view(this.memory, this.dataStart(at), this.word(at, RecordWord.DataLength));
   }
 
   /** The payload as text. Like TextDecoder, it drops a byte order mark. */
