@@ -1,20 +1,24 @@
 // The public surface: everything that the two nats.js packages export, with the names below in their place.
-export * from "./official/exports";
+export * from "./compat/exports";
 
-export { connect } from "./core/connection";
-export type { DrainOptions, NatsConnection, SlowConsumerStatus, Status } from "./core/connection";
-export { credsAuthenticator } from "./core/credentials";
-export type { PublishContext } from "./core/diagnostics";
-export type { LogLevel, LogOptions } from "./core/log";
-export type { ConnectionOptions, ConnectionOptions as NodeConnectionOptions, Limits } from "./core/options";
-export type { TlsOptions } from "./core/tls";
+export { connect } from "./connection/connection";
+export type { DrainOptions, NatsConnection, SlowConsumerStatus, Status } from "./connection/connection";
+export { credsAuthenticator } from "./connection/credentials";
+export type { PublishContext } from "./connection/diagnostics";
+export type { LogLevel, LogOptions } from "./connection/log";
+export type {
+  ConnectionOptions,
+  ConnectionOptions as NodeConnectionOptions,
+  Limits,
+} from "./connection/options";
+export type { TlsOptions } from "./connection/tls";
 
 export { JsErrCode, NatsStatus } from "./errors/codes";
 export { KeepAliveExpiredError, NatsStatusError, UnsentError } from "./errors/status";
 export type { NativeErrorDetails } from "./errors/status";
 
-export { liveObjects } from "./native/addon";
-export type { LiveObjects } from "./native/addon";
+export { liveObjects } from "./bridge/addon";
+export type { LiveObjects } from "./bridge/addon";
 
 export { jetstream, jetstreamManager } from "./api/client";
 export type { JetStreamClient, JetStreamManager, StreamAPI } from "./api/client";
@@ -29,19 +33,19 @@ export type {
 } from "./api/consumer";
 export type { Consumers, Stream, Streams } from "./api/routes";
 export type { ProcessContext, SettleEvent } from "./jetstream/diagnostics";
-export type { ConsumerMessages } from "./jetstream/loop";
-export type { CallbackOption, KeepAliveOption } from "./jetstream/loop-options";
-export type { JsMsg, Settlement } from "./jetstream/message";
+export type { ConsumerMessages } from "./jetstream/consumer/session";
+export type { CallbackOption, KeepAliveOption } from "./jetstream/consumer/session-options";
+export type { JsMsg, Settlement } from "./jetstream/acks/message";
 export type { StoredMsg } from "./jetstream/stored";
-export type { DedupeOption, DedupeOptions, StoredDedupeOptions } from "./patterns/dedupe/options";
+export type { DedupeOption, DedupeOptions, StoredDedupeOptions } from "./dedupe/options";
 
-export type { FailureOptions } from "./patterns/shared/attempts";
-export { DeadLetterHeader } from "./patterns/shared/dead-letter-format";
-export type { DeadLetterReason } from "./patterns/shared/dead-letter-format";
-export { ConsumerConfigError, DeadLetterError, MessageTerminatedError } from "./patterns/shared/errors";
-export type { Health } from "./patterns/shared/health";
-export type { Handler, HandlerContext, ProcessOptions, StopResult, Worker } from "./patterns/worker/types";
-export { StreamConfigError } from "./patterns/client/errors";
-export type { Feed, FeedMessage, FeedMessageType, FeedOptions, FeedStatus } from "./patterns/feed/types";
-export type { Qos, SendOptions } from "./patterns/send/options";
-export type { Receiver, ReceiverOptions, ReceiverStatus } from "./patterns/receiver/types";
+export type { FailureOptions } from "./processing/attempts";
+export { DeadLetterHeader } from "./processing/dead-letter-format";
+export type { DeadLetterReason } from "./processing/dead-letter-format";
+export { ConsumerConfigError, DeadLetterError, MessageTerminatedError } from "./processing/errors";
+export type { Health } from "./processing/health";
+export type { Handler, HandlerContext, ProcessOptions, StopResult, Worker } from "./worker/types";
+export { StreamConfigError } from "./errors/stream-config";
+export type { Feed, FeedMessage, FeedMessageType, FeedOptions, FeedStatus } from "./feed/types";
+export type { Qos, SendOptions } from "./send/options";
+export type { Receiver, ReceiverOptions, ReceiverStatus } from "./receiver/types";

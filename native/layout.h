@@ -1,4 +1,4 @@
-// Generated from lib/native/layout.ts, which explains each name, by `npm run generate`.
+// Generated from lib/bridge/layout.ts, which explains each name, by `npm run generate`.
 #pragma once
 
 #include <cstdint>
@@ -45,7 +45,7 @@ enum class CommandFloat : uint32_t {
 
 enum class Op : uint32_t {
   kPublish = 1,
-  kSignal = 2,
+  kPublishUnbuffered = 2,
   kSubscribe = 3,
   kUnsubscribe = 4,
   kPing = 5,

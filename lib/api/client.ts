@@ -5,18 +5,18 @@ import {
   type NatsConnection as OfficialNatsConnection,
   type Payload,
 } from "@nats-io/nats-core";
-import { Connection } from "../core/connection";
-import { isTraced, publishChannel, publishContext } from "../core/diagnostics";
-import { copyHeaders } from "../core/headers";
+import { Connection } from "../connection/connection";
+import { isTraced, publishChannel, publishContext } from "../connection/diagnostics";
+import { copyHeaders } from "../connection/headers";
 import { checkOptions, checkToken, timeoutOr } from "../errors/arguments";
-import type { JetStreamContext } from "../jetstream/handle";
-import { OfficialClient } from "../official/jetstream";
-import { openFeed } from "../patterns/feed/feed";
-import type { Feed, FeedOptions } from "../patterns/feed/types";
-import { openReceiver } from "../patterns/receiver/open";
-import type { Receiver, ReceiverOptions } from "../patterns/receiver/types";
-import type { SendOptions } from "../patterns/send/options";
-import { send } from "../patterns/send/send";
+import type { JetStreamContext } from "../jetstream/consumer/handle";
+import { OfficialClient } from "../compat/jetstream";
+import { openFeed } from "../feed/feed";
+import type { Feed, FeedOptions } from "../feed/types";
+import { openReceiver } from "../receiver/open";
+import type { Receiver, ReceiverOptions } from "../receiver/types";
+import type { SendOptions } from "../send/options";
+import { send } from "../send/send";
 import { type Consumers, type Stream, type Streams, wrapConsumers, wrapStream } from "./routes";
 
 /** The JetStream client of nats.js. */

@@ -1,14 +1,14 @@
 // The consumers that users hold: the JetStream layer, joined with the patterns above it.
 import type * as official from "@nats-io/jetstream";
-import { PullHandle, PushHandle } from "../jetstream/consumers";
-import type { ConsumerHandle } from "../jetstream/handle";
-import type { ConsumerMessages } from "../jetstream/loop";
-import type { CallbackOption, KeepAliveOption, LoopHooks } from "../jetstream/loop-options";
-import type { JsMsg } from "../jetstream/message";
-import { duplicateFilter } from "../patterns/dedupe/filter";
-import type { DedupeOption } from "../patterns/dedupe/options";
-import type { Handler, ProcessOptions, Worker } from "../patterns/worker/types";
-import { startWorker } from "../patterns/worker/worker";
+import { PullHandle, PushHandle } from "../jetstream/consumer/consumers";
+import type { ConsumerHandle } from "../jetstream/consumer/handle";
+import type { ConsumerMessages } from "../jetstream/consumer/session";
+import type { CallbackOption, KeepAliveOption, SessionHooks } from "../jetstream/consumer/session-options";
+import type { JsMsg } from "../jetstream/acks/message";
+import { duplicateFilter } from "../dedupe/filter";
+import type { DedupeOption } from "../dedupe/options";
+import type { Handler, ProcessOptions, Worker } from "../worker/types";
+import { startWorker } from "../worker/worker";
 
 /** Each member of a union of options, with this package's additions. */
 export type Extended<Options, Additions> = Options extends unknown
@@ -50,7 +50,7 @@ export interface PushConsumer extends Omit<official.PushConsumer, "consume"> {
   consume(options?: PushConsumerOptions): Promise<ConsumerMessages>;
 }
 
-function hooksFor(options: DedupeOption | undefined, consumer: ConsumerHandle): LoopHooks | undefined {
+function hooksFor(options: DedupeOption | undefined, consumer: ConsumerHandle): SessionHooks | undefined {
   const filter = duplicateFilter(options?.dedupe, consumer);
   return filter && { screen: filter.screen, onSettled: filter.onSettled };
 }

@@ -1,8 +1,8 @@
 // Every route to a consumer or a stream. The official code looks it up or makes it, and the result is wrapped.
 import type * as official from "@nats-io/jetstream";
-import type { JetStreamContext } from "../jetstream/handle";
+import type { JetStreamContext } from "../jetstream/consumer/handle";
 import { getMessage, type StoredMsg } from "../jetstream/stored";
-import { partsOf } from "../official/jetstream";
+import { partsOf } from "../compat/jetstream";
 import { type Consumer, PullConsumerImpl, type PushConsumer, PushConsumerImpl } from "./consumer";
 
 /** Finds consumers, as in nats.js. */

@@ -1,4 +1,4 @@
-import { QueuedIteratorImpl } from "../official/core";
+import { QueuedIteratorImpl } from "../compat/core";
 
 /** The iterators that `status()` has given out. */
 export class Listeners<Event> {

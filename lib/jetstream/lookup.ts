@@ -1,10 +1,10 @@
 import { type ApiError, JetStreamApiCodes, JetStreamApiError } from "@nats-io/jetstream";
 import { TimeoutError } from "@nats-io/nats-core";
-import type { Protocol } from "../core/protocol";
-import { within } from "../core/waiting";
-import { command } from "../native/command";
-import { Op } from "../native/layout";
-import { jserrors } from "../official/jetstream";
+import type { Protocol } from "../connection/protocol";
+import { within } from "../util/waiting";
+import { command } from "../bridge/command";
+import { Op } from "../bridge/layout";
+import { jserrors } from "../compat/jetstream";
 
 /** Longer than any patience, and than any wait for the event loop that is worth telling from silence. */
 const NEVER = 24 * 3600 * 1000;
@@ -18,7 +18,7 @@ const NEVER = 24 * 3600 * 1000;
 export async function lookUp<Info>(protocol: Protocol, subject: string, patience: number): Promise<Info> {
   const pending = protocol.expectReply(subject, NEVER);
   const reply = pending.reply();
-  protocol.send(command(Op.Signal, subject), "", pending.inbox);
+  protocol.send(command(Op.PublishUnbuffered, subject), "", pending.inbox);
   const answered =
     (await within(reply, performance.now() + patience)) ||
     (await Promise.race([reply, new Promise<void>((resolve) => protocol.wire.afterArrivals(resolve))]));

@@ -5,16 +5,16 @@ import {
   type StoredMsg as OfficialStoredMsg,
 } from "@nats-io/jetstream";
 import { headers, type Msg, type MsgHdrs, type ReviverFn } from "@nats-io/nats-core";
-import { decodeHeaders } from "../core/headers";
-import type { Protocol } from "../core/protocol";
+import { decodeHeaders } from "../connection/headers";
+import type { Protocol } from "../connection/protocol";
 import { checkCount, checkOptions, checkSubject } from "../errors/arguments";
 import { JsErrCode, type NatsStatus } from "../errors/codes";
 import { errorFor, statusName, withStatus } from "../errors/status";
-import type { Batch } from "../native/batch";
-import { command } from "../native/command";
-import { EventFloat, Op } from "../native/layout";
-import { jserrors, rawHeadersOf } from "../official/jetstream";
-import type { JetStreamContext } from "./handle";
+import type { Batch } from "../bridge/batch";
+import { command } from "../bridge/command";
+import { EventFloat, Op } from "../bridge/layout";
+import { jserrors, rawHeadersOf } from "../compat/jetstream";
+import type { JetStreamContext } from "./consumer/handle";
 import { dateOf, nanosOf, timestampOf } from "./time";
 
 /** The stored message of nats.js, with its exact time. */

@@ -1,7 +1,7 @@
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { diag, type MeterProvider, metrics, trace, type TracerProvider } from "@opentelemetry/api";
 import { InvalidOperationError } from "@nats-io/nats-core";
-import { CLIENT } from "../core/version";
+import { CLIENT } from "../connection/version";
 import { checkFunction, checkOptions } from "../errors/arguments";
 import { createInstruments } from "./conventions";
 import { Recorder } from "./recorder";

@@ -8,10 +8,10 @@ import {
   trace,
   type Tracer,
 } from "@opentelemetry/api";
-import type { PublishContext } from "../core/diagnostics";
+import type { PublishContext } from "../connection/diagnostics";
 import { asError } from "../errors/status";
 import type { ProcessContext, SettleEvent } from "../jetstream/diagnostics";
-import type { JsMsg } from "../jetstream/message";
+import type { JsMsg } from "../jetstream/acks/message";
 import { describe, type Description, type Instruments, type Operation } from "./conventions";
 import { contextOf, headersOf, inject } from "./propagation";
 

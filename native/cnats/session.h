@@ -11,11 +11,11 @@
 
 #include "cnats/outcome.h"
 #include "cnats/tls.h"
-#include "command.h"
-#include "live.h"
-#include "poller.h"
-#include "record.h"
-#include "settings.h"
+#include "inbound/record.h"
+#include "io/poller.h"
+#include "io/settings.h"
+#include "outbound/command.h"
+#include "util/live.h"
 
 namespace nats_native {
 

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "settings.h"
+#include "io/settings.h"
 
 namespace nats_native {
 

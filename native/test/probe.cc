@@ -6,7 +6,7 @@
 #include <string>
 #include <thread>
 
-#include "node_addon.h"
+#include "binding/node_addon.h"
 
 namespace {
 

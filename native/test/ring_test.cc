@@ -1,6 +1,6 @@
 // The ring between two C++ threads, because ThreadSanitizer cannot see what JS writes. The writer follows
-// lib/native/ring.ts. Every command must arrive once, whole and in order, and no wake-up may be lost.
-#include "ring.h"
+// lib/bridge/ring.ts. Every command must arrive once, whole and in order, and no wake-up may be lost.
+#include "outbound/ring.h"
 
 #include <cstdio>
 #include <cstdlib>
@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "poller.h"
+#include "io/poller.h"
 
 namespace nats_native {
 namespace {

@@ -21,13 +21,13 @@ function members(body) {
 }
 
 function layoutHeader() {
-  const enums = [...readCode("lib/native/layout.ts").matchAll(/const enum (\w+) \{([^}]*)\}/g)].map(
+  const enums = [...readCode("lib/bridge/layout.ts").matchAll(/const enum (\w+) \{([^}]*)\}/g)].map(
     ([, name, body]) => {
       const lines = members(body).map(([member, value]) => `  k${member} = ${value},\n`);
       return `enum class ${name} : uint32_t {\n${lines.join("")}};\n`;
     },
   );
-  return `// Generated from lib/native/layout.ts, which explains each name, by \`npm run generate\`.
+  return `// Generated from lib/bridge/layout.ts, which explains each name, by \`npm run generate\`.
 #pragma once
 
 #include <cstdint>

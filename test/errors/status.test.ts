@@ -3,11 +3,11 @@ import * as official from "@nats-io/transport-node";
 import { JetStreamApiCodes, JetStreamApiError } from "@nats-io/jetstream";
 import { jetstreamManager, JsErrCode, NatsStatus, NatsStatusError } from "nats-native";
 import { expect, test } from "vitest";
-import { CLIENT } from "../../lib/core/version.js";
+import { CLIENT } from "../../lib/connection/version.js";
 import { asError, errorFor, statusName, withStatus } from "../../lib/errors/status.js";
 import { generatedFiles } from "../../scripts/lib/generated.mjs";
 import { failure } from "../conformance/clients.js";
-import { open } from "../core/setup.js";
+import { open } from "../connection/setup.js";
 import { startServer } from "../support/index.js";
 
 const OFFICIAL: Partial<Record<keyof typeof official.errors, NatsStatus[]>> = {

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { type Amount, PullCredit } from "../../lib/jetstream/credit.js";
+import { type Amount, PullCredit } from "../../lib/jetstream/consumer/credit.js";
 
 const seeded = { seed: 20260101, numRuns: 400 };
 

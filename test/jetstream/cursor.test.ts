@@ -1,7 +1,7 @@
 import { DeliverPolicy } from "@nats-io/jetstream";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { OrderedCursor } from "../../lib/jetstream/cursor.js";
+import { OrderedCursor } from "../../lib/jetstream/consumer/cursor.js";
 
 const created = "2026-01-01T00:00:10Z";
 const cursorFor = (config: object) => new OrderedCursor({ config: config as any, created });

@@ -1,11 +1,11 @@
-// The addon as lib/native sees it, with nothing above to check its arguments.
+// The addon as lib/bridge sees it, with nothing above to check its arguments.
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { addon, type Link } from "../../lib/native/addon.js";
-import { type Command, command, decodeCommand } from "../../lib/native/command.js";
-import { Kind, Op } from "../../lib/native/layout.js";
-import { Pump } from "../../lib/native/pump.js";
-import { Ring, ringMemory } from "../../lib/native/ring.js";
+import { addon, type NativeConnection } from "../../lib/bridge/addon.js";
+import { type Command, command, decodeCommand } from "../../lib/bridge/command.js";
+import { Kind, Op } from "../../lib/bridge/layout.js";
+import { Dispatcher } from "../../lib/bridge/dispatcher.js";
+import { Ring, ringMemory } from "../../lib/bridge/ring.js";
 import { cleanup, startMockServer, until } from "../support/index.js";
 import { nothingLive } from "./setup.js";
 
@@ -15,8 +15,8 @@ function rawLink() {
   const memory = ringMemory();
   const kinds: Kind[] = [];
   const returned: Uint8Array[] = [];
-  const link: Link = new (addon().Link)(SETTINGS, memory, () => pump.run());
-  const pump = new Pump(link, {
+  const link: NativeConnection = new (addon().NativeConnection)(SETTINGS, memory, () => pump.run());
+  const pump = new Dispatcher(link, {
     onRecord(batch, at) {
       const kind = batch.kind(at);
       kinds.push(kind);
@@ -113,7 +113,7 @@ describe("the raw addon", () => {
 
   it("refuses a ring that could be detached, or is of another size", () => {
     for (const memory of [new Uint8Array(ringMemory().length), ringMemory().subarray(8), undefined]) {
-      expect(() => new (addon().Link)(SETTINGS, memory!, () => {})).toThrow(TypeError);
+      expect(() => new (addon().NativeConnection)(SETTINGS, memory!, () => {})).toThrow(TypeError);
     }
   });
 
@@ -130,7 +130,7 @@ describe("the raw addon", () => {
         const method = (link as any)[name];
         survives(() => method.call(link, first, name === "awaitAck" ? 0 : second));
         expect(() => method.call(first, second), state).toThrow(TypeError);
-        survives(() => new (addon().Link as any)(first, second, first));
+        survives(() => new (addon().NativeConnection as any)(first, second, first));
       }
       link.dispose();
     }

@@ -1,0 +1,91 @@
+// The one module that loads the addon, and the types of what it exports.
+import { isMainThread } from "node:worker_threads";
+import { loadAddon } from "./load";
+
+export interface NativeSettings {
+  inboundLimit: number;
+  pingInterval: number;
+  maxPingOut: number;
+}
+
+export interface TlsSettings {
+  ca: readonly string[];
+  /** Whether OpenSSL's own store is trusted beside `ca`. */
+  systemRoots: boolean;
+  cert: string;
+  key: string;
+  servername: string;
+  minVersion: number;
+  maxVersion: number;
+}
+
+export interface DialSettings {
+  url: string;
+  inboxPrefix: string;
+  timeout: number;
+  tlsFirst: TlsSettings | undefined;
+}
+
+/** The I/O thread of one connection. Only `awaitAck` waits. Answers come as records, through `take`. */
+export interface NativeConnection {
+  /** Starts one attempt, once the last has reported `Down`. */
+  dial(settings: DialSettings): void;
+  /** Answers `Greeting`: whether to upgrade to TLS. */
+  secure(settings: TlsSettings | undefined): void;
+  /** Answers `Challenge` with the CONNECT line. */
+  introduce(line: string): void;
+  /** Ends the current attempt or connection, first sending what is queued for at most `patience` ms. */
+  hangUp(patience: number): void;
+  /** Like `hangUp`, for good. */
+  close(patience: number): void;
+  /** Frees everything, after `Closed`. */
+  dispose(): void;
+  /** The ring's doorbell. */
+  wake(): void;
+  /** Empties the ring into native memory, followed by one command in two parts, if `head` is not empty. */
+  spill(head: Uint8Array, body: Uint8Array): void;
+  /** Puts a `Marker` behind everything that has arrived. */
+  mark(): void;
+  /** The next batch. Once there is none, the next arrival calls `onRecords`. */
+  take(): Buffer | undefined;
+  awaitAck(call: number, timeout: number): { status: number; text: string };
+  /** Milliseconds since the socket last had something to read. */
+  silence(): number | undefined;
+}
+
+/** What the addon holds, across all threads of the process. Each returns to zero when all is closed. */
+export interface LiveObjects {
+  connections: number;
+  sockets: number;
+  /** Not counting the three that cnats keeps for the process, and one per socket for its own requests. */
+  threads: number;
+  subscriptions: number;
+  /** Messages under keep-alive. */
+  keepAlives: number;
+  /** Native memory in the inbound and outbound queues. */
+  bufferBytes: number;
+}
+
+interface Addon {
+  NativeConnection: new (
+    settings: NativeSettings,
+    ring: Uint8Array,
+    onRecords: () => void,
+  ) => NativeConnection;
+  liveObjects(): LiveObjects;
+  stopAll(this: void): void;
+}
+
+let loaded: Addon | undefined;
+
+export function addon(): Addon {
+  if (loaded) return loaded;
+  loaded = loadAddon() as Addon;
+  if (process.platform === "win32" && isMainThread) process.on("exit", loaded.stopAll);
+  return loaded;
+}
+
+/** Counts the native objects that are alive, for leak checks. Loads the addon. */
+export function liveObjects(): LiveObjects {
+  return addon().liveObjects();
+}

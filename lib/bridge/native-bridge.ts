@@ -1,0 +1,147 @@
+import { addon, type NativeConnection, type NativeSettings } from "./addon";
+import type { Batch } from "./batch";
+import { type Command, command, decodeCommand } from "./command";
+import { EventFloat, Kind, Op, RecordFloat } from "./layout";
+import { Dispatcher } from "./dispatcher";
+import { Ring, ringMemory } from "./ring";
+import type { NatsStatus } from "../errors/codes";
+import { errorFor, statusName } from "../errors/status";
+import type { Peer } from "../connection/peer";
+
+/** The addon's records, decoded. They come in the order in which things happened. */
+export interface BridgeEvents {
+  onMessage(sid: number, batch: Batch, at: number): void;
+  onGreeting(json: string): void;
+  onChallenge(peer: Peer): void;
+  onUp(): void;
+  onDown(status: NatsStatus, errno: number, text: string, unconfirmed: number): void;
+  onInfo(json: string): void;
+  onServerError(text: string): void;
+  onPing(pending: number): void;
+  onStale(): void;
+  onDropped(sid: number, count: number): void;
+  onReturned(ack: Command): void;
+  onRefused(status: NatsStatus, text: string): void;
+  onLeaseExpired(sid: number, sequence: number, ackSubject: string): void;
+  onClosed(acks: number, publishes: number, unconfirmed: number): void;
+  /** One of the others threw, as a user's callback may. */
+  onThrow(thrown: unknown): void;
+}
+
+type Answer = (batch: Batch, at: number) => void;
+
+/** Both directions of the boundary with the addon, for one connection. */
+export class NativeBridge {
+  readonly link: NativeConnection;
+  readonly ring: Ring;
+  private readonly answers = new Map<number, Answer>();
+  private readonly markers: (() => void)[] = [];
+  private calls = 0;
+  private syncCalls = 0;
+
+  constructor(
+    settings: NativeSettings,
+    private readonly events: BridgeEvents,
+  ) {
+    const memory = ringMemory();
+    this.link = new (addon().NativeConnection)(settings, memory, () => pump.run());
+    this.ring = new Ring(memory, this.link);
+    const pump = new Dispatcher(this.link, this);
+  }
+
+  /** Sends a command that is answered by a record. Returns the call's number, for `forget`. */
+  call(request: Command, answer: Answer): number {
+    request.id = ++this.calls;
+    this.answers.set(request.id, answer);
+    this.ring.write(request);
+    return request.id;
+  }
+
+  /** Sends a command whose `value` is its timeout, and blocks until it is answered. Throws if it fails. */
+  callSync(request: Command): string {
+    request.extra = this.syncCalls = (this.syncCalls + 1) >>> 0;
+    this.ring.write(request);
+    const { status, text } = this.link.awaitAck(request.extra, request.value);
+    if (status === 0) return text;
+    // To cnats, a connection that is lost is closed.
+    const name = statusName(status);
+    throw errorFor(
+      name === "NATS_CONNECTION_CLOSED" ? "NATS_CONNECTION_DISCONNECTED" : name,
+      text,
+      request.subject,
+    );
+  }
+
+  ping(onPong: () => void): number {
+    return this.call(command(Op.Ping), onPong);
+  }
+
+  forget(call: number): void {
+    this.answers.delete(call);
+  }
+
+  /** Calls back once everything that has arrived by now has been dispatched, unless the connection closes. */
+  afterArrivals(callback: () => void): void {
+    this.markers.push(callback);
+    this.link.mark();
+  }
+
+  onRecord(batch: Batch, at: number): boolean {
+    const kind = batch.kind(at);
+    try {
+      if (kind <= Kind.Delivery) this.events.onMessage(batch.float(at, RecordFloat.Id), batch, at);
+      else this.onEvent(kind, batch, at);
+    } catch (thrown) {
+      this.events.onThrow(thrown);
+    }
+    // The reconnect loop is a chain of promises, which must have taken in one change before the next.
+    return kind !== Kind.Up && kind !== Kind.Down;
+  }
+
+  private onEvent(kind: Kind, batch: Batch, at: number): void {
+    const { events } = this;
+    const id = batch.float(at, RecordFloat.Id);
+    const first = batch.float(at, EventFloat.First);
+    const second = batch.float(at, EventFloat.Second);
+    switch (kind) {
+      case Kind.Pong:
+      case Kind.Stored: {
+        const answer = this.answers.get(id);
+        this.forget(id);
+        return answer?.(batch, at);
+      }
+      case Kind.Marker:
+        return this.markers.shift()?.();
+      case Kind.Greeting:
+        return events.onGreeting(batch.text(at));
+      case Kind.Challenge:
+        return events.onChallenge({ certificate: batch.data(at), verdict: first, reason: batch.text(at) });
+      case Kind.Up:
+        return events.onUp();
+      case Kind.Down:
+        return events.onDown(statusName(first), second, batch.text(at), batch.float(at, EventFloat.Third));
+      case Kind.Info:
+        return events.onInfo(batch.text(at));
+      case Kind.ServerError:
+        return events.onServerError(batch.text(at));
+      case Kind.Ping:
+        return events.onPing(first);
+      case Kind.Stale:
+        return events.onStale();
+      case Kind.Dropped:
+        return events.onDropped(id, first);
+      case Kind.Returned:
+        return events.onReturned(decodeCommand(batch.data(at)));
+      case Kind.Refused:
+        return events.onRefused(statusName(first), batch.text(at));
+      case Kind.LeaseExpired:
+        return events.onLeaseExpired(id, first, batch.text(at));
+      case Kind.Closed:
+        this.link.dispose();
+        return events.onClosed(first, second, batch.float(at, EventFloat.Third));
+      case Kind.Message:
+      case Kind.Delivery:
+        return undefined;
+    }
+  }
+}

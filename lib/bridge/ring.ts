@@ -1,0 +1,151 @@
+import type { NativeConnection } from "./addon";
+import type { Batch } from "./batch";
+import { aligned, type Command, CommandBuffer, headBound } from "./command";
+import { CommandFloat, CommandWord, Control, type Op, RecordWord, Size, Sleep } from "./layout";
+
+/** Larger commands bypass the ring: V8 copies into shared memory far more slowly than memcpy does. */
+const MAX_IN_RING = 4096;
+
+const NOTHING = new Uint8Array(0);
+
+export function ringMemory(): Uint8Array<SharedArrayBuffer> {
+  return new Uint8Array(new SharedArrayBuffer(Size.Control + Size.Ring));
+}
+
+/**
+ * The writing end of the command ring (native/outbound/ring.h). Writing never waits, and a command leaves even if the
+ * JS thread blocks right after it.
+ */
+export class Ring {
+  private readonly control: Int32Array;
+  private readonly buffer: CommandBuffer;
+  private readonly staging = new CommandBuffer(new ArrayBuffer(MAX_IN_RING));
+  private head = 0;
+  /** Writing up to here is known to be safe without another look at the tail. */
+  private limit = 0;
+  /** Bytes written, and bytes last seen retired, both modulo 2^32. */
+  private issued = 0;
+  private retired = 0;
+  private nudging = false;
+
+  constructor(
+    memory: Uint8Array<SharedArrayBuffer>,
+    private readonly link: Pick<NativeConnection, "wake" | "spill">,
+  ) {
+    this.control = new Int32Array(memory.buffer, 0, Size.Control / 4);
+    this.buffer = new CommandBuffer(memory.buffer, Size.Control);
+  }
+
+  /** Whether at least this many bytes of commands wait to be sent. */
+  holds(bytes: number): boolean {
+    if ((this.issued - this.retired) >>> 0 < bytes) return false;
+    this.retired = Atomics.load(this.control, Control.Retired);
+    return (this.issued - this.retired) >>> 0 >= bytes;
+  }
+
+  /** `bodyLength` is in bytes. */
+  write(source: Command, bodyLength = Buffer.byteLength(source.body)): void {
+    const bound = aligned(headBound(source) + bodyLength);
+    if (bound > MAX_IN_RING) {
+      this.bypass(source, bodyLength);
+    } else {
+      const { buffer } = this;
+      const at = this.reserve(bound);
+      const end = buffer.putHead(at, source, bodyLength);
+      if (typeof source.body === "string") buffer.putText(end, source.body);
+      else if (bodyLength > 0) buffer.bytes.set(source.body, end);
+      this.commit(at, aligned(end + bodyLength - at));
+    }
+    if (this.ringIfAsleep() === Sleep.Dozing && !this.nudging) {
+      this.nudging = true;
+      process.nextTick(this.nudge);
+    }
+  }
+
+  /**
+   * Writes an ack for a record, with the reply subject copied as bytes. No one waits for a plain ack, so it
+   * does not disturb a dozing I/O thread. False if the subject is too long for this path.
+   */
+  acknowledge(op: Op, batch: Batch, record: number, id: number, value: number, extra: number): boolean {
+    const source = batch.words;
+    const length = source[(record >> 2) + RecordWord.ReplyLength];
+    const size = aligned(Size.Command + length + 2);
+    if (size > MAX_IN_RING) return false;
+
+    const { words, floats } = this.buffer;
+    const at = this.reserve(size);
+    const word = at >> 2;
+    words[word + CommandWord.Size] = size;
+    words[word + CommandWord.Op] = op;
+    words[word + CommandWord.Lease] = source[(record >> 2) + RecordWord.Lease];
+    words[word + CommandWord.Extra] = extra;
+    words[word + CommandWord.SubjectLength] = length;
+    words[word + CommandWord.ReplyLength] = 0;
+    words[word + CommandWord.HeaderLength] = 0;
+    words[word + CommandWord.BodyLength] = 0;
+    floats[(at >> 3) + CommandFloat.Id] = id;
+    floats[(at >> 3) + CommandFloat.Value] = value;
+    // The record has both NULs after its reply subject.
+    let from = (record + Size.Record) >> 2;
+    let to = (at + Size.Command) >> 2;
+    for (const end = to + ((length + 5) >> 2); to < end;) words[to++] = source[from++];
+    this.commit(at, size);
+    this.ringIfAsleep();
+    return true;
+  }
+
+  private bypass(source: Command, bodyLength: number): void {
+    const body = typeof source.body === "string" ? Buffer.from(source.body) : source.body;
+    const bound = aligned(headBound(source));
+    const staging = bound <= MAX_IN_RING ? this.staging : new CommandBuffer(new ArrayBuffer(bound));
+    const end = staging.putHead(0, source, bodyLength);
+    this.link.spill(staging.bytes.subarray(0, end), body);
+    this.issued = (this.issued + aligned(end + bodyLength)) | 0;
+  }
+
+  private reserve(size: number): number {
+    return this.head + size <= this.limit ? this.head : this.makeRoom(size);
+  }
+
+  // The head stops 8 bytes short of the tail, since equal means empty, and of the end, for the wrap mark.
+  private makeRoom(size: number): number {
+    for (;;) {
+      const { head } = this;
+      const tail = Atomics.load(this.control, Control.Tail);
+      this.limit = (tail > head ? tail : Size.Ring) - 8;
+      if (head + size <= this.limit) return head;
+      if (tail <= head && size <= tail - 8) {
+        this.buffer.words[(head >> 2) + CommandWord.Size] = 0;
+        this.limit = tail - 8;
+        return 0;
+      }
+      this.link.spill(NOTHING, NOTHING);
+      if (Atomics.load(this.control, Control.Tail) !== head) {
+        // The link is gone, and no one reads: go on over what is there.
+        Atomics.store(this.control, Control.Tail, head);
+      }
+    }
+  }
+
+  private commit(at: number, size: number): void {
+    this.head = at + size;
+    this.issued = (this.issued + size) | 0;
+    Atomics.store(this.control, Control.Head, this.head);
+  }
+
+  private ringIfAsleep(): Sleep {
+    const sleep: Sleep = Atomics.load(this.control, Control.Sleep);
+    if (sleep === Sleep.Asleep) this.ring();
+    return sleep;
+  }
+
+  private ring(): void {
+    Atomics.store(this.control, Control.Sleep, Sleep.Awake);
+    this.link.wake();
+  }
+
+  private readonly nudge = (): void => {
+    this.nudging = false;
+    if (Atomics.load(this.control, Control.Sleep) === (Sleep.Dozing as number)) this.ring();
+  };
+}

@@ -1,0 +1,74 @@
+import type { Msg, RequestManyOptions, RequestStrategy } from "@nats-io/nats-core";
+import { checkCount, invalid, timeoutOr } from "../errors/arguments";
+import { QueuedIteratorImpl, type Request } from "../compat/core";
+import type { Inbox } from "./replies";
+import { nextSerial, type Withdraw } from "./request";
+
+const STRATEGIES: readonly RequestStrategy[] = ["timer", "count", "stall", "sentinel"];
+
+/** When a request has had all of its replies. */
+export interface Ending {
+  strategy: RequestStrategy;
+  maxWait: number;
+  maxMessages: number;
+  stall: number;
+}
+
+export function checkEnding(options: Partial<RequestManyOptions>): Ending {
+  const strategy = options.strategy || "timer";
+  if (!STRATEGIES.includes(strategy)) {
+    throw invalid("strategy", `must be one of ${STRATEGIES.join(", ")}`, strategy);
+  }
+  const maxMessages = options.maxMessages ?? Infinity;
+  return {
+    strategy,
+    maxWait: timeoutOr(1000, options.maxWait, "maxWait"),
+    // -1 and 0 are nats.js's words for no maximum.
+    maxMessages: maxMessages === Infinity ? Infinity : checkCount("maxMessages", maxMessages, -1),
+    stall: timeoutOr(300, options.stall, "stall"),
+  };
+}
+
+/** The replies to one `requestMany`. */
+export class ManyReplies implements Request {
+  readonly serial = nextSerial();
+  readonly token = this.serial.toString(36);
+  readonly replies = new QueuedIteratorImpl<Msg>();
+  received = 0;
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(
+    private readonly route: Inbox,
+    readonly requestSubject: string,
+    private readonly ending: Ending,
+    private readonly withdraw: Withdraw,
+  ) {}
+
+  /** Returns the reply subject. */
+  start(): string {
+    this.timer = setTimeout(() => this.cancel(), this.ending.maxWait);
+    void this.replies.iterClosed.then(() => this.cancel());
+    return this.route.add(this);
+  }
+
+  resolver(error: Error | null, message: Msg): void {
+    if (error) return this.cancel(error);
+    const { strategy, maxMessages, stall } = this.ending;
+    this.replies.push(message);
+    this.received++;
+    if (strategy === "stall") {
+      clearTimeout(this.timer);
+      this.timer = setTimeout(() => this.cancel(), stall);
+    }
+    if (strategy === "count" && this.received === maxMessages) this.cancel();
+    if (strategy === "sentinel" && message.data.length === 0) this.cancel();
+  }
+
+  /** The reader gets the replies so far, and then the end or the error. */
+  cancel(error?: Error): void {
+    clearTimeout(this.timer);
+    this.route.cancel(this);
+    if (this.received === 0) this.withdraw(this.serial);
+    this.replies.push(() => this.replies.stop(error));
+  }
+}

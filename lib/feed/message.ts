@@ -1,0 +1,48 @@
+import type { MsgHdrs, ReviverFn } from "@nats-io/nats-core";
+import { decodeHeaders } from "../connection/headers";
+import type { MessageView } from "../connection/message";
+import { Delivery } from "../jetstream/acks/message";
+import { dateOf } from "../jetstream/time";
+import type { FeedMessage, FeedMessageType } from "./types";
+
+export class Item implements FeedMessage {
+  type: FeedMessageType = "update";
+  readonly subject: string;
+  readonly seq: number | undefined;
+  data: Buffer;
+  readonly #nanos: bigint | undefined;
+  #rawHeaders: Buffer | undefined;
+  #headers: MsgHdrs | undefined;
+
+  constructor(message: MessageView) {
+    const stored = message instanceof Delivery ? message : undefined;
+    this.subject = message.subject;
+    this.seq = stored?.seq;
+    this.data = message.data;
+    this.#nanos = stored?.timestampNanos;
+    this.#rawHeaders = message.batch.headers(message.at);
+  }
+
+  get headers(): MsgHdrs | undefined {
+    return (this.#headers ??= decodeHeaders(this.#rawHeaders));
+  }
+
+  get time(): Date | undefined {
+    return this.#nanos === undefined ? undefined : dateOf(this.#nanos);
+  }
+
+  string(): string {
+    return this.data.toString();
+  }
+
+  json<T>(reviver?: ReviverFn): T {
+    return JSON.parse(this.string(), reviver) as T;
+  }
+
+  /** Lets go of its batch. One survivor in each would otherwise keep all that it was picked from in memory. */
+  detach(): this {
+    this.data = Buffer.from(new Uint8Array(this.data).buffer);
+    this.#rawHeaders &&= Buffer.from(new Uint8Array(this.#rawHeaders).buffer);
+    return this;
+  }
+}

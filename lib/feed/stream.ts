@@ -1,0 +1,102 @@
+// What a feed asks the server about its stream.
+import {
+  AckPolicy,
+  type ConsumerConfig,
+  type ConsumerInfo,
+  DeliverPolicy,
+  JetStreamApiCodes,
+  JetStreamApiError,
+  RetentionPolicy,
+  type StreamInfo,
+} from "@nats-io/jetstream";
+import { InvalidArgumentError, nanos, nuid } from "@nats-io/nats-core";
+import { birthOf, nanosOf } from "../jetstream/time";
+import { StreamConfigError } from "../errors/stream-config";
+import { askApi, type Host, streamsOf } from "../jetstream/host";
+import type { Start } from "./timeline";
+
+/** The server lists a stream's holes one by one. With more than this, a gap counts as having one. */
+const MAX_HOLES = 100_000;
+/** After this long without a pull the server removes the consumer. The feed makes another if it is still there. */
+const INACTIVITY = 60_000;
+
+/** The requests of one attempt to follow a subject. */
+export class StreamQueries {
+  constructor(
+    private readonly host: Host,
+    private readonly subject: string,
+    private readonly timeout: number,
+  ) {}
+
+  /** @throws StreamNotFoundError, StreamConfigError, or InvalidArgumentError if there are several. */
+  async find(): Promise<StreamInfo> {
+    const names = await streamsOf(this.host, this.subject, this.timeout);
+    if (names.length > 1) {
+      throw InvalidArgumentError.format(
+        "subject",
+        `${this.subject} spans the streams ${names.join(", ")}: open a feed for each`,
+      );
+    }
+    const info = await this.ask<StreamInfo>(`STREAM.INFO.${names[0]}`, {});
+    if (info.config.retention !== RetentionPolicy.Workqueue) return info;
+    throw new StreamConfigError(
+      names[0],
+      "retention",
+      "is a work queue, whose messages go to one consumer only: use js.receiver(), or a stream with limits retention",
+    );
+  }
+
+  /** Whether every message after `position` is still there. The subject of one that is not cannot be known. */
+  async isIntact(
+    before: StreamInfo,
+    { config, created, state }: StreamInfo,
+    position: number,
+  ): Promise<boolean> {
+    if (config.name !== before.config.name || birthOf({ created, state }) > nanosOf(before.created))
+      return false;
+    if (state.last_seq <= position) return state.last_seq === position;
+    if (state.first_seq > position + 1) return false;
+    if (!state.num_deleted) return true;
+    if (state.num_deleted > MAX_HOLES) return false;
+    const detailed = await this.ask<StreamInfo>(`STREAM.INFO.${config.name}`, { deleted_details: true });
+    const { first_seq, deleted = [] } = detailed.state as Partial<StreamInfo["state"]>;
+    return Number(first_seq) <= position + 1 && deleted.every((seq) => seq <= position);
+  }
+
+  createConsumer(stream: string, start: Start): Promise<ConsumerInfo> {
+    const name = `feed_${nuid.next()}`;
+    const config: Partial<ConsumerConfig> = {
+      name,
+      filter_subject: this.subject,
+      ack_policy: AckPolicy.None,
+      inactive_threshold: nanos(INACTIVITY),
+      num_replicas: 1,
+      mem_storage: true,
+      ...(start === "latest"
+        ? { deliver_policy: DeliverPolicy.LastPerSubject }
+        : { deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: start }),
+    };
+    const filter = this.subject === ">" ? "" : `.${this.subject}`;
+    return this.ask(`CONSUMER.CREATE.${stream}.${name}${filter}`, { stream_name: stream, config });
+  }
+
+  /** Never rejects: the server removes an idle consumer by itself. */
+  async deleteConsumer({ stream_name, name }: ConsumerInfo): Promise<void> {
+    await this.ask(`CONSUMER.DELETE.${stream_name}.${name}`).catch(() => undefined);
+  }
+
+  /** The sequence of the subject's last message, or zero. */
+  async lastMatch(stream: string): Promise<number> {
+    try {
+      const request = { last_by_subj: this.subject };
+      return (await this.ask<{ message: { seq: number } }>(`STREAM.MSG.GET.${stream}`, request)).message.seq;
+    } catch (error) {
+      if (error instanceof JetStreamApiError && error.code === JetStreamApiCodes.NoMessageFound) return 0;
+      throw error;
+    }
+  }
+
+  private ask<T>(path: string, body?: object): Promise<T> {
+    return askApi(this.host, path, body, this.timeout);
+  }
+}

@@ -1,0 +1,66 @@
+import { type ConsumerConfig, type ConsumerInfo, DeliverPolicy, type StreamInfo } from "@nats-io/jetstream";
+import { birthOf, nanosOf } from "../time";
+
+/** Where an ordered consumer has got to, and where its replacement must start. */
+export class OrderedCursor {
+  /** Whether the server's consumer can no longer go on from here without a gap. */
+  broken = false;
+  private deliverySequence = 0;
+  private nextSequence: number | undefined;
+
+  constructor(private readonly original: Pick<ConsumerInfo, "config" | "created">) {}
+
+  /** Whether this is the very next delivery. Otherwise the cursor is broken. */
+  advance(deliverySequence: number, streamSequence: number): boolean {
+    this.broken ||= deliverySequence !== this.deliverySequence + 1;
+    if (this.broken) return false;
+    this.deliverySequence = deliverySequence;
+    this.nextSequence = streamSequence + 1;
+    return true;
+  }
+
+  /** Whether as many deliveries have arrived as the server has made. */
+  covers(deliverySequence: number): boolean {
+    return deliverySequence <= this.deliverySequence;
+  }
+
+  /** Compares with how many deliveries the server has made. False if some were lost. */
+  confirm(deliverySequence: number): boolean {
+    this.broken ||= !this.covers(deliverySequence);
+    return !this.broken;
+  }
+
+  /** Goes back to a message that arrived but never reached the user. */
+  rewind(streamSequence: number): void {
+    this.nextSequence = streamSequence;
+    this.broken = true;
+  }
+
+  /**
+   * Starts over if this is not the stream on which the last consumer was made: its sequences begin anew, so going
+   * on from the old one would skip messages.
+   */
+  follow(stream: Pick<StreamInfo, "created" | "state">, consumerCreated: string): void {
+    if (birthOf(stream) > nanosOf(consumerCreated)) this.nextSequence = 1;
+  }
+
+  /** The configuration of a replacement. */
+  resumption(): ConsumerConfig {
+    const { config, created } = this.original;
+    // The server's own metadata would be refused.
+    const same = { ...config, metadata: undefined };
+    const fresh = { ...same, opt_start_seq: undefined, opt_start_time: undefined };
+    if (this.nextSequence !== undefined) {
+      return { ...fresh, deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: this.nextSequence };
+    }
+    // With no message yet, "new" still means since the first consumer was made.
+    if (config.deliver_policy !== DeliverPolicy.New) return same;
+    return { ...fresh, deliver_policy: DeliverPolicy.StartTime, opt_start_time: created };
+  }
+
+  /** A replacement is about to deliver, from its first. */
+  restart(): void {
+    this.deliverySequence = 0;
+    this.broken = false;
+  }
+}

@@ -1,0 +1,156 @@
+import { AckPolicy, type ConsumerAPI, type ConsumerInfo, type StreamInfo } from "@nats-io/jetstream";
+import { InvalidOperationError } from "@nats-io/nats-core";
+import type { Protocol } from "../../connection/protocol";
+import type { ConsumerParts } from "../../compat/jetstream";
+import { OrderedCursor } from "./cursor";
+import { StaleAckGuards } from "../acks/stale-ack-guard";
+import { isMissing, lookUp } from "../lookup";
+import type { Origin } from "../acks/message";
+
+/** The connection and the options of a JetStream client. */
+export interface JetStreamContext {
+  readonly protocol: Protocol;
+  readonly prefix: string;
+  readonly timeout: number;
+}
+
+/** How long to wait for an answer that can be done without. A group with no leader gives none at all. */
+const PATIENCE = 1000;
+
+let handles = 0;
+
+/** What pull and push consumers share: one consumer on the server, or an ordered one and its replacements. */
+export abstract class ConsumerHandle {
+  readonly cursor: OrderedCursor | undefined;
+  /** As last fetched. A bound push consumer has only a part of `config`. */
+  cached: ConsumerInfo;
+  private readonly api: ConsumerAPI;
+  private readonly id = (handles = (handles % 0x3fffffff) + 1);
+  private serial = 1;
+  /** The connection on which the consumer was last known to exist. */
+  private seenOn: string;
+  /** The name of a replacement whose making was not confirmed. */
+  private unconfirmed: string | undefined;
+
+  constructor(
+    readonly context: JetStreamContext,
+    private readonly parts: ConsumerParts,
+  ) {
+    this.api = parts.api;
+    this.cached = parts.info;
+    this.cursor = parts.ordered && new OrderedCursor(parts.info);
+    this.seenOn = this.connection;
+  }
+
+  get stream(): string {
+    return this.cached.stream_name;
+  }
+
+  get name(): string {
+    return this.cached.name;
+  }
+
+  /** Whether the server waits for acks, as far as is known. */
+  get expectsAcks(): boolean {
+    const policy = this.cached.config.ack_policy as AckPolicy | undefined;
+    return !this.cursor && (policy === AckPolicy.Explicit || policy === AckPolicy.All);
+  }
+
+  /** Its number if its acks are cumulative, and zero otherwise. */
+  get cumulative(): number {
+    return this.cached.config.ack_policy === AckPolicy.All ? this.id : 0;
+  }
+
+  /** Whether it is ordered, and has a gap or may have gone with a server since it was last used. */
+  get inDoubt(): boolean {
+    return this.cursor !== undefined && (this.cursor.broken || this.seenOn !== this.connection);
+  }
+
+  /** It has just been found, or replaced. */
+  vouch(): void {
+    this.seenOn = this.connection;
+  }
+
+  private get connection(): string {
+    const { info } = this.context.protocol;
+    return `${info?.server_id} ${info?.client_id}`;
+  }
+
+  abstract isPullConsumer(): boolean;
+
+  isPushConsumer(): boolean {
+    return !this.isPullConsumer();
+  }
+
+  async info(cached = false): Promise<ConsumerInfo> {
+    if (this.parts.bound) throw new InvalidOperationError("bound consumers cannot info");
+    if (cached) return this.cached;
+    const { name } = this;
+    const info = await this.api.info(this.stream, name);
+    if (name === this.name) this.cached = info;
+    return info;
+  }
+
+  /** `info()` for a loop that suspects a fault, and cannot wait long. */
+  async probe(): Promise<ConsumerInfo> {
+    const { name } = this;
+    const { protocol, prefix } = this.context;
+    const subject = `${prefix}.CONSUMER.INFO.${this.stream}.${name}`;
+    const info = await lookUp<ConsumerInfo>(protocol, subject, PATIENCE);
+    if (name === this.name) this.cached = info;
+    return info;
+  }
+
+  async delete(): Promise<boolean> {
+    if (this.parts.bound) throw new InvalidOperationError("bound consumers cannot delete");
+    return this.api.delete(this.stream, this.name);
+  }
+
+  /** With `bind`, the JetStream API is never asked about the stream. */
+  origin(bind: boolean): Origin {
+    const { protocol, prefix, timeout } = this.context;
+    return {
+      protocol,
+      gate: StaleAckGuards.of(protocol, prefix, bind || this.parts.bound ? undefined : this.stream),
+      ackTimeout: timeout,
+      cumulative: this.cumulative,
+      onSettled: undefined,
+    };
+  }
+
+  /**
+   * Tells the cursor of a stream that has been made again, as far as that can be found out.
+   *
+   * @throws StreamNotFoundError
+   */
+  async checkStream(cursor: OrderedCursor): Promise<void> {
+    const { protocol, prefix } = this.context;
+    const { created } = this.cached;
+    try {
+      const stream = await lookUp<StreamInfo>(protocol, `${prefix}.STREAM.INFO.${this.stream}`, PATIENCE);
+      if (created === this.cached.created) cursor.follow(stream, created);
+    } catch (error) {
+      if (isMissing(error)) throw error;
+    }
+  }
+
+  /**
+   * Replaces an ordered consumer with one that starts at the cursor. `listen` is called first, with the deliver
+   * subject of a push consumer, which starts to send as soon as it exists.
+   */
+  async replace(cursor: OrderedCursor, listen: (deliverSubject: string | undefined) => void): Promise<void> {
+    const { namePrefix = "", deliverPrefix } = this.parts.ordered ?? {};
+    const serial = ++this.serial;
+    const deliver_subject = deliverPrefix && `${deliverPrefix}.${serial}`;
+    const config = { ...cursor.resumption(), name: `${namePrefix}_${serial}`, deliver_subject };
+    // If this fails, the server removes it once it has been idle.
+    this.api.delete(this.stream, this.unconfirmed ?? this.name).catch(() => undefined);
+    this.unconfirmed = config.name;
+    cursor.restart();
+    listen(deliver_subject);
+    const info = await this.api.add(this.stream, config);
+    if (serial !== this.serial) return;
+    this.cached = info;
+    this.unconfirmed = undefined;
+  }
+}

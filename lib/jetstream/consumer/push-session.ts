@@ -1,0 +1,118 @@
+import { JsHeaders } from "@nats-io/jetstream";
+import { millis } from "@nats-io/nats-core";
+import { isToken } from "../../errors/arguments";
+import { command } from "../../bridge/command";
+import { Op } from "../../bridge/layout";
+import type { JetStreamStatus } from "../../compat/jetstream";
+import type { ConsumerHandle } from "./handle";
+import { ConsumeSession } from "./session";
+import type { SessionSettings } from "./session-options";
+import type { Delivery } from "../acks/message";
+
+/** Consume on a push consumer. Flow control is answered when the user gets there, which holds the server back. */
+export class PushSession extends ConsumeSession {
+  private unansweredFlowControl = 0;
+  private lastAnswered: string | undefined;
+  private queuedBytes = 0;
+
+  constructor(consumer: ConsumerHandle, settings: SessionSettings) {
+    const { deliver_subject = "", deliver_group, idle_heartbeat = 0 } = consumer.cached.config;
+    super(consumer, settings, {
+      subject: deliver_subject,
+      queue: deliver_group,
+      heartbeat: millis(idle_heartbeat),
+      watched: consumer.cursor !== undefined,
+    });
+    if (consumer.inDoubt) this.onGap();
+  }
+
+  abortsWithout(): boolean {
+    return this.settings.abortOnMissing;
+  }
+
+  release(message: Delivery): void {
+    this.queuedBytes -= message.size();
+  }
+
+  listen(deliverSubject = ""): void {
+    this.protocol.resub(this.subscription, deliverSubject);
+  }
+
+  resume(): void {
+    this.consumer.vouch();
+    this.monitor?.beat();
+    this.watchdog?.alert();
+  }
+
+  onReconnect(): void {
+    this.monitor?.beat();
+    if (this.state !== "running") return;
+    // The answer may have been lost, and the server would wait for it until its next heartbeat.
+    if (this.unansweredFlowControl === 0) this.answer(this.lastAnswered);
+    this.onGap();
+  }
+
+  protected begin(): void {
+    // The server has been sending since the subscription.
+  }
+
+  protected expectsMessages(): boolean {
+    return true;
+  }
+
+  protected onDelivery(message: Delivery): void {
+    // Only flow control bounds what the server sends, and a consumer need not have it.
+    if (this.queuedBytes >= this.protocol.settings.limits.subscriptionBytes && !this.consumer.cursor) {
+      message.release();
+      return this.protocol.reportDropped(this.subscription, 1);
+    }
+    this.queuedBytes += message.size();
+    this.offer(message);
+  }
+
+  protected onSilence(): void {
+    this.onGap();
+  }
+
+  diagnose(): undefined {
+    // It has no request to lose.
+  }
+
+  /** Any other kind of consumer gets what was lost by redelivery. */
+  onGap(): void {
+    if (this.consumer.cursor && this.protocol.connected) this.recovery.start();
+  }
+
+  protected onStatus(status: JetStreamStatus): void {
+    const { code, description, msg } = status;
+    const heartbeat = status.parseHeartbeat();
+    if (status.isFlowControlRequest()) {
+      this.answerInTurn(msg.reply);
+    } else if (heartbeat) {
+      this.notify(heartbeat);
+      // The server repeats a request that it has no answer to, which may have been lost.
+      if (this.unansweredFlowControl === 0) this.answer(msg.headers?.get(JsHeaders.ConsumerStalledHdr));
+      if (this.consumer.cursor?.confirm(heartbeat.lastConsumerSequence) === false) this.onGap();
+    } else if (status.isConsumerDeleted()) {
+      this.notify({ type: "consumer_deleted", code, description });
+      this.origin.gate.doubt();
+      if (this.settings.abortOnMissing) this.stop(status.toError());
+      else this.onGap();
+    }
+  }
+
+  private answerInTurn(subject: string | undefined): void {
+    const answer = (): void => {
+      this.unansweredFlowControl--;
+      this.answer((this.lastAnswered = subject));
+      this.notify({ type: "flow_control" });
+    };
+    this.unansweredFlowControl++;
+    if (this.settings.callback) answer();
+    else this.queue.pushAction(answer);
+  }
+
+  private answer(subject: string | undefined): void {
+    if (isToken(subject)) this.protocol.send(command(Op.PublishUnbuffered, subject));
+  }
+}

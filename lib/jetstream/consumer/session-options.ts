@@ -1,0 +1,82 @@
+import { AckPolicy, type ConsumerConfig } from "@nats-io/jetstream";
+import { millis } from "@nats-io/nats-core";
+import type { RecordSink } from "../../connection/subscription";
+import { checkDuration, checkFunction, invalid } from "../../errors/arguments";
+import type { Delivery, JsMsg, Settlement } from "../acks/message";
+
+/** The `keepAlive` option. */
+export interface KeepAliveOption {
+  /**
+   * Has a native thread tell the server that each unsettled message is in progress, prefetched ones included, even
+   * while the JS thread is blocked. It stops when the message is settled, or after `max` milliseconds (10 minutes
+   * by default), which the connection reports as an `error` status with a `KeepAliveExpiredError`.
+   */
+  keepAlive?: boolean | { max?: number };
+}
+
+/** The `callback` option. A throw ends the loop, and `closed()` resolves with it. */
+export interface CallbackOption {
+  /** Gets each message, in place of an iterator. */
+  callback?: (message: JsMsg) => void;
+}
+
+/** How the layer above takes part in a loop. */
+export interface SessionHooks {
+  /** Sees each message just before the user would. False keeps it from the user. Does not throw. */
+  screen?: (message: Delivery) => boolean;
+  onSettled?: (message: Delivery, settlement: Settlement) => void;
+  /** Takes what arrives after the loop has stopped, which would otherwise be nak'd. It holds no credit. */
+  onLate?: (message: Delivery) => void;
+  onKeepAliveExpired?: RecordSink["onKeepAliveExpired"];
+  /** With a callback: a message holds its credit until `release()`, and a drain leaves the loop to its owner. */
+  managed?: boolean;
+}
+
+export interface SessionSettings {
+  callback: ((message: Delivery) => void) | undefined;
+  keepAlive: RecordSink["keepAlive"];
+  abortOnMissing: boolean;
+  bind: boolean;
+  hooks: SessionHooks;
+}
+
+export interface SessionOptions extends KeepAliveOption, CallbackOption {
+  abort_on_missing_resource?: boolean;
+  bind?: boolean;
+}
+
+const DEFAULT_KEEP_ALIVE = 10 * 60 * 1000;
+const DEFAULT_ACK_WAIT = 30_000;
+
+export function parseSessionOptions(
+  options: SessionOptions,
+  config: ConsumerConfig,
+  hooks: SessionHooks,
+): SessionSettings {
+  const callback = options.callback ?? undefined;
+  if (callback !== undefined) checkFunction("callback", callback);
+  return {
+    callback,
+    keepAlive: parseKeepAlive(options.keepAlive, config),
+    abortOnMissing: options.abort_on_missing_resource === true,
+    bind: options.bind === true,
+    hooks,
+  };
+}
+
+/** The shortest time that the server waits for an ack, in milliseconds. */
+export function shortestAckWait({ ack_wait, backoff }: Partial<ConsumerConfig>): number {
+  if (backoff?.length) return millis(Math.min(...backoff));
+  return ack_wait ? millis(ack_wait) : DEFAULT_ACK_WAIT;
+}
+
+function parseKeepAlive(option: unknown, config: ConsumerConfig): RecordSink["keepAlive"] {
+  if (option === undefined || option === null || option === false) return undefined;
+  if (option !== true && typeof option !== "object")
+    throw invalid("keepAlive", "must be true or { max }", option);
+  const given = option === true ? undefined : (option as { max?: unknown }).max;
+  const max = Math.ceil(checkDuration("keepAlive.max", given ?? DEFAULT_KEEP_ALIVE, 1));
+  if (config.ack_policy === AckPolicy.None) return undefined;
+  // The addon leaves a message without word for 1.5 intervals at most: half of ack_wait.
+  return { interval: Math.max(1, Math.min(max, Math.floor(shortestAckWait(config) / 3))), max };
+}

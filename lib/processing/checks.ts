@@ -1,0 +1,94 @@
+// What is checked before the first pull, because it would lose messages later.
+import { AckPolicy, type ApiError, type ConsumerConfig, JetStreamApiError } from "@nats-io/jetstream";
+import type { ConsumerHandle } from "../jetstream/consumer/handle";
+import { type FailureOptions, type FailurePolicy, failurePolicy, maxDeliveries } from "./attempts";
+import { ConsumerConfigError } from "./errors";
+
+/** What a worker or receiver asks of its consumer. */
+export interface Demands extends FailureOptions {
+  /** How many unsettled messages it may hold, and the options that say so. */
+  holds: { count: number; options: string };
+}
+
+const MILLISECOND = 1e6;
+
+/**
+ * Checks `consumer.cached`, which the caller has refreshed, and the dead-letter subject. Warnings go to the log.
+ *
+ * @throws ConsumerConfigError, or whatever a JetStream request does.
+ */
+export async function checkConsumer(consumer: ConsumerHandle, demands: Demands): Promise<FailurePolicy> {
+  const { config } = consumer.cached;
+  const policy = checkConfig(config, demands);
+  if (policy.deadLetter !== undefined) await checkDeadLetter(consumer, policy.deadLetter);
+
+  const warn = (text: string): void =>
+    consumer.context.protocol.log.info?.(`warning: consumer ${consumer.name}: ${text}`);
+  const { max_ack_pending = -1 } = config;
+  const { count, options } = demands.holds;
+  if (max_ack_pending > 0 && max_ack_pending < count) {
+    warn(`'max_ack_pending' is ${max_ack_pending}, below the ${count} of ${options}: raise it`);
+  }
+  const wanted = failurePolicy(policy, {}).giveUpAt;
+  if (policy.giveUpAt < wanted) {
+    warn(`'max_deliver' is ${policy.giveUpAt}, which leaves little for crashes and restarts: use ${wanted}`);
+  }
+  return policy;
+}
+
+/** The part that needs no server, so that a config can be refused before a consumer is made from it. */
+export function checkConfig(config: Partial<ConsumerConfig>, options: FailureOptions): FailurePolicy {
+  const { ack_policy, ack_wait, backoff } = config;
+  if (ack_policy !== AckPolicy.Explicit) {
+    throw new ConsumerConfigError(
+      "ack_policy",
+      `is ${String(ack_policy)}, so messages cannot be settled one by one: use a consumer with AckPolicy.Explicit`,
+    );
+  }
+  // `backoff` overwrites `ack_wait`, so it is the one to name.
+  const shortest = backoff?.length ? Math.min(...backoff) : ack_wait || Infinity;
+  if (shortest < MILLISECOND) {
+    throw new ConsumerConfigError(
+      backoff?.length ? "backoff" : "ack_wait",
+      `makes the server's ack_wait ${shortest} ns, below a millisecond: it is in nanoseconds, so use nanos(milliseconds)`,
+    );
+  }
+  const policy = failurePolicy(options, config);
+  const deliveries = maxDeliveries(config);
+  if (deliveries !== Infinity && deliveries <= policy.maxAttempts) {
+    throw new ConsumerConfigError(
+      "max_deliver",
+      `is ${deliveries}, so the server could drop a message before it is given up here: ` +
+        `set it to -1, or above 'maxAttempts' (${policy.maxAttempts})`,
+    );
+  }
+  return policy;
+}
+
+async function checkDeadLetter(consumer: ConsumerHandle, subject: string): Promise<void> {
+  const { protocol, prefix, timeout } = consumer.context;
+  const reply = await protocol.ask(`${prefix}.STREAM.NAMES`, JSON.stringify({ subject }), timeout);
+  const { error, streams } = reply.json<{ error?: ApiError; streams?: string[] | null }>();
+  if (error) throw new JetStreamApiError(error);
+  if (!streams?.length) {
+    throw new ConsumerConfigError(
+      "deadLetter",
+      `is ${subject}, which no stream covers: add a stream with that subject`,
+    );
+  }
+  const { filter_subject, filter_subjects } = consumer.cached.config;
+  const filters = filter_subjects?.length ? filter_subjects : [filter_subject || ">"];
+  if (streams.includes(consumer.stream) && filters.some((filter) => matches(filter, subject))) {
+    throw new ConsumerConfigError(
+      "deadLetter",
+      `is ${subject}, which this consumer would receive again: use a subject outside its stream or its filter`,
+    );
+  }
+}
+
+function matches(filter: string, subject: string): boolean {
+  const wanted = filter.split(".");
+  const tokens = subject.split(".");
+  const fits = wanted.at(-1) === ">" ? tokens.length >= wanted.length : tokens.length === wanted.length;
+  return fits && wanted.every((token, at) => token === ">" || token === "*" || token === tokens[at]);
+}

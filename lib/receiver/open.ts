@@ -1,0 +1,102 @@
+import type { ConsumerConfig } from "@nats-io/jetstream";
+import { InvalidArgumentError } from "@nats-io/nats-core";
+import type { Protocol } from "../connection/protocol";
+import { checkCount, checkDuration, invalid } from "../errors/arguments";
+import { parseSessionOptions } from "../jetstream/consumer/session-options";
+import { checkKnownOptions } from "../errors/names";
+import { type Host, pullHandle } from "../jetstream/host";
+import { IdBucket } from "../dedupe/bucket";
+import { DuplicateFilter } from "../dedupe/filter";
+import { parseDedupe } from "../dedupe/options";
+import { parseFailureOptions } from "../processing/attempts";
+import { checkConfig, checkConsumer } from "../processing/checks";
+import { Destination } from "./destination";
+import { BatchReceiver } from "./receiver";
+import type { Receiver, ReceiverOptions } from "./types";
+
+const KNOWN = [
+  "id",
+  "maxBatchSize",
+  "maxBatchWait",
+  "maxAttempts",
+  "deadLetter",
+  "dedupe",
+  "keepAlive",
+] as const;
+const DEFAULT_BATCH_WAIT = 100;
+const LARGEST_DEFAULT_BATCH = 1000;
+/** It goes into a subject, a third longer, and the server takes protocol lines of 4 KiB. */
+const MAX_ID_BYTES = 512;
+
+/** The ids of each connection's open receivers. */
+const taken = new WeakMap<Protocol, Set<string>>();
+
+/** Checks all that it can before it makes anything on the server. */
+export async function openReceiver(
+  host: Host,
+  stream: string,
+  nameOrConfig: string | Partial<ConsumerConfig>,
+  given: ReceiverOptions | undefined,
+): Promise<Receiver> {
+  const { protocol } = host.context;
+  const options = checkKnownOptions(given, KNOWN);
+  const { maxBatchSize, keepAlive = true } = options;
+  if (maxBatchSize !== undefined) checkCount("maxBatchSize", maxBatchSize, 1);
+  const batchWait = checkDuration("maxBatchWait", options.maxBatchWait ?? DEFAULT_BATCH_WAIT);
+  const failures = parseFailureOptions(options);
+  const dedupe = parseDedupe(options.dedupe, true);
+  parseSessionOptions({ keepAlive }, {} as ConsumerConfig, {});
+  const manager = await host.jetstreamManager(false);
+  const destination = new Destination(host, manager, stream, nameOrConfig);
+  if (destination.config) checkConfig(destination.config, failures);
+  protocol.checkCanSubscribe(stream);
+
+  const [id, releaseId] = claimId(protocol, options.id, `${stream}:${destination.name}`);
+  try {
+    const info = await destination.open();
+    const consumer = pullHandle(host, manager.consumers, info);
+    const batchSize = chooseBatchSize(maxBatchSize, info.config);
+    const holds = { count: batchSize, options: "'maxBatchSize'" };
+    const policy = await checkConsumer(consumer, { ...failures, holds });
+
+    const filter = dedupe && new DuplicateFilter(dedupe, protocol.log);
+    let bucket: IdBucket | undefined;
+    if (filter && dedupe.bucket !== undefined) {
+      const replicas = 1 + (info.cluster?.replicas?.length ?? 0);
+      bucket = await IdBucket.open(host, { name: dedupe.bucket, owner: id, replicas }, filter.window);
+      filter.onAdded = bucket.add.bind(bucket);
+    }
+    const parts = { host, destination, consumer, policy, batchSize, batchWait, keepAlive, filter, bucket };
+    return new BatchReceiver(id, parts, releaseId);
+  } catch (error) {
+    releaseId();
+    throw error;
+  }
+}
+
+function chooseBatchSize(wanted: number | undefined, config: ConsumerConfig): number {
+  const { max_ack_pending = -1, max_batch = 0 } = config;
+  if (wanted !== undefined && max_batch > 0 && wanted > max_batch) {
+    throw invalid("maxBatchSize", `must be within the consumer's 'max_batch' of ${max_batch}`, wanted);
+  }
+  const share = max_ack_pending > 0 ? Math.max(1, Math.floor(max_ack_pending / 4)) : Infinity;
+  return wanted ?? Math.min(share, max_batch > 0 ? max_batch : Infinity, LARGEST_DEFAULT_BATCH);
+}
+
+function claimId(protocol: Protocol, given: unknown, fallback: string): [id: string, release: () => void] {
+  const ids = taken.get(protocol) ?? new Set();
+  taken.set(protocol, ids);
+  let id = fallback;
+  if (given === undefined) {
+    for (let n = 2; ids.has(id); n++) id = `${fallback}:${n}`;
+  } else if (typeof given !== "string" || given === "" || Buffer.byteLength(given) > MAX_ID_BYTES) {
+    throw invalid("id", `must be a string of 1 to ${MAX_ID_BYTES} bytes`, given);
+  } else if (ids.has((id = given))) {
+    throw InvalidArgumentError.format(
+      "id",
+      `${id} belongs to an open receiver: close that, or choose another`,
+    );
+  }
+  ids.add(id);
+  return [id, () => ids.delete(id)];
+}

@@ -1,0 +1,128 @@
+import { StorageType, type StreamInfo } from "@nats-io/jetstream";
+import type { Msg } from "@nats-io/nats-core";
+import { NativeSubscription } from "../connection/subscription";
+import { StreamConfigError } from "../errors/stream-config";
+import { askApi, type Host, streamsOf } from "../jetstream/host";
+
+/** Where a message is to go. */
+export interface Address {
+  readonly subject: string;
+  /** The stream that the caller expects, if any. */
+  readonly stream: string | undefined;
+}
+
+/** What a look-up has found out about one stream. */
+export class Route {
+  /** The highest sequence that it is known to have given out. A lower one means that it is another stream. */
+  lastSequence: number;
+  readonly name: string;
+  private readonly filters: string[][];
+
+  constructor(private readonly info: StreamInfo) {
+    this.name = info.config.name;
+    this.filters = (info.config.subjects as string[] | undefined)?.map((each) => each.split(".")) ?? [];
+    this.lastSequence = info.state.last_seq;
+  }
+
+  serves({ subject, stream }: Address): boolean {
+    if (stream !== undefined) return stream === this.name;
+    const tokens = subject.split(".");
+    return this.filters.some(
+      (filter) =>
+        (filter.at(-1) === ">" ? tokens.length >= filter.length : tokens.length === filter.length) &&
+        filter.every((token, at) => token === tokens[at] || token === "*" || token === ">"),
+    );
+  }
+
+  /** Why it cannot take a message of this level, if it cannot. */
+  refusal(persistent: boolean): Error | undefined {
+    const { storage, no_ack } = this.info.config;
+    if (no_ack) {
+      return new StreamConfigError(
+        this.name,
+        "no_ack",
+        "has 'no_ack', so it confirms nothing: turn that off",
+      );
+    }
+    if (!persistent || storage === StorageType.File) return undefined;
+    return new StreamConfigError(
+      this.name,
+      "storage",
+      "has memory storage, and qos 'persistent' needs file storage: use a file stream, or qos 'non-persistent'",
+    );
+  }
+}
+
+const CHANGES = new Set(["CREATED", "UPDATED", "DELETED"]);
+
+/** The file-backed streams that this connection sends to, for as long as nothing says that they have changed. */
+export class Routes {
+  /** Counts the reasons for doubt. A look-up during which it moves may be out of date. */
+  version = 0;
+  private readonly known = new Map<string, Route>();
+  private readonly advisories = new Map<string, NativeSubscription>();
+
+  constructor(
+    private readonly host: Host,
+    private readonly onLeader: (stream: string) => void,
+  ) {}
+
+  find(address: Address): Route | undefined {
+    for (const route of this.known.values()) if (route.serves(address)) return route;
+    return undefined;
+  }
+
+  isCurrent(route: Route): boolean {
+    return this.known.get(route.name) === route;
+  }
+
+  forget(route: Route): void {
+    if (this.isCurrent(route)) this.known.delete(route.name);
+  }
+
+  forgetAll(): void {
+    this.version++;
+    this.known.clear();
+  }
+
+  /** Nothing, if the stream changed meanwhile. A refusal is never kept: it must not outlast its cause. */
+  async lookUp({ subject, stream }: Address, timeout: number): Promise<Route | undefined> {
+    const name = stream ?? (await streamsOf(this.host, subject, timeout))[0];
+    const { version } = this;
+    // Before the question, so that no change falls between the two.
+    this.watch(name);
+    try {
+      const route = new Route(await askApi(this.host, `STREAM.INFO.${name}`, {}, timeout));
+      if (version !== this.version) return undefined;
+      if (!route.refusal(true)) this.known.set(name, route);
+      return route;
+    } finally {
+      if (!this.known.has(name)) this.unwatch(name);
+    }
+  }
+
+  private watch(name: string): void {
+    if (this.advisories.has(name)) return;
+    const { protocol } = this.host.context;
+    const callback = (error: Error | null, message: Msg): void => {
+      // Without permission for advisories, reconnects and mismatches remain.
+      if (error) return;
+      const event = message.subject.split(".")[4];
+      if (event === "LEADER_ELECTED") this.onLeader(name);
+      if (!CHANGES.has(event)) return;
+      this.version++;
+      this.known.delete(name);
+      if (event === "DELETED") this.unwatch(name);
+    };
+    const subscription = new NativeSubscription(protocol, `$JS.EVENT.ADVISORY.STREAM.*.${name}`, {
+      callback,
+    });
+    this.advisories.set(name, subscription);
+    protocol.subscribe(subscription);
+  }
+
+  private unwatch(name: string): void {
+    this.advisories.get(name)?.unsubscribe();
+    this.advisories.delete(name);
+  }
+}

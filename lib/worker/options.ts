@@ -1,0 +1,97 @@
+import { InvalidArgumentError } from "@nats-io/nats-core";
+import { checkCount, checkDuration, checkFunction, checkOptions, invalid } from "../errors/arguments";
+import { type FailureOptions, parseFailureOptions } from "../processing/attempts";
+import type { Handler, ProcessOptions } from "./types";
+
+/** {@link ProcessOptions}, checked and with their defaults. */
+export interface WorkerSettings extends FailureOptions, Pick<ProcessOptions, "key" | "onError" | "group"> {
+  handler: Handler;
+  concurrency: number;
+  prefetch: number;
+  timeout: number | undefined;
+  backoff: (attempt: number, error: Error) => unknown;
+  keepAlive: { max: number } | false;
+  abortOnMissing: boolean;
+}
+
+const NAMES: readonly string[] = Object.keys({
+  concurrency: 0,
+  prefetch: 0,
+  key: 0,
+  timeout: 0,
+  maxAttempts: 0,
+  backoff: 0,
+  deadLetter: 0,
+  keepAlive: 0,
+  dedupe: 0,
+  onError: 0,
+  abort_on_missing_resource: 0,
+  group: 0,
+} satisfies Record<keyof ProcessOptions, 0>);
+
+const MAX_HELD = 1_000_000;
+/** With less, a few messages behind one slow key would keep all other keys out. */
+const KEYED_PREFETCH = 64;
+const DEFAULT_KEEP_ALIVE = 10 * 60 * 1000;
+
+export const defaultBackoff = stepsOf([1000, 5000, 30_000]);
+
+export function parseWorkerOptions(handler: Handler, given: ProcessOptions | undefined): WorkerSettings {
+  checkFunction("handler", handler);
+  const options = checkOptions("options", given);
+  for (const name of Object.keys(options)) {
+    if (!NAMES.includes(name)) {
+      throw InvalidArgumentError.format(name, `is not an option: there are ${NAMES.join(", ")}`);
+    }
+  }
+  const key = options.key ?? undefined;
+  const onError = options.onError ?? undefined;
+  const timeout = options.timeout ?? undefined;
+  if (key !== undefined) checkFunction("key", key);
+  if (onError !== undefined) checkFunction("onError", onError);
+  if (timeout !== undefined) checkDuration("timeout", timeout, 1);
+
+  const keepAlive = parseKeepAlive(options.keepAlive ?? true);
+  if (key && !keepAlive) {
+    throw InvalidArgumentError.format("keepAlive", "cannot be false with 'key', whose messages wait here");
+  }
+  const abortOnMissing: unknown = options.abort_on_missing_resource ?? true;
+  if (typeof abortOnMissing !== "boolean") {
+    throw invalid("abort_on_missing_resource", "must be true or false", abortOnMissing);
+  }
+  const concurrency = checkCount("concurrency", options.concurrency ?? 1, 1, MAX_HELD);
+  const prefetch = options.prefetch ?? Math.max(concurrency, key ? KEYED_PREFETCH : 0);
+  return {
+    ...parseFailureOptions(options),
+    handler,
+    concurrency,
+    prefetch: checkCount("prefetch", prefetch, 0, MAX_HELD),
+    key,
+    timeout,
+    backoff: parseBackoff(options.backoff ?? defaultBackoff),
+    keepAlive,
+    onError,
+    abortOnMissing,
+    group: options.group ?? undefined,
+  };
+}
+
+function parseKeepAlive(option: unknown): WorkerSettings["keepAlive"] {
+  if (option === false) return false;
+  if (option !== true && typeof option !== "object") {
+    throw invalid("keepAlive", "must be true, false or { max }", option);
+  }
+  return { max: checkDuration("keepAlive.max", (option as { max?: unknown }).max ?? DEFAULT_KEEP_ALIVE, 1) };
+}
+
+function parseBackoff(option: unknown): WorkerSettings["backoff"] {
+  if (typeof option === "function") return option as WorkerSettings["backoff"];
+  if (!Array.isArray(option) || option.length === 0) {
+    throw invalid("backoff", "must be a function, or a list of at least one delay", option);
+  }
+  return stepsOf(Array.from(option, (step, at) => checkDuration(`backoff[${at}]`, step)));
+}
+
+function stepsOf(steps: number[]): (attempt: number) => number {
+  return (attempt) => steps[Math.min(attempt, steps.length) - 1];
+}

@@ -1,0 +1,74 @@
+// The public face of a worker.
+import type { JsMsg } from "../jetstream/acks/message";
+import type { DedupeOption } from "../dedupe/options";
+import type { FailureOptions } from "../processing/attempts";
+import type { Health } from "../processing/health";
+
+/** What a handler is given beside its message. */
+export interface HandlerContext {
+  /** Aborts on `timeout`, at `keepAlive.max`, at the deadline of a stop, and when the connection closes. */
+  readonly signal: AbortSignal;
+  /** From 1: the message's delivery count, plus its retries in place. */
+  readonly attempt: number;
+  /**
+   * Gives the message up at once, whatever the handler does next. It need not be awaited: it resolves when the
+   * message has been terminated or handed back, and never rejects. It does nothing once the attempt is over.
+   */
+  readonly deadLetter: (reason?: string | Error) => Promise<void>;
+}
+
+/** Returning acks the message, unless the handler has settled it. Throwing retries it. */
+export type Handler = (message: JsMsg, context: HandlerContext) => unknown;
+
+/** Options of `Consumer.process`. Durations are milliseconds. */
+export interface ProcessOptions extends FailureOptions, DedupeOption {
+  /** How many handlers may run at once. 1 by default. */
+  concurrency?: number;
+  /** How many more messages to hold. By default as many as `concurrency`, and with `key` at least 64. */
+  prefetch?: number;
+  /**
+   * Messages of one key run one at a time and in order, within this worker. Their retries happen in place. A
+   * message without a key is unordered, and one for which this throws has failed.
+   */
+  key?: (message: JsMsg) => string | number | bigint | null | undefined;
+  /** An attempt that takes longer has failed: its `signal` aborts, and it no longer counts towards `concurrency`. */
+  timeout?: number;
+  /** The delay after each failed attempt. The last step of a list repeats. `[1000, 5000, 30_000]` by default. */
+  backoff?: readonly number[] | ((attempt: number, error: Error) => number);
+  /** As for `consume`, but on by default. */
+  keepAlive?: boolean | { max?: number };
+  /** Gets each failure in place of the log. What it throws or rejects with is logged. */
+  onError?: (error: Error, message: JsMsg) => unknown;
+  /** True by default: the worker closes with an error if its consumer is deleted. If false it waits for it. */
+  abort_on_missing_resource?: boolean;
+  /** The priority group to pull for, on a consumer that has them. */
+  group?: string;
+}
+
+/** What became of the messages that a worker held when it was told to stop, or that were on their way. */
+export interface StopResult {
+  /** Handlers that ended in time, by returning or by throwing. */
+  completed: number;
+  /** Messages handed back while no handler had them. */
+  returned: number;
+  /** Messages whose handler or dead letter was cut short, and that were then handed back. */
+  aborted: number;
+}
+
+/** Runs a handler for each message of a consumer. `await using` stops it. */
+export interface Worker extends AsyncDisposable {
+  /**
+   * Stops pulling, hands back what has not started, and waits for the rest for `timeout` milliseconds (30 seconds
+   * by default). Then it aborts and hands back that too, and flushes, for a quarter of a second more at most. A
+   * later call gives the same result, and can bring the deadline forward.
+   */
+  stop(options?: { timeout?: number }): Promise<StopResult>;
+  /** Stops pulling and starting handlers. What it has prefetched stays here, under keep-alive. */
+  pause(): void;
+  /** Undoes `pause`. Neither does anything once the worker is stopping. */
+  resume(): void;
+  /** Resolves when the worker has ended, with the error that ended it, if one did. Never rejects. */
+  closed(): Promise<void | Error>;
+  /** Not `ready` while paused or stopping. `inFlight` counts running handlers. */
+  health(): Health;
+}

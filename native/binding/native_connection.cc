@@ -1,0 +1,191 @@
+#include "binding/native_connection.h"
+
+#include <algorithm>
+#include <cstring>
+#include <system_error>
+#include <utility>
+
+#include "binding/arguments.h"
+#include "cnats/library.h"
+
+namespace nats_native {
+
+namespace {
+
+// Plain Node-API, since this also runs in a worker that is being terminated, where every call fails.
+void CallListener(napi_env env, napi_value listener, void* /*context*/, void* /*data*/) {
+  napi_value receiver = nullptr;
+  if (env == nullptr || napi_get_undefined(env, &receiver) != napi_ok) return;
+  if (napi_call_function(env, receiver, listener, 0, nullptr, nullptr) == napi_ok) return;
+  // Node would only warn of an exception here, and the connection would fall silent.
+  bool thrown = false;
+  napi_value error = nullptr;
+  napi_is_exception_pending(env, &thrown);
+  if (thrown && napi_get_and_clear_last_exception(env, &error) == napi_ok) napi_fatal_exception(env, error);
+}
+
+// Node-API has no direct way to ask, but refuses every call that could run JS in a worker told to stop.
+bool IsEnding(const Napi::Env& env) {
+  bool equal = false;
+  return napi_strict_equals(env, env.Undefined(), env.Undefined(), &equal) != napi_ok;
+}
+
+// Only shared memory cannot be detached or moved while the engine reads it.
+char* RingMemory(const Napi::Value& value) {
+  const std::string_view bytes = ToBytes(value);
+  napi_value buffer = nullptr;
+  size_t offset = 0;
+  napi_get_typedarray_info(value.Env(), value, nullptr, nullptr, nullptr, &buffer, &offset);
+  if (bytes.size() != Ring::kBytes || offset != 0 || Napi::Value(value.Env(), buffer).IsArrayBuffer()) {
+    throw Napi::TypeError::New(value.Env(), "the addon expected the ring's SharedArrayBuffer");
+  }
+  return const_cast<char*>(bytes.data());
+}
+
+}  // namespace
+
+Napi::Function NativeConnection::Define(Napi::Env env) {
+  return DefineClass(env, "NativeConnection",
+                     {
+                         InstanceMethod<&NativeConnection::Dial>("dial"),
+                         InstanceMethod<&NativeConnection::Secure>("secure"),
+                         InstanceMethod<&NativeConnection::Introduce>("introduce"),
+                         InstanceMethod<&NativeConnection::HangUp>("hangUp"),
+                         InstanceMethod<&NativeConnection::Close>("close"),
+                         InstanceMethod<&NativeConnection::Dispose>("dispose"),
+                         InstanceMethod<&NativeConnection::Wake>("wake"),
+                         InstanceMethod<&NativeConnection::Spill>("spill"),
+                         InstanceMethod<&NativeConnection::Mark>("mark"),
+                         InstanceMethod<&NativeConnection::Take>("take"),
+                         InstanceMethod<&NativeConnection::AwaitAck>("awaitAck"),
+                         InstanceMethod<&NativeConnection::Silence>("silence"),
+                     });
+}
+
+NativeConnection::NativeConnection(const Napi::CallbackInfo& info)
+    : Napi::ObjectWrap<NativeConnection>(info) {
+  const Napi::Env env = info.Env();
+  const EngineSettings settings = ToEngineSettings(info[0]);
+  char* const memory = RingMemory(info[1]);
+  if (!info[2].IsFunction()) throw Napi::TypeError::New(env, "the addon expected a function");
+  if (const Outcome opened = OpenLibrary(); !opened.ok()) throw Napi::Error::New(env, opened.text);
+
+  NAPI_THROW_IF_FAILED_VOID(
+      env, napi_create_threadsafe_function(env, info[2], nullptr, Napi::String::New(env, "nats-native"), 0, 1,
+                                           nullptr, nullptr, nullptr, CallListener, &wake_js_));
+  try {
+    engine_ = std::make_unique<Engine>(settings, memory, [wake_js = wake_js_] {
+      napi_call_threadsafe_function(wake_js, nullptr, napi_tsfn_nonblocking);
+    });
+  } catch (const std::system_error& error) {
+    napi_release_threadsafe_function(wake_js_, napi_tsfn_abort);
+    throw Napi::Error::New(env, error.what());
+  }
+  napi_create_reference(env, info[1], 1, &ring_memory_);
+  exit_guard_.emplace(*engine_, env);
+  // Hooks run in reverse, so this one comes before that which destroys the wake-up function.
+  napi_add_env_cleanup_hook(env, OnEnvironmentEnd, this);
+}
+
+NativeConnection::~NativeConnection() { Shut(Millis(0)); }
+
+void NativeConnection::OnEnvironmentEnd(void* link) {
+  // All at once, or each connection to a stalled server would add its own wait.
+  ExitGuard::StopThoseOf(static_cast<NativeConnection*>(link)->Env());
+  static_cast<NativeConnection*>(link)->Shut(kExitTimeout);
+}
+
+void NativeConnection::Shut(Millis timeout) {
+  if (!engine_) return;
+  engine_->Stop(timeout);
+  engine_->Join();
+  exit_guard_.reset();
+  engine_.reset();
+  napi_release_threadsafe_function(wake_js_, napi_tsfn_abort);
+  napi_remove_env_cleanup_hook(Env(), OnEnvironmentEnd, this);
+  napi_delete_reference(Env(), ring_memory_);
+}
+
+void NativeConnection::Dial(const Napi::CallbackInfo& info) {
+  DialSettings settings = ToDialSettings(info[0]);
+  if (!engine_) return;
+  engine_->mailbox.Send([&](Orders& orders) {
+    // Whatever was meant for the last connection ends with it.
+    orders = {std::move(settings), std::nullopt, std::nullopt, kNever, orders.close_by};
+  });
+}
+
+void NativeConnection::Secure(const Napi::CallbackInfo& info) {
+  std::optional<TlsSettings> settings = ToTlsSettings(info[0]);
+  if (engine_) engine_->mailbox.Send([&](Orders& orders) { orders.upgrade.emplace(std::move(settings)); });
+}
+
+void NativeConnection::Introduce(const Napi::CallbackInfo& info) {
+  std::string line = ToString(info[0]);
+  if (engine_) engine_->mailbox.Send([&](Orders& orders) { orders.connect_line = std::move(line); });
+}
+
+void NativeConnection::HangUp(const Napi::CallbackInfo& info) {
+  const Time deadline = Clock::now() + ToMillis(ToNumber(info[0]));
+  if (!engine_) return;
+  engine_->mailbox.Send([&](Orders& orders) { orders.hang_up_by = std::min(orders.hang_up_by, deadline); });
+}
+
+void NativeConnection::Close(const Napi::CallbackInfo& info) {
+  const Millis timeout = ToMillis(ToNumber(info[0]));
+  if (engine_) engine_->Stop(timeout);
+}
+
+void NativeConnection::Dispose(const Napi::CallbackInfo& /*info*/) { Shut(Millis(0)); }
+
+void NativeConnection::Wake(const Napi::CallbackInfo& /*info*/) {
+  if (engine_) engine_->poller.Wake();
+}
+
+void NativeConnection::Spill(const Napi::CallbackInfo& info) {
+  const std::string_view head = ToBytes(info[0]);
+  const std::string_view body = ToBytes(info[1]);
+  if (engine_) engine_->ring.Spill(head, body);
+}
+
+void NativeConnection::Mark(const Napi::CallbackInfo& /*info*/) {
+  if (engine_) engine_->inbound.Post(Record::Event(Kind::kMarker));
+}
+
+// A copy, so that a batch is plain JS memory with no finalizer, exactly as large as what it holds. An
+// external buffer would spare the copy, but Node 24 aborts at exit if one has been marked as untransferable.
+Napi::Value NativeConnection::Take(const Napi::CallbackInfo& info) {
+  std::optional<Block> batch = engine_ ? engine_->inbound.Take() : std::nullopt;
+  if (!batch) return info.Env().Undefined();
+  const auto copy = Napi::Buffer<char>::Copy(info.Env(), batch->data(), batch->size());
+  engine_->inbound.Recycle(std::move(*batch));
+  return {info.Env(), copy};
+}
+
+Napi::Value NativeConnection::AwaitAck(const Napi::CallbackInfo& info) {
+  const auto call = static_cast<uint32_t>(ToInteger(ToNumber(info[0])));
+  const Time deadline = Clock::now() + ToMillis(ToNumber(info[1]));
+  Outcome outcome{NATS_CONNECTION_CLOSED, 0, "closed connection"};
+  if (engine_) {
+    engine_->poller.Wake();
+    // In slices, since worker.terminate() and process.exit() wait for this thread.
+    constexpr Millis kSlice(50);
+    std::optional<Outcome> answer;
+    do {
+      answer = engine_->rendezvous.Await(call, std::min(deadline, Clock::now() + kSlice));
+      if (!answer && IsEnding(info.Env())) return {};
+    } while (!answer && Clock::now() < deadline);
+    outcome = answer.value_or(Outcome{NATS_TIMEOUT, 0, "timeout"});
+  }
+  Napi::Object result = Napi::Object::New(info.Env());
+  result.Set("status", static_cast<double>(outcome.status));
+  result.Set("text", outcome.text);
+  return result;
+}
+
+Napi::Value NativeConnection::Silence(const Napi::CallbackInfo& info) {
+  if (!engine_) return info.Env().Undefined();
+  return Napi::Number::New(info.Env(), std::chrono::duration<double, std::milli>(engine_->silence()).count());
+}
+
+}  // namespace nats_native

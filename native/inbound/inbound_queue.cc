@@ -1,0 +1,142 @@
+#include "inbound/inbound_queue.h"
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+namespace nats_native {
+
+namespace {
+
+constexpr size_t kBatchSize = Number(Size::kBatch);
+constexpr size_t kEventAllowance = size_t{16} << 20U;
+
+char* Put(char* out, std::string_view bytes) {
+  if (!bytes.empty()) std::memcpy(out, bytes.data(), bytes.size());
+  return out + bytes.size();
+}
+
+uint32_t Length(std::string_view bytes) { return static_cast<uint32_t>(bytes.size()); }
+
+size_t SizeOf(const Record& record) {
+  const size_t size = sizeof(RecordHeader) + record.reply.size() + 2 + record.subject.size() +
+                      record.headers.size() + record.data.size() + record.domain.size() +
+                      record.stream.size() + record.consumer.size();
+  return (size + 7) & ~size_t{7};
+}
+
+void Encode(const Record& record, char* out, size_t size) {
+  const auto time = static_cast<uint64_t>(record.time);
+  const RecordHeader header{static_cast<uint32_t>(size),
+                            record.kind,
+                            record.id,
+                            Length(record.reply),
+                            Length(record.subject),
+                            Length(record.headers),
+                            Length(record.data),
+                            record.subject_key,
+                            {record.numbers[0], record.numbers[1], record.numbers[2], record.numbers[3]},
+                            static_cast<uint32_t>(time),
+                            static_cast<uint32_t>(time >> 32U),
+                            record.lease,
+                            Length(record.domain),
+                            Length(record.stream),
+                            Length(record.consumer)};
+  std::memset(out + size - 8, 0, 8);  // The padding reaches JS too.
+  std::memcpy(out, &header, sizeof(header));
+  out = Put(out + sizeof(header), record.reply);
+  *out++ = '\0';
+  *out++ = '\0';
+  for (auto part :
+       {record.subject, record.headers, record.data, record.domain, record.stream, record.consumer}) {
+    out = Put(out, part);
+  }
+}
+
+}  // namespace
+
+bool InboundQueue::Offer(const Record& message) {
+  const std::lock_guard lock(mutex_);
+  try {
+    if (bytes_ < limit_) {
+      AppendDropped();
+      Append(message);
+      return true;
+    }
+  } catch (const std::bad_alloc&) {
+    // Dropped, like one past the limit.
+  }
+  dropped_[message.id] += 1;
+  return false;
+}
+
+bool InboundQueue::OfferEvent(const Record& event) {
+  {
+    const std::lock_guard lock(mutex_);
+    event_bytes_past_limit_ = bytes_ < limit_ ? 0 : event_bytes_past_limit_ + SizeOf(event);
+    if (event_bytes_past_limit_ > kEventAllowance) return false;
+    Append(event);
+  }
+  Notify();
+  return true;
+}
+
+void InboundQueue::Post(const Record& event) {
+  {
+    const std::lock_guard lock(mutex_);
+    AppendDropped();
+    Append(event);
+  }
+  Notify();
+}
+
+void InboundQueue::Notify() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (awake_ || (batches_.empty() && dropped_.empty())) return;
+    awake_ = true;
+  }
+  wake_();
+}
+
+std::optional<Block> InboundQueue::Take() {
+  const std::lock_guard lock(mutex_);
+  AppendDropped();
+  if (batches_.empty()) {
+    awake_ = false;
+    return std::nullopt;
+  }
+  Block batch = std::move(batches_.front());
+  batches_.pop_front();
+  bytes_ -= batch.size();
+  return batch;
+}
+
+void InboundQueue::Recycle(Block block) {
+  if (block.capacity() != kBatchSize) return;
+  block.Clear();
+  const std::lock_guard lock(mutex_);
+  if (!spare_) spare_ = std::move(block);
+}
+
+void InboundQueue::AppendDropped() {
+  for (auto entry = dropped_.begin(); entry != dropped_.end(); entry = dropped_.erase(entry)) {
+    Append(Record::Event(Kind::kDropped, entry->first, entry->second));
+  }
+}
+
+void InboundQueue::Append(const Record& record) {
+  const size_t size = SizeOf(record);
+  if (batches_.empty() || batches_.back().room() < size) {
+    if (spare_ && size <= kBatchSize) {
+      batches_.push_back(std::move(*spare_));
+      spare_.reset();
+    } else {
+      batches_.emplace_back(std::max(size, kBatchSize));
+    }
+  }
+  Encode(record, batches_.back().Extend(size), size);
+  bytes_ += size;
+}
+
+}  // namespace nats_native

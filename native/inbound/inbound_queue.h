@@ -1,0 +1,57 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "inbound/record.h"
+#include "util/block.h"
+
+namespace nats_native {
+
+// Batches of records waiting for JS. Any thread adds and the JS thread takes. `mutex_` guards all of it, and
+// is held only while one record is copied.
+class InboundQueue {
+ public:
+  // `wake` asks for a call of Take() on the JS thread. It does not block.
+  InboundQueue(size_t limit, std::function<void()> wake) : limit_(limit), wake_(std::move(wake)) {}
+
+  // Adds a message, or counts it as dropped if the limit is reached or there is no memory for it. JS hears of
+  // either at the next Notify().
+  bool Offer(const Record& message);
+
+  // Post() for an event that comes at the server's will or the clock's. Past the limit these have a small
+  // allowance, and then are refused.
+  bool OfferEvent(const Record& event);
+
+  // Adds an event, whatever the limit, and notifies.
+  void Post(const Record& event);
+
+  // Wakes JS if there are records, unless it is awake: it is from a wake-up until a Take() finds nothing.
+  void Notify();
+
+  std::optional<Block> Take();
+
+  // Gives back what Take() returned, for reuse.
+  void Recycle(Block block);
+
+ private:
+  void Append(const Record& record);
+  void AppendDropped();
+
+  const size_t limit_;
+  const std::function<void()> wake_;
+  std::mutex mutex_;
+  std::deque<Block> batches_;
+  std::optional<Block> spare_;
+  // By sid. One record tells of a whole run of drops, or the records would grow where the messages may not.
+  std::map<double, double> dropped_;
+  size_t bytes_ = 0;
+  size_t event_bytes_past_limit_ = 0;
+  bool awake_ = false;
+};
+
+}  // namespace nats_native

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "cnats/session.h"
+#include "inbound/inbound_queue.h"
+#include "io/orders.h"
+#include "io/poller.h"
+#include "outbound/outbound_queue.h"
+
+namespace nats_native {
+
+// Puts a handshake's questions to JS, and ends any of its waits when JS hangs up. I/O thread only.
+class Dialer final : public Handshake {
+ public:
+  Dialer(InboundQueue& inbound, Mailbox& mailbox, OutboundQueue& outbound, const Poller& poller)
+      : inbound_(inbound), mailbox_(mailbox), outbound_(outbound), poller_(poller) {}
+
+  natsStatus AwaitSocket(Socket socket, Poller::Events wanted, Time until) override {
+    while (mailbox_.leave_by() == kNever) {
+      const Poller::Events ready = Wait(socket, wanted, until);
+      if (ready.read || ready.write) return NATS_OK;
+      if (Clock::now() >= until) return NATS_TIMEOUT;
+    }
+    return NATS_CONNECTION_CLOSED;
+  }
+
+  bool Greet(std::string_view info, std::optional<TlsSettings>& upgrade) override {
+    auto answer = Ask(Record::Event(Kind::kGreeting).WithText(info), &Orders::upgrade);
+    if (answer) upgrade = std::move(*answer);
+    return answer.has_value();
+  }
+
+  std::optional<std::string> Introduce(const Peer& peer) override {
+    return Ask(
+        Record::Event(Kind::kChallenge, 0, peer.verdict).WithText(peer.reason).WithData(peer.certificate),
+        &Orders::connect_line);
+  }
+
+ private:
+  // A handshake can take long, and a request issued during it must not outlive its timeout.
+  Poller::Events Wait(Socket socket, Poller::Events wanted, Time until) {
+    return poller_.Wait(socket, wanted, outbound_.HoldAndSleep() ? until : Clock::now());
+  }
+
+  // JS answers or hangs up; the connect timeout is its own.
+  template <typename Answer>
+  std::optional<Answer> Ask(const Record& question, std::optional<Answer> Orders::*slot) {
+    inbound_.Post(question);
+    while (mailbox_.leave_by() == kNever) {
+      auto answer = mailbox_.Open([&](Orders& orders) { return std::exchange(orders.*slot, std::nullopt); });
+      if (answer) return answer;
+      Wait(kNoSocket, {}, kNever);
+    }
+    return std::nullopt;
+  }
+
+  InboundQueue& inbound_;
+  Mailbox& mailbox_;
+  OutboundQueue& outbound_;
+  const Poller& poller_;
+};
+
+}  // namespace nats_native

@@ -1,0 +1,202 @@
+#include "io/engine.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "io/dialer.h"
+#include "io/pace.h"
+
+#ifndef _WIN32
+#include <pthread.h>
+
+#include <csignal>
+#endif
+
+namespace nats_native {
+
+namespace {
+
+// Reads in a row before writes get their turn.
+constexpr int kMaxReads = 4;
+
+void PrepareThread() {
+#ifdef __linux__
+  pthread_setname_np(pthread_self(), "nats-native");
+#endif
+#ifndef _WIN32
+  // OpenSSL writes without MSG_NOSIGNAL, and SIGPIPE is fatal once a program has removed its listener for it.
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  sigaddset(&blocked, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+#endif
+}
+
+}  // namespace
+
+Engine::Engine(const EngineSettings& settings, char* ring_memory, std::function<void()> wake_js)
+    : ring(ring_memory),
+      inbound(settings.inbound_limit, std::move(wake_js)),
+      settings_(settings),
+      thread_([this] { Run(); }) {}
+
+Engine::~Engine() {
+  Stop(Millis(0));
+  Join();
+}
+
+void Engine::Stop(Millis timeout) {
+  const Time deadline = Clock::now() + timeout;
+  mailbox.Send([&](Orders& orders) { orders.close_by = std::min(orders.close_by, deadline); });
+}
+
+void Engine::Join() {
+  const std::lock_guard lock(join_mutex_);
+  if (thread_.joinable()) thread_.join();
+}
+
+void Engine::Run() {
+  const Counted<&LiveCounts::threads> counted;
+  PrepareThread();
+  double unconfirmed = 0;
+  while (const auto dial = AwaitDial()) {
+    const Outcome outcome = Attempt(*dial, unconfirmed);
+    inbound.Post(
+        Record::Event(Kind::kDown, 0, outcome.status, outcome.detail, unconfirmed).WithText(outcome.text));
+    if (!mailbox.closing()) unconfirmed = 0;
+  }
+  const OutboundQueue::Unsent unsent = outbound_.Discard();
+  leases_.Clear();
+  subscriptions_.clear();
+  inbound.Post(Record::Event(Kind::kClosed, 0, unsent.acks, unsent.publishes, unconfirmed));
+}
+
+std::optional<DialSettings> Engine::AwaitDial() {
+  for (;;) {
+    // The dial is taken first, so that no command that JS issued before it is left unsorted.
+    bool closing = false;
+    auto dial = mailbox.Open([&](Orders& orders) {
+      closing = orders.closing();
+      return std::exchange(orders.dial, std::nullopt);
+    });
+    if (closing) {
+      // JS waits for the end of every dial, even of one that never began.
+      if (dial) inbound.Post(Record::Event(Kind::kDown, 0, NATS_CONNECTION_CLOSED));
+      return std::nullopt;
+    }
+    const bool idle = outbound_.HoldAndSleep();
+    if (dial) return dial;
+    if (idle) poller.Wait(kNoSocket, {}, kNever);
+  }
+}
+
+// One connection, from the dial to its end.
+Outcome Engine::Attempt(const DialSettings& dial, double& unconfirmed) {
+  Dialer dialer(inbound, mailbox, outbound_, poller);
+  std::optional<Session> session;
+  Outcome outcome = UnlessOutOfMemory([&] {
+    overrun_ = false;
+    Listener& listener = *this;
+    if (Outcome connected = session.emplace(listener, poller).Connect(dial, dialer); !connected.ok()) {
+      return connected;
+    }
+    outbound_.Attach(*session);
+    inbound.Post(Record::Event(Kind::kUp));
+    return Serve(*session);
+  });
+  unconfirmed = static_cast<double>(outbound_.unconfirmed());
+  if (session) session->Close();
+  outbound_.Detach();
+  return outcome;
+}
+
+Outcome Engine::Serve(Session& session) {
+  pings_out_ = 0;
+  heard_.store(Clock::now(), std::memory_order_relaxed);
+  next_ping_ = Clock::now() + settings_.ping_interval;
+  Pace pace;
+  bool readable = true;  // TLS may have read past the handshake.
+  bool blocked = false;
+  bool leaving = false;
+  bool closing = false;
+
+  for (;;) {
+    if (readable) {
+      if (Outcome outcome = Receive(session, readable); !outcome.ok()) return outcome;
+      pace.OnRead(readable ? 0 : router_.TakeOnTheirWay(), Clock::now());
+    }
+
+    // Commands from before the order to leave still go out; later ones are for the next connection, unless
+    // there is to be none.
+    const auto [leave_by, closes] =
+        mailbox.Open([](const Orders& orders) { return std::pair(orders.leave_by(), orders.closing()); });
+    if (!leaving || closes != closing) outbound_.Collect();
+    leaving = leave_by != kNever;
+    closing = closes;
+
+    const Time now = Clock::now();
+    if (!blocked) {
+      // Nothing is added while the socket is full: it would only pile up behind a stalled server.
+      pace.OnRun(outbound_.FillRun(), now);
+      if (now >= leases_.next_renewal()) leases_.Renew(session, inbound, now);
+    }
+    if (!PingIfDue(now)) return {NATS_STALE_CONNECTION, 0, "the server did not answer pings"};
+    if (leaving && outbound_.empty() && outbound_.unconfirmed() > 0 && !outbound_.awaits_pong())
+      outbound_.Ping(0);
+
+    if (Outcome outcome = session.Write(); !outcome.ok()) {
+      Receive(session, readable);  // The server may have said why.
+      return outcome;
+    }
+    blocked = session.unwritten() > 0;
+    if (leaving && (now >= leave_by || (outbound_.empty() && outbound_.unconfirmed() == 0 && !blocked)))
+      return {};
+
+    Time until = std::min({next_ping_, leave_by, blocked ? kNever : leases_.next_renewal()});
+    bool listens = true;
+    if (readable || (!blocked && !outbound_.empty())) {
+      until = now;
+    } else if (!blocked && !leaving) {
+      const Pace::Rest rest = pace.RestFrom(Clock::now());
+      if (rest.sleep == Sleep::kAsleep) session.Trim();
+      listens = rest.listens;
+      until = ring.Announce(rest.sleep) ? std::min(until, rest.until) : now;
+    }
+    readable |= poller.Wait(session.socket(), {listens, blocked}, until).read;
+    ring.Announce(Sleep::kAwake);
+  }
+}
+
+Outcome Engine::Receive(Session& session, bool& more) {
+  Outcome outcome;
+  more = true;
+  for (int reads = 0; more && outcome.ok() && reads < kMaxReads; ++reads) {
+    outcome = session.Read(more);
+    inbound.Notify();  // Once per read, not per message.
+    if (overrun_) outcome = {NATS_SLOW_CONSUMER, 0, "the server's errors and notices are not being read"};
+  }
+  heard_.store(Clock::now(), std::memory_order_relaxed);
+  return outcome;
+}
+
+// False if the connection is stale.
+bool Engine::PingIfDue(Time now) {
+  if (now < next_ping_) return true;
+
+  inbound.OfferEvent(Record::Event(Kind::kPing, 0, static_cast<double>(pings_out_ + 1)));
+  if (pings_out_ >= settings_.max_pings_out) {
+    inbound.Post(Record::Event(Kind::kStale));
+    return false;
+  }
+  ++pings_out_;
+  outbound_.Ping(0);
+  next_ping_ = now + settings_.ping_interval;
+  return true;
+}
+
+void Engine::OnPong() {
+  pings_out_ = 0;
+  outbound_.OnPong();
+}
+
+}  // namespace nats_native

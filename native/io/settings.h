@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "util/clock.h"
+
+namespace nats_native {
+
+// What JS tells the engine. lib/bridge/addon.ts declares the same shapes.
+
+struct EngineSettings {
+  size_t inbound_limit = 0;
+  Millis ping_interval{};
+  size_t max_pings_out = 0;
+};
+
+struct TlsSettings {
+  std::vector<std::string> ca;  // PEM, any number of certificates each
+  bool system_roots = false;
+  std::string cert;  // PEM: the leaf, then its chain
+  std::string key;
+  std::string servername;
+  int min_version = 0;
+  int max_version = 0;
+};
+
+struct DialSettings {
+  std::string url;  // with an address for its host, so that connecting never waits for a resolver
+  std::string inbox_prefix;
+  Millis timeout{};
+  std::optional<TlsSettings> tls_first;
+};
+
+}  // namespace nats_native

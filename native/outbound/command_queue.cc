@@ -1,0 +1,61 @@
+#include "outbound/command_queue.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace nats_native {
+
+namespace {
+constexpr size_t kBlockSize = size_t{32} * 1024;
+}
+
+void CommandQueue::Append(std::string_view commands) {
+  if (!commands.empty()) std::memcpy(Extend(commands.size()), commands.data(), commands.size());
+}
+
+char* CommandQueue::Extend(size_t size) {
+  if (empty()) Pop();  // Rewinds the spent block.
+  if (blocks_.empty() || blocks_.back().room() < size) {
+    if (empty()) blocks_.clear();
+    blocks_.emplace_back(std::max(size, kBlockSize));
+  }
+  return blocks_.back().Extend(size);
+}
+
+void CommandQueue::Splice(CommandQueue& other) {
+  if (other.empty()) return;
+  if (empty()) {
+    Pop();
+    blocks_.swap(other.blocks_);
+    return;
+  }
+  for (Block& block : other.blocks_) {
+    // Behind a stalled server, each command could otherwise hold a block of its own.
+    if (block.size() <= blocks_.back().room()) {
+      Append({block.data(), block.size()});
+    } else {
+      blocks_.push_back(std::move(block));
+    }
+  }
+  other.blocks_.clear();
+}
+
+std::optional<Command> CommandQueue::Pop() {
+  while (!blocks_.empty()) {
+    Block& block = blocks_.front();
+    if (auto command = Command::Parse({block.data() + offset_, block.size() - offset_})) {
+      offset_ += command->size;
+      return command;
+    }
+    offset_ = 0;
+    if (blocks_.size() == 1 && block.capacity() == kBlockSize) {
+      block.Clear();  // Kept, so that a trickle of commands allocates nothing.
+      break;
+    }
+    blocks_.pop_front();
+  }
+  return std::nullopt;
+}
+
+}  // namespace nats_native

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string_view>
+
+#include "outbound/command.h"
+#include "util/block.h"
+
+namespace nats_native {
+
+// Commands in native memory, oldest first. Not synchronised.
+class CommandQueue {
+ public:
+  bool empty() const { return blocks_.empty() || (blocks_.size() == 1 && blocks_.front().size() == offset_); }
+
+  // `commands` are whole commands.
+  void Append(std::string_view commands);
+
+  // Room for whole commands, which the caller writes at once.
+  char* Extend(size_t size);
+
+  // Moves all of `other`, none of which has been popped, to the end of this queue.
+  void Splice(CommandQueue& other);
+
+  // The view lasts until the next call of any method. Malformed bytes end their block.
+  std::optional<Command> Pop();
+
+ private:
+  std::deque<Block> blocks_;
+  size_t offset_ = 0;
+};
+
+}  // namespace nats_native

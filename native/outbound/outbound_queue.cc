@@ -1,0 +1,253 @@
+#include "outbound/outbound_queue.h"
+
+#include <algorithm>
+#include <climits>
+#include <new>
+#include <utility>
+
+namespace nats_native {
+
+namespace {
+
+// Large enough to make the system call cheap, small enough that reading is never put off for long.
+constexpr uint32_t kRunBytes = 128 * 1024;
+
+const char* const kDisconnected = "connection disconnected";
+
+Record FailedRead(double call, const Outcome& outcome) {
+  return Record::Event(Kind::kStored, call, outcome.status, outcome.detail).WithText(outcome.text);
+}
+
+}  // namespace
+
+void OutboundQueue::Attach(Session& session) {
+  HoldAndSleep();  // The last of what JS issued during the handshake.
+  session_ = &session;
+  ring_.Announce(Sleep::kAwake);
+  for (const auto& [sid, subscription] : subscriptions_) {
+    session.Subscribe(sid, subscription.subject.c_str(), subscription.queue.c_str());
+  }
+  MoveHeld(queue_);
+  held_count_ = 0;
+}
+
+// A request whose caller has had its timeout must not take effect later, so it is left behind.
+void OutboundQueue::MoveHeld(CommandQueue& to) {
+  while (const auto command = held_.Pop()) {
+    if (command->op != Op::kPublish || withdrawn_.count(ToInteger(command->id)) == 0) {
+      to.Append(command->bytes);
+    } else {
+      ring_.Retire(command->size);
+      --held_count_;
+    }
+  }
+  held_ = {};
+  withdrawn_ = {};
+}
+
+// In a long outage, retries would otherwise fill the outbound limit with requests that will never be sent.
+void OutboundQueue::Withdraw(int64_t request) {
+  withdrawn_.insert(request);
+  if (withdrawn_.size() * 4 < held_count_) return;
+  CommandQueue remaining;
+  MoveHeld(remaining);
+  held_ = std::move(remaining);
+}
+
+void OutboundQueue::Detach() {
+  helpers_.Join();
+  session_ = nullptr;
+  pings_.clear();
+  collapsed_.clear();
+  sent_ = confirmed_ = 0;
+}
+
+size_t OutboundQueue::FillRun() {
+  size_t count = 0;
+  uint32_t bytes = 0;
+  while (bytes < kRunBytes) {
+    const auto command = queue_.Pop();
+    if (!command) break;
+    bytes += command->size;
+    ++count;
+    Execute(*command);
+  }
+  if (count == 0) return 0;
+  SendCollapsed();
+  ring_.Retire(bytes);
+  return count;
+}
+
+void OutboundQueue::Execute(const Command& command) {
+  if (command.op == Op::kAck && command.extra != 0) return Collapse(command);
+  SendCollapsed();
+  if (command.op != Op::kWorking) leases_.Close(command.lease);
+
+  switch (command.op) {
+    case Op::kPublish:
+    case Op::kAckText:
+      return Sent(session_->Publish(command), command.subject);
+    case Op::kPublishUnbuffered:
+      if (const auto puller = subscriptions_.find(ToInteger(command.id)); puller != subscriptions_.end()) {
+        puller->second.requested = command.value;
+      }
+      if (command.extra != 0) return Sent(session_->Publish(command), command.subject);
+      session_->Publish(command);
+      return;
+    case Op::kSubscribe:
+      subscriptions_[ToInteger(command.id)] = {std::string(command.subject),
+                                               std::string(command.reply),
+                                               {ToMillis(command.value), Millis(command.extra)},
+                                               Counted<&LiveCounts::subscriptions>()};
+      return session_->Subscribe(ToInteger(command.id), command.subject.data(), command.reply.data());
+    case Op::kUnsubscribe: {
+      // JS counts towards a maximum itself, and unsubscribes outright when it is reached.
+      const int64_t max = ToInteger(command.value);
+      if (max == 0) subscriptions_.erase(ToInteger(command.id));
+      if (max <= INT_MAX) session_->Unsubscribe(ToInteger(command.id), static_cast<int>(max));
+      return;
+    }
+    case Op::kPing:
+      return Ping(command.id);
+    case Op::kGetMessage:
+      return StartGetMessage(command);
+    case Op::kRelease:
+      return;
+    case Op::kAck:
+    case Op::kNak:
+    case Op::kWorking:
+    case Op::kTerm:
+      return Sent(session_->Acknowledge(command.op, command.subject.data(), ToMillis(command.value).count()),
+                  command.subject);
+    case Op::kAckSync:
+    case Op::kAskSync:
+      return StartSyncCall(command);
+  }
+}
+
+void OutboundQueue::Sent(const Outcome& outcome, std::string_view subject) {
+  if (outcome.ok()) {
+    ++sent_;
+    return;
+  }
+  const std::string text = "a message to '" + std::string(subject) + "' was not sent: " + outcome.text;
+  inbound_.Post(Record::Event(Kind::kRefused, 0, outcome.status).WithText(text));
+}
+
+// Under AckPolicy.All an ack settles every lower sequence, so of adjacent acks only the highest need go.
+void OutboundQueue::Collapse(const Command& ack) {
+  const auto found = std::find_if(collapsed_.begin(), collapsed_.end(),
+                                  [&](const CumulativeAck& other) { return other.consumer == ack.extra; });
+  if (found == collapsed_.end()) {
+    collapsed_.push_back({ack.extra, ack.value, ack.lease, std::string(ack.subject)});
+  } else if (ack.value >= found->sequence) {
+    leases_.Close(std::exchange(found->lease, ack.lease));
+    found->sequence = ack.value;
+    found->subject = ack.subject;
+  } else {
+    leases_.Close(ack.lease);
+  }
+}
+
+void OutboundQueue::SendCollapsed() {
+  for (const CumulativeAck& ack : collapsed_) {
+    leases_.CloseThrough(ack.lease);
+    Sent(session_->Acknowledge(Op::kAck, ack.subject.c_str()), ack.subject);
+  }
+  collapsed_.clear();
+}
+
+// Every earlier command is in the session's buffer by now, so what a helper adds comes after them.
+void OutboundQueue::StartSyncCall(const Command& command) {
+  const auto method = command.op == Op::kAckSync ? &Session::AckSync : &Session::Ask;
+  const auto job = [this, session = session_, method, subject = std::string(command.subject),
+                    call = command.extra, timeout = ToMillis(command.value)] {
+    rendezvous_.Complete(call, UnlessOutOfMemory([&] { return (session->*method)(subject, timeout); }));
+  };
+  if (!helpers_.Run(job)) rendezvous_.Complete(command.extra, {NATS_SYS_ERROR, 0, "cannot start a thread"});
+}
+
+void OutboundQueue::StartGetMessage(const Command& command) {
+  const Session::StoredQuery query{std::string(command.reply), std::string(command.subject),
+                                   static_cast<uint64_t>(ToInteger(command.value)),
+                                   std::string(command.body)};
+  const auto job = [this, session = session_, query, call = command.id, timeout = Millis(command.extra)] {
+    const Outcome outcome = UnlessOutOfMemory([&] {
+      return session->GetMessage(query, timeout, [&](Record& message) {
+        message.kind = Kind::kStored;
+        message.id = call;
+        inbound_.Post(message);
+      });
+    });
+    if (!outcome.ok()) inbound_.Post(FailedRead(call, outcome));
+  };
+  if (!helpers_.Run(job)) inbound_.Post(FailedRead(command.id, {NATS_SYS_ERROR, 0, "cannot start a thread"}));
+}
+
+bool OutboundQueue::HoldAndSleep() {
+  ring_.Announce(Sleep::kAwake);
+  Collect();
+  while (const auto command = queue_.Pop()) {
+    try {
+      Hold(*command);
+    } catch (const std::bad_alloc&) {
+      Sent(OutOfMemory(), command->subject);
+      ring_.Retire(command->size);
+    }
+  }
+  return ring_.Announce(Sleep::kAsleep);
+}
+
+void OutboundQueue::Hold(const Command& command) {
+  if (command.op == Op::kPublishUnbuffered) {
+    // Dropped: the consumer that sent it starts afresh on the next connection.
+  } else if (command.op == Op::kRelease) {
+    leases_.Close(command.lease);
+    if (command.id > 0) Withdraw(ToInteger(command.id));
+  } else if (command.op == Op::kAskSync) {
+    rendezvous_.Complete(command.extra, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected});
+  } else if (command.op == Op::kGetMessage) {
+    inbound_.Post(FailedRead(command.id, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected}));
+  } else if (command.is_ack()) {
+    // Only JS can find out, after the reconnect, whether the ack's stream is still the same one.
+    inbound_.Post(Record::Event(Kind::kReturned).WithData(command.bytes));
+    if (command.op == Op::kAckSync) {
+      rendezvous_.Complete(command.extra, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected});
+    }
+  } else {
+    held_.Append(command.bytes);
+    ++held_count_;
+    return;
+  }
+  ring_.Retire(command.size);
+}
+
+OutboundQueue::Unsent OutboundQueue::Discard() {
+  Collect();
+  Unsent unsent;
+  for (CommandQueue* queue : {&held_, &queue_}) {
+    while (const auto command = queue->Pop()) {
+      if (command->is_ack() && command->op != Op::kWorking) unsent.acks += 1;
+      // A request has its own way to tell its caller.
+      if (command->op == Op::kPublish && !(command->value > 0)) unsent.publishes += 1;
+      if (command->op == Op::kPublishUnbuffered && command->extra != 0) unsent.publishes += 1;
+    }
+  }
+  withdrawn_.clear();
+  return unsent;
+}
+
+void OutboundQueue::Ping(double id) {
+  session_->Ping();
+  pings_.push_back({id, sent_});
+}
+
+void OutboundQueue::OnPong() {
+  if (pings_.empty()) return;
+  const SentPing ping = pings_.front();
+  pings_.pop_front();
+  confirmed_ = ping.sent;
+  if (ping.id != 0) inbound_.Post(Record::Event(Kind::kPong, ping.id));
+}
+
+}  // namespace nats_native
