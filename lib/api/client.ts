@@ -9,7 +9,7 @@ import { Connection } from "../connection/connection";
 import { isTraced, publishChannel, publishContext } from "../connection/diagnostics";
 import { copyHeaders } from "../connection/headers";
 import { checkOptions, checkToken, timeoutOr } from "../errors/arguments";
-import type { JetStreamContext } from "../jetstream/consumer/handle";
+import type { JetStreamContext } from "../jetstream/api";
 import { OfficialClient } from "../compat/jetstream";
 import { openFeed } from "../feed/feed";
 import type { Feed, FeedOptions } from "../feed/types";

@@ -1,6 +1,6 @@
 // Every route to a consumer or a stream. The official code looks it up or makes it, and the result is wrapped.
 import type * as official from "@nats-io/jetstream";
-import type { JetStreamContext } from "../jetstream/consumer/handle";
+import type { JetStreamContext } from "../jetstream/api";
 import { getMessage, type StoredMsg } from "../jetstream/stored";
 import { partsOf } from "../compat/jetstream";
 import { type Consumer, PullConsumerImpl, type PushConsumer, PushConsumerImpl } from "./consumer";

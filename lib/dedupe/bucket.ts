@@ -2,7 +2,7 @@
 // describes them, and any change that an earlier release would misread needs a new `version`.
 import { JetStreamError } from "@nats-io/jetstream";
 import type { KV } from "@nats-io/kv";
-import type { Host } from "../jetstream/host";
+import type { Host } from "../jetstream/api";
 import type { IdWindow } from "./window";
 
 const VERSION = 1;

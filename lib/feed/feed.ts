@@ -17,8 +17,9 @@ import { checkCount, checkFunction } from "../errors/arguments";
 import { asError } from "../errors/status";
 import { checkFilterSubject, checkFlag, checkKnownOptions } from "../errors/names";
 import { StreamConfigError } from "../errors/stream-config";
-import { attemptTimeout, type Host, isForbidden, pullHandle } from "../jetstream/host";
-import { StatusBoard } from "../util/status-board";
+import { attemptTimeout, classify, type Host } from "../jetstream/api";
+import { pullHandle } from "../jetstream/consumer/consumers";
+import { Broadcast } from "../util/broadcast";
 import { type Health, healthOf } from "../processing/health";
 import { Item } from "./message";
 import { Outlet } from "./outlet";
@@ -52,7 +53,7 @@ class SubjectFeed implements Feed, Participant {
   private readonly protocol: Protocol;
   private readonly outlet: Outlet;
   private readonly timeline: Timeline<Item>;
-  private readonly board = new StatusBoard<FeedStatus>();
+  private readonly board = new Broadcast<FeedStatus>();
   private readonly taken = deferred<void>();
   private readonly ended = deferred<void | Error>();
   private state: "opening" | "up" | "down" | "ended" = "opening";
@@ -170,8 +171,9 @@ class SubjectFeed implements Feed, Participant {
     try {
       const lastMatch = await queries.lastMatch(name);
       if (epoch !== this.epoch) return;
-      const onLost = (error?: Error): void => (isForbidden(error) ? void this.end(error) : this.lose());
-      this.source = new Source(pullHandle(this.host, this.api, info), timeline, this.outlet, onLost);
+      const onLost = (error?: Error): void =>
+        classify(error) === "forbidden" ? void this.end(error) : this.lose();
+      this.source = new Source(pullHandle(this.host.context, this.api, info), timeline, this.outlet, onLost);
       attached = true;
       if (this.state === "down") {
         this.announce("server-up");
@@ -199,12 +201,12 @@ class SubjectFeed implements Feed, Participant {
     if (!this.protocol.connected) return;
     const { epoch, failures } = this;
     const attempt = (): void => {
-      this.connect(attemptTimeout(this.host, failures)).catch((thrown: unknown) => {
+      this.connect(attemptTimeout(this.host.context, failures)).catch((thrown: unknown) => {
         if (epoch !== this.epoch) return;
         const error = asError(thrown);
         this.protocol.log.info?.(`feed ${this.subject} cannot go on yet: ${error.message}`);
         const hopeless = error instanceof StreamConfigError || error instanceof InvalidArgumentError;
-        if (hopeless || isForbidden(error)) void this.end(error);
+        if (hopeless || classify(error) === "forbidden") void this.end(error);
         else this.reconnectLater();
       });
     };
@@ -224,7 +226,7 @@ class SubjectFeed implements Feed, Participant {
   /** Deletes a consumer, and with it those that had to wait for a connection. */
   private async discard(consumer?: ConsumerInfo): Promise<void> {
     if (consumer) this.spent.push(consumer);
-    if (!this.protocol.connected) return;
+    if (!this.protocol.connected || this.protocol.isClosed()) return;
     const queries = new StreamQueries(this.host, this.subject, CLOSE_PATIENCE);
     await Promise.all(this.spent.splice(0).map((each) => queries.deleteConsumer(each)));
   }

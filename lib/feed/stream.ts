@@ -12,7 +12,7 @@ import {
 import { InvalidArgumentError, nanos, nuid } from "@nats-io/nats-core";
 import { birthOf, nanosOf } from "../jetstream/time";
 import { StreamConfigError } from "../errors/stream-config";
-import { askApi, type Host, streamsOf } from "../jetstream/host";
+import { apiRequest, type Host, streamsOf } from "../jetstream/api";
 import type { Start } from "./timeline";
 
 /** The server lists a stream's holes one by one. With more than this, a gap counts as having one. */
@@ -30,7 +30,7 @@ export class StreamQueries {
 
   /** @throws StreamNotFoundError, StreamConfigError, or InvalidArgumentError if there are several. */
   async find(): Promise<StreamInfo> {
-    const names = await streamsOf(this.host, this.subject, this.timeout);
+    const names = await streamsOf(this.host.context, this.subject, this.timeout);
     if (names.length > 1) {
       throw InvalidArgumentError.format(
         "subject",
@@ -97,6 +97,6 @@ export class StreamQueries {
   }
 
   private ask<T>(path: string, body?: object): Promise<T> {
-    return askApi(this.host, path, body, this.timeout);
+    return apiRequest(this.host.context, path, body, this.timeout);
   }
 }

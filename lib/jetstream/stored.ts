@@ -14,7 +14,7 @@ import type { Batch } from "../bridge/batch";
 import { command } from "../bridge/command";
 import { EventFloat, Op } from "../bridge/layout";
 import { jserrors, rawHeadersOf } from "../compat/jetstream";
-import type { JetStreamContext } from "./consumer/handle";
+import type { JetStreamContext } from "./api";
 import { dateOf, nanosOf, timestampOf } from "./time";
 
 /** The stored message of nats.js, with its exact time. */

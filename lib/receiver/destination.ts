@@ -12,7 +12,7 @@ import { isDeepStrictEqual } from "node:util";
 import { invalid } from "../errors/arguments";
 import { birthOf, nanosOf } from "../jetstream/time";
 import { checkFilterSubject, checkName } from "../errors/names";
-import { askApi, type Host } from "../jetstream/host";
+import { apiRequest, type Host } from "../jetstream/api";
 
 /** The server's code for a consumer that exists with another config. cnats has no name for it. */
 const CONSUMER_EXISTS = 10148;
@@ -62,17 +62,17 @@ export class Destination {
   async refresh(known: ConsumerInfo, timeout: number): Promise<ConsumerInfo> {
     const { host, stream, name, config } = this;
     try {
-      return await askApi(host, `CONSUMER.INFO.${stream}.${name}`, undefined, timeout);
+      return await apiRequest(host.context, `CONSUMER.INFO.${stream}.${name}`, undefined, timeout);
     } catch (error) {
       if (!config || !hasCode(error, JetStreamApiCodes.ConsumerNotFound)) throw error;
-      const info = await askApi<StreamInfo>(host, `STREAM.INFO.${stream}`, undefined, timeout);
+      const info = await apiRequest<StreamInfo>(host.context, `STREAM.INFO.${stream}`, undefined, timeout);
       if (birthOf(info) <= nanosOf(known.created)) throw error;
       return this.create(config);
     }
   }
 
   delete(timeout: number): Promise<unknown> {
-    return askApi(this.host, `CONSUMER.DELETE.${this.stream}.${this.name}`, undefined, timeout);
+    return apiRequest(this.host.context, `CONSUMER.DELETE.${this.stream}.${this.name}`, undefined, timeout);
   }
 
   /** The server compares the configs, with its own defaults filled in, and never updates on this request. */

@@ -4,7 +4,8 @@ import type { Protocol } from "../connection/protocol";
 import { checkCount, checkDuration, invalid } from "../errors/arguments";
 import { parseSessionOptions } from "../jetstream/consumer/session-options";
 import { checkKnownOptions } from "../errors/names";
-import { type Host, pullHandle } from "../jetstream/host";
+import type { Host } from "../jetstream/api";
+import { pullHandle } from "../jetstream/consumer/consumers";
 import { IdBucket } from "../dedupe/bucket";
 import { DuplicateFilter } from "../dedupe/filter";
 import { parseDedupe } from "../dedupe/options";
@@ -54,7 +55,7 @@ export async function openReceiver(
   const [id, releaseId] = claimId(protocol, options.id, `${stream}:${destination.name}`);
   try {
     const info = await destination.open();
-    const consumer = pullHandle(host, manager.consumers, info);
+    const consumer = pullHandle(host.context, manager.consumers, info);
     const batchSize = chooseBatchSize(maxBatchSize, info.config);
     const holds = { count: batchSize, options: "'maxBatchSize'" };
     const policy = await checkConsumer(consumer, { ...failures, holds });

@@ -5,7 +5,7 @@ import { ClosedConnectionError, TimeoutError } from "@nats-io/nats-core";
 import type { Protocol } from "../connection/protocol";
 import { retryDelay } from "../util/waiting";
 import type { Delivery } from "../jetstream/acks/message";
-import { isTransient } from "../jetstream/transient";
+import { classify } from "../jetstream/api";
 
 const MAX_PAUSE = 250;
 
@@ -40,7 +40,7 @@ export async function persist(
 
 function mayPass(error: unknown): boolean {
   // An ack whose stream has been made again fails with such a cause.
-  return isTransient(error) && !((error as Error).cause instanceof JetStreamError);
+  return classify(error) === "transient" && !((error as Error).cause instanceof JetStreamError);
 }
 
 /** Acks these, and waits for the server to confirm each: a confirmed last ack says nothing of those before it. */

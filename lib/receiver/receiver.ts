@@ -5,7 +5,7 @@ import { within } from "../util/waiting";
 import { checkDuration, invalid, timeoutOr } from "../errors/arguments";
 import type { Delivery, JsMsg } from "../jetstream/acks/message";
 import { checkKnownOptions } from "../errors/names";
-import { isMissing } from "../jetstream/host";
+import { classify } from "../jetstream/api";
 import { type Health, healthOf } from "../processing/health";
 import { Handover } from "./handover";
 import { Intake, type IntakeSettings } from "./intake";
@@ -206,7 +206,7 @@ export class BatchReceiver implements Receiver, Participant {
   private async deleteAll(signal: AbortSignal | undefined): Promise<void> {
     const { destination, bucket } = this.parts;
     const unlessMissing = (error: unknown): void => {
-      if (!isMissing(error)) throw error;
+      if (classify(error) !== "missing") throw error;
     };
     // A message that is being given up may exist only for this consumer.
     await this.settler.disposed();

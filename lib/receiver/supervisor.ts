@@ -2,8 +2,8 @@ import { type ConsumerNotification, JetStreamError } from "@nats-io/jetstream";
 import { retryDelay } from "../util/waiting";
 import { asError } from "../errors/status";
 import type { ConsumerHandle } from "../jetstream/consumer/handle";
-import { attemptTimeout, type Host, isForbidden, isMissing } from "../jetstream/host";
-import { StatusBoard } from "../util/status-board";
+import { attemptTimeout, classify, type Host } from "../jetstream/api";
+import { Broadcast } from "../util/broadcast";
 import type { FailurePolicy } from "../processing/attempts";
 import { checkConfig } from "../processing/checks";
 import { ConsumerConfigError } from "../processing/errors";
@@ -28,7 +28,7 @@ const ALARMS: readonly ConsumerNotification["type"][] = [
 /** Keeps a receiver's status. After any sign of trouble it asks about the consumer until that answers again. */
 export class Supervisor {
   current: ReceiverStatus = { type: "ok" };
-  private readonly board = new StatusBoard<ReceiverStatus>();
+  private readonly board = new Broadcast<ReceiverStatus>();
   private run = 0;
   private checking = false;
   private muted = false;
@@ -83,7 +83,7 @@ export class Supervisor {
   private async attempt(run: number, failures: number): Promise<void> {
     const { host, destination, consumer, policy } = this.parts;
     try {
-      const info = await destination.refresh(consumer.cached, attemptTimeout(host, failures));
+      const info = await destination.refresh(consumer.cached, attemptTimeout(host.context, failures));
       if (run !== this.run) return;
       // It may have been made again, as one that would lose messages.
       checkConfig(info.config, policy);
@@ -93,9 +93,10 @@ export class Supervisor {
     } catch (thrown) {
       if (run !== this.run) return;
       const error = asError(thrown);
-      if (error instanceof ConsumerConfigError || isForbidden(error)) return this.events.onFatal(error);
-      if (isMissing(error)) this.events.onMissing();
-      this.set({ type: isMissing(error) ? "destination-not-found" : "error", error });
+      if (error instanceof ConsumerConfigError || classify(error) === "forbidden")
+        return this.events.onFatal(error);
+      if (classify(error) === "missing") this.events.onMissing();
+      this.set({ type: classify(error) === "missing" ? "destination-not-found" : "error", error });
     }
     this.timer = setTimeout(() => void this.attempt(run, failures + 1), retryDelay(failures + 1)).unref();
   }

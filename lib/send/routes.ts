@@ -2,7 +2,8 @@ import { StorageType, type StreamInfo } from "@nats-io/jetstream";
 import type { Msg } from "@nats-io/nats-core";
 import { NativeSubscription } from "../connection/subscription";
 import { StreamConfigError } from "../errors/stream-config";
-import { askApi, type Host, streamsOf } from "../jetstream/host";
+import { apiRequest, type Host, streamsOf } from "../jetstream/api";
+import { tokensMatch } from "../util/subjects";
 
 /** Where a message is to go. */
 export interface Address {
@@ -27,11 +28,7 @@ export class Route {
   serves({ subject, stream }: Address): boolean {
     if (stream !== undefined) return stream === this.name;
     const tokens = subject.split(".");
-    return this.filters.some(
-      (filter) =>
-        (filter.at(-1) === ">" ? tokens.length >= filter.length : tokens.length === filter.length) &&
-        filter.every((token, at) => token === tokens[at] || token === "*" || token === ">"),
-    );
+    return this.filters.some((filter) => tokensMatch(filter, tokens));
   }
 
   /** Why it cannot take a message of this level, if it cannot. */
@@ -87,12 +84,12 @@ export class Routes {
 
   /** Nothing, if the stream changed meanwhile. A refusal is never kept: it must not outlast its cause. */
   async lookUp({ subject, stream }: Address, timeout: number): Promise<Route | undefined> {
-    const name = stream ?? (await streamsOf(this.host, subject, timeout))[0];
+    const name = stream ?? (await streamsOf(this.host.context, subject, timeout))[0];
     const { version } = this;
     // Before the question, so that no change falls between the two.
     this.watch(name);
     try {
-      const route = new Route(await askApi(this.host, `STREAM.INFO.${name}`, {}, timeout));
+      const route = new Route(await apiRequest(this.host.context, `STREAM.INFO.${name}`, {}, timeout));
       if (version !== this.version) return undefined;
       if (!route.refusal(true)) this.known.set(name, route);
       return route;

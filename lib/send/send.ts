@@ -8,7 +8,7 @@ import { command } from "../bridge/command";
 import { Op } from "../bridge/layout";
 import { applyPublishOptions } from "../compat/publish";
 import { checkLiteralSubject } from "../errors/names";
-import type { Host } from "../jetstream/host";
+import type { Host } from "../jetstream/api";
 import { withFirst } from "./headers";
 import { parseSendOptions, type SendOptions } from "./options";
 import { Sender } from "./sender";

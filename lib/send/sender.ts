@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { JetStreamApiError, JetStreamError, type PubAck, PubHeaders } from "@nats-io/jetstream";
-import { ClosedConnectionError, type Deferred, deferred, type Msg, TimeoutError } from "@nats-io/nats-core";
+import { JetStreamApiError, type PubAck, PubHeaders } from "@nats-io/jetstream";
+import { ClosedConnectionError, type Deferred, deferred, TimeoutError } from "@nats-io/nats-core";
 import type { DrainTerms, Participant } from "../connection/participant";
 import type { Protocol } from "../connection/protocol";
 import type { PendingReply } from "../connection/request";
@@ -9,8 +9,7 @@ import { JsErrCode } from "../errors/codes";
 import { asError } from "../errors/status";
 import { command } from "../bridge/command";
 import { Op } from "../bridge/layout";
-import { attemptTimeout, type Host, isMissing } from "../jetstream/host";
-import { isTransient } from "../jetstream/transient";
+import { attemptTimeout, classify, type Host, parsePubAck } from "../jetstream/api";
 import { withFirst } from "./headers";
 import { Flight, type Letter, type Parcel } from "./parcel";
 import { type Route, Routes } from "./routes";
@@ -119,7 +118,9 @@ export class Sender implements Participant {
 
   private async findRoute(asker: Parcel): Promise<void> {
     const lookUp = (this.lookUp = {});
-    const found = await this.routes.lookUp(asker, attemptTimeout(this.host, asker.failures)).catch(asError);
+    const found = await this.routes
+      .lookUp(asker, attemptTimeout(this.host.context, asker.failures))
+      .catch(asError);
     if (this.lookUp !== lookUp) return;
     this.lookUp = undefined;
     this.dispatchAll([...this.flight.parcels], (parcel) => {
@@ -132,10 +133,10 @@ export class Sender implements Participant {
   }
 
   private onNoRoute(parcel: Parcel, error: Error): void {
-    if (isMissing(error)) return this.finish(parcel, parcel.ack ?? error);
+    if (classify(error) === "missing") return this.finish(parcel, parcel.ack ?? error);
     // It only asked in order to fail sooner, and needs no access to the API.
     if (!parcel.persistent) return this.write(parcel);
-    if (isTransient(error)) this.rest(parcel, error);
+    if (classify(error) === "transient") this.rest(parcel, error);
     else this.finish(parcel, error);
   }
 
@@ -172,32 +173,19 @@ export class Sender implements Participant {
     parcel.reply = reply;
     let outcome: PubAck | Error;
     try {
-      outcome = this.parse(await reply.reply());
+      outcome = parsePubAck(await reply.reply());
     } catch (error) {
       outcome = asError(error);
     }
     if (parcel.resent && outcome instanceof Error && isUnmetExpectation(outcome)) {
-      const timeout = attemptTimeout(this.host, parcel.failures);
+      const timeout = attemptTimeout(this.host.context, parcel.failures);
       const stored = await findStored(this.host, parcel, timeout).catch(asError);
-      if (stored && (!(stored instanceof Error) || isTransient(stored))) outcome = stored;
+      if (stored && (!(stored instanceof Error) || classify(stored) === "transient")) outcome = stored;
     }
     parcel.reply = undefined;
     if (parcel.stage === "done") return;
     if (outcome instanceof Error) this.onRefused(parcel, outcome);
     else this.onAccepted(parcel, outcome);
-  }
-
-  private parse(message: Msg): PubAck {
-    let ack: Partial<PubAck> | undefined;
-    try {
-      ack = this.host.parseJsResponse(message) as Partial<PubAck>;
-    } catch (error) {
-      if (!(error instanceof SyntaxError || error instanceof TypeError)) throw error;
-    }
-    if (!ack?.stream || ack.seq === undefined)
-      throw new JetStreamError("the reply did not come from a stream");
-    ack.duplicate ??= false;
-    return ack as PubAck;
   }
 
   private onAccepted(parcel: Parcel, ack: PubAck): void {
@@ -215,7 +203,7 @@ export class Sender implements Participant {
   private onRefused(parcel: Parcel, error: Error): void {
     const mismatch = error instanceof JetStreamApiError && error.code === JsErrCode.JSStreamNotMatchErr;
     const moved = mismatch && parcel.persistent && parcel.stream === undefined;
-    if (!moved && !isTransient(error)) return this.finish(parcel, error);
+    if (!moved && classify(error) !== "transient") return this.finish(parcel, error);
     if (moved || !(error instanceof JetStreamApiError)) this.doubt(parcel);
     this.rest(parcel, error);
   }

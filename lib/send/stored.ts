@@ -1,7 +1,7 @@
 import { JetStreamApiCodes, JetStreamApiError, type PubAck, PubHeaders } from "@nats-io/jetstream";
 import { decodeHeaders } from "../connection/headers";
 import { JsErrCode } from "../errors/codes";
-import { askApi, type Host, streamsOf } from "../jetstream/host";
+import { apiRequest, type Host, streamsOf } from "../jetstream/api";
 import type { Parcel } from "./parcel";
 
 const UNMET: readonly number[] = [
@@ -18,13 +18,15 @@ export function isUnmetExpectation(error: Error): boolean {
 /** Looks for a parcel where its expectation would have put it, or else at the end of its subject. */
 export async function findStored(host: Host, parcel: Parcel, timeout: number): Promise<PubAck | undefined> {
   const { subject, headers } = parcel;
-  const stream = parcel.stream ?? parcel.route?.name ?? (await streamsOf(host, subject, timeout))[0];
+  const stream = parcel.stream ?? parcel.route?.name ?? (await streamsOf(host.context, subject, timeout))[0];
   const after =
     headers.get(PubHeaders.ExpectedLastSeqHdr) || headers.get(PubHeaders.ExpectedLastSubjectSequenceHdr);
   const request = after ? { seq: Number(after) + 1, next_by_subj: subject } : { last_by_subj: subject };
   try {
     type Reply = { message: { seq: number; hdrs?: string } };
-    const { seq, hdrs } = (await askApi<Reply>(host, `STREAM.MSG.GET.${stream}`, request, timeout)).message;
+    const { seq, hdrs } = (
+      await apiRequest<Reply>(host.context, `STREAM.MSG.GET.${stream}`, request, timeout)
+    ).message;
     const id = hdrs && decodeHeaders(Buffer.from(hdrs, "base64"))?.get(PubHeaders.MsgIdHdr);
     return id === headers.get(PubHeaders.MsgIdHdr) ? { stream, seq, duplicate: true } : undefined;
   } catch (error) {

@@ -7,7 +7,7 @@ import { JsErrCode } from "../../errors/codes";
 import type { NativeErrorDetails } from "../../errors/status";
 import { type Command, command } from "../../bridge/command";
 import { Op } from "../../bridge/layout";
-import { isMissing, lookUp, lookUpSync } from "../lookup";
+import { apiRequest, apiRequestSync, classify, type JetStreamContext } from "../api";
 import { birthOf } from "../time";
 
 const LOOKUP_TIMEOUT = 2000;
@@ -31,10 +31,14 @@ export class StaleAckGuard {
 
   /** Without an `infoSubject`, acks only wait for the connection. */
   constructor(
-    private readonly protocol: Protocol,
+    private readonly context: JetStreamContext,
     readonly id: number,
     private readonly infoSubject: string | undefined,
   ) {}
+
+  private get protocol(): Protocol {
+    return this.context.protocol;
+  }
 
   doubt(): void {
     this.epoch = (this.epoch + 1) & 0x3fffffff;
@@ -81,7 +85,7 @@ export class StaleAckGuard {
   checkSync(timeout: number): boolean {
     if (this.checkedEpoch === this.epoch || this.infoSubject === undefined) return true;
     try {
-      this.learn(lookUpSync(this.protocol, this.infoSubject, Math.min(timeout, LOOKUP_TIMEOUT)));
+      this.learn(apiRequestSync(this.context, this.infoSubject, Math.min(timeout, LOOKUP_TIMEOUT)));
       this.checkedEpoch = this.epoch;
       return true;
     } catch (error) {
@@ -93,7 +97,7 @@ export class StaleAckGuard {
   private async findStream(): Promise<boolean | undefined> {
     if (this.infoSubject === undefined) return true;
     try {
-      this.learn(await lookUp(this.protocol, this.infoSubject, LOOKUP_TIMEOUT));
+      this.learn(await apiRequest(this.context, this.infoSubject, undefined, LOOKUP_TIMEOUT));
       return true;
     } catch (error) {
       return verdictOn(error);
@@ -117,7 +121,8 @@ export class StaleAckGuard {
 
 /** Nothing if JetStream is not ready, false if there is no stream for now, and true if it cannot be known. */
 function verdictOn(failure: unknown): boolean | undefined {
-  if (isMissing(failure) || (failure instanceof RequestError && failure.isNoResponders())) return false;
+  if (classify(failure) === "missing" || (failure instanceof RequestError && failure.isNoResponders()))
+    return false;
   const unready = failure instanceof JetStreamApiError && failure.code === JsErrCode.JSClusterNotAvailErr;
   return unready || failure instanceof TimeoutError ? undefined : true;
 }
@@ -136,12 +141,13 @@ export class StaleAckGuards implements AckKeeper, Participant {
   }
 
   /** `stream` is left out where the JetStream API must not be asked. */
-  static of(protocol: Protocol, prefix: string, stream: string | undefined): StaleAckGuard {
+  static of(context: JetStreamContext, stream: string | undefined): StaleAckGuard {
+    const { protocol, prefix } = context;
     const gates = (protocol.ackKeeper ??= new StaleAckGuards(protocol)) as StaleAckGuards;
     const subject = stream && `${prefix}.STREAM.INFO.${stream}`;
     let gate = gates.bySubject.get(subject);
     if (!gate) {
-      gate = new StaleAckGuard(protocol, gates.byId.length, subject);
+      gate = new StaleAckGuard(context, gates.byId.length, stream && `STREAM.INFO.${stream}`);
       gates.byId.push(gate);
       gates.bySubject.set(subject, gate);
     }

@@ -1,5 +1,7 @@
+import type { ConsumerAPI, ConsumerInfo } from "@nats-io/jetstream";
 import { InvalidArgumentError, InvalidOperationError } from "@nats-io/nats-core";
 import { checkOptions } from "../../errors/arguments";
+import type { JetStreamContext } from "../api";
 import { ConsumerHandle } from "./handle";
 import { type SessionHooks, type SessionOptions, parseSessionOptions } from "./session-options";
 import type { Delivery } from "../acks/message";
@@ -67,6 +69,10 @@ export class PullHandle extends ConsumerHandle {
     const pull = parsePullOptions(options, refills, this.context.protocol.features);
     return new PullSession(this, parseSessionOptions(options, this.cached.config, hooks), pull);
   }
+}
+
+export function pullHandle(context: JetStreamContext, api: ConsumerAPI, info: ConsumerInfo): PullHandle {
+  return new PullHandle(context, { api, info, bound: false, ordered: undefined });
 }
 
 /** A push consumer: durable, ordered or bound. */

@@ -1,18 +1,10 @@
 import { AckPolicy, type ConsumerAPI, type ConsumerInfo, type StreamInfo } from "@nats-io/jetstream";
 import { InvalidOperationError } from "@nats-io/nats-core";
-import type { Protocol } from "../../connection/protocol";
 import type { ConsumerParts } from "../../compat/jetstream";
 import { OrderedCursor } from "./cursor";
 import { StaleAckGuards } from "../acks/stale-ack-guard";
-import { isMissing, lookUp } from "../lookup";
+import { apiRequest, classify, type JetStreamContext } from "../api";
 import type { Origin } from "../acks/message";
-
-/** The connection and the options of a JetStream client. */
-export interface JetStreamContext {
-  readonly protocol: Protocol;
-  readonly prefix: string;
-  readonly timeout: number;
-}
 
 /** How long to wait for an answer that can be done without. A group with no leader gives none at all. */
 const PATIENCE = 1000;
@@ -94,9 +86,12 @@ export abstract class ConsumerHandle {
   /** `info()` for a loop that suspects a fault, and cannot wait long. */
   async probe(): Promise<ConsumerInfo> {
     const { name } = this;
-    const { protocol, prefix } = this.context;
-    const subject = `${prefix}.CONSUMER.INFO.${this.stream}.${name}`;
-    const info = await lookUp<ConsumerInfo>(protocol, subject, PATIENCE);
+    const info = await apiRequest<ConsumerInfo>(
+      this.context,
+      `CONSUMER.INFO.${this.stream}.${name}`,
+      undefined,
+      PATIENCE,
+    );
     if (name === this.name) this.cached = info;
     return info;
   }
@@ -108,10 +103,10 @@ export abstract class ConsumerHandle {
 
   /** With `bind`, the JetStream API is never asked about the stream. */
   origin(bind: boolean): Origin {
-    const { protocol, prefix, timeout } = this.context;
+    const { protocol, timeout } = this.context;
     return {
       protocol,
-      gate: StaleAckGuards.of(protocol, prefix, bind || this.parts.bound ? undefined : this.stream),
+      gate: StaleAckGuards.of(this.context, bind || this.parts.bound ? undefined : this.stream),
       ackTimeout: timeout,
       cumulative: this.cumulative,
       onSettled: undefined,
@@ -124,13 +119,17 @@ export abstract class ConsumerHandle {
    * @throws StreamNotFoundError
    */
   async checkStream(cursor: OrderedCursor): Promise<void> {
-    const { protocol, prefix } = this.context;
     const { created } = this.cached;
     try {
-      const stream = await lookUp<StreamInfo>(protocol, `${prefix}.STREAM.INFO.${this.stream}`, PATIENCE);
+      const stream = await apiRequest<StreamInfo>(
+        this.context,
+        `STREAM.INFO.${this.stream}`,
+        undefined,
+        PATIENCE,
+      );
       if (created === this.cached.created) cursor.follow(stream, created);
     } catch (error) {
-      if (isMissing(error)) throw error;
+      if (classify(error) === "missing") throw error;
     }
   }
 

@@ -7,7 +7,7 @@ import {
 import { retryDelay } from "../../util/waiting";
 import { asError } from "../../errors/status";
 import type { ConsumerHandle } from "./handle";
-import { isMissing } from "../lookup";
+import { classify } from "../api";
 
 const MAX_RETRY_DELAY = 2000;
 /** After this many failures, an ordered consumer that never delivered gives up. */
@@ -136,7 +136,7 @@ export class Recovery {
     if (cursor) cursor.broken = true;
     const hopeless = this.createFailures >= MAX_CREATE_FAILURES && patient.getReceived() === 0;
     const resource = code === JetStreamApiCodes.StreamNotFound ? "stream" : "consumer";
-    return (isMissing(error) && patient.abortsWithout(resource)) || hopeless ? "stop" : "retry";
+    return (classify(error) === "missing" && patient.abortsWithout(resource)) || hopeless ? "stop" : "retry";
   }
 
   private finish(): void {

@@ -1,4 +1,4 @@
-import { AckPolicy, type ConsumerConfig } from "@nats-io/jetstream";
+import { AckPolicy, type ConsumerConfig, type ConsumerNotification } from "@nats-io/jetstream";
 import { millis } from "@nats-io/nats-core";
 import type { RecordSink } from "../../connection/subscription";
 import { checkDuration, checkFunction, invalid } from "../../errors/arguments";
@@ -28,6 +28,8 @@ export interface SessionHooks {
   /** Takes what arrives after the loop has stopped, which would otherwise be nak'd. It holds no credit. */
   onLate?: (message: Delivery) => void;
   onKeepAliveExpired?: RecordSink["onKeepAliveExpired"];
+  /** Gets what `status()` yields, synchronously. */
+  onNotification?: (notification: ConsumerNotification) => void;
   /** With a callback: a message holds its credit until `release()`, and a drain leaves the loop to its owner. */
   managed?: boolean;
 }

@@ -17,7 +17,7 @@ import { JetStreamStatus } from "../../compat/jetstream";
 import { processChannel, traceCall } from "../diagnostics";
 import type { ConsumerHandle } from "./handle";
 import { HeartbeatMonitor } from "./heartbeats";
-import { Listeners } from "../listeners";
+import { Broadcast } from "../../util/broadcast";
 import type { SessionSettings } from "./session-options";
 import { Delivery, type JsMsg, type Origin } from "../acks/message";
 import { type RecoveryTarget, Recovery } from "./recovery";
@@ -52,7 +52,7 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
   private failure: Error | undefined;
   private unsubscribed: Promise<unknown> | undefined;
   private readonly ended = deferred<void | Error>();
-  private readonly listeners = new Listeners<ConsumerNotification>();
+  private readonly notifications = new Broadcast<ConsumerNotification>();
 
   constructor(
     protected readonly consumer: ConsumerHandle,
@@ -220,14 +220,15 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
   }
 
   status(): AsyncIterable<ConsumerNotification> {
-    return this.listeners.open();
+    return this.notifications.listen();
   }
 
   notify(notification: ConsumerNotification): void {
     this.protocol.log[notification.type === "next" ? "trace" : "debug"]?.(
       `consumer ${this.consumer.name}: ${JSON.stringify(notification)}`,
     );
-    this.listeners.tell(notification);
+    this.settings.hooks.onNotification?.(notification);
+    this.notifications.post(notification);
   }
 
   [Symbol.asyncIterator](): AsyncIterator<Delivery> {
@@ -307,7 +308,7 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
   private finish(): void {
     const done = (): void => {
       this.protocol.participants.delete(this);
-      this.listeners.close();
+      this.notifications.end();
       this.ended.resolve(this.failure);
     };
     if (!this.unsubscribed || !this.consumer.expectsAcks || this.settings.hooks.managed) return done();

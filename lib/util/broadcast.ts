@@ -1,7 +1,7 @@
 import { PacedQueue } from "./paced-queue";
 
 /** Status events for any number of `for await` loops. Each gets those from its `listen()` on. */
-export class StatusBoard<T extends object> {
+export class Broadcast<T extends object> {
   private readonly listeners = new Set<PacedQueue<T>>();
   private ended = false;
 

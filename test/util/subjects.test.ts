@@ -1,0 +1,14 @@
+import { expect, test } from "vitest";
+import { subjectMatches } from "../../lib/util/subjects.js";
+
+test.for([
+  ["a.b", "a.b", true],
+  ["a.b", "a.c", false],
+  ["a.*", "a.b", true],
+  ["a.*", "a.b.c", false],
+  ["a.>", "a.b.c", true],
+  ["a.>", "a", false],
+  ["a.b*", "a.bc", false],
+] as const)("whether %s matches %s is %s", ([filter, subject, matches]) => {
+  expect(subjectMatches(filter, subject)).toBe(matches);
+});
