@@ -91,6 +91,7 @@ class Client extends OfficialClient implements JetStreamClient {
     checkToken("apiPrefix", this.prefix);
     const context = (this.context = {
       protocol: connection.protocol,
+      core: connection.protocol,
       prefix: this.prefix,
       timeout: this.timeout,
     });

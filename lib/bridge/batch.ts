@@ -1,5 +1,5 @@
 import { markAsUntransferable } from "node:worker_threads";
-import { type EventFloat, type Kind, RecordFloat, RecordWord, Size } from "./layout";
+import { type EventFloat, Kind, RecordFloat, RecordWord, Size } from "./layout";
 
 type View = new (memory: ArrayBuffer, start: number, length: number) => Buffer;
 
@@ -9,6 +9,9 @@ const view =
   Species && Species !== (Buffer as unknown) && Species.prototype === Buffer.prototype
     ? (memory: ArrayBuffer, start: number, length: number): Buffer => new Species(memory, start, length)
     : (memory: ArrayBuffer, start: number, length: number): Buffer => Buffer.from(memory, start, length);
+
+/** The bytes that a message takes in memory beside its subjects, headers and payload. */
+export const RECORD_OVERHEAD: number = Size.Record;
 
 /** The decoded subjects of one connection, by the keys that the addon gives them. */
 export class SubjectCache {
@@ -46,6 +49,40 @@ export class Batch {
 
   kind(at: number): Kind {
     return this.word(at, RecordWord.Kind);
+  }
+
+  sid(at: number): number {
+    return this.float(at, RecordFloat.Id);
+  }
+
+  /** Whether it came from a consumer. Only then do its sequences, counts, time and names mean anything. */
+  hasMetadata(at: number): boolean {
+    return this.kind(at) === Kind.Delivery;
+  }
+
+  streamSequence(at: number): number {
+    return this.float(at, RecordFloat.StreamSequence);
+  }
+
+  deliverySequence(at: number): number {
+    return this.float(at, RecordFloat.DeliverySequence);
+  }
+
+  deliveryCount(at: number): number {
+    return this.float(at, RecordFloat.DeliveryCount);
+  }
+
+  pending(at: number): number {
+    return this.float(at, RecordFloat.Pending);
+  }
+
+  /** The number of its keep-alive, or zero. */
+  lease(at: number): number {
+    return this.word(at, RecordWord.Lease);
+  }
+
+  hasReply(at: number): boolean {
+    return this.word(at, RecordWord.ReplyLength) > 0;
   }
 
   reply(at: number): string {

@@ -10,7 +10,7 @@ export {
   QueuedIteratorImpl,
   SubscriptionImpl,
 } from "@nats-io/nats-core/internal";
-export type { MuxSubscription, Request } from "@nats-io/nats-core/internal";
+export type { Features as ServerFeatures, MuxSubscription, Request } from "@nats-io/nats-core/internal";
 
 /** An entry of the server pool. */
 export type PoolServer = ProtocolHandler["server"];

@@ -25,6 +25,7 @@ export class Drain {
     this.terms = {
       deadline: this.deadline - Math.min(1000, total / 5),
       patience: timeout ?? DEFAULT_PATIENCE,
+      idleTimeout: timeout ?? DEFAULT_PATIENCE,
     };
   }
 

@@ -1,6 +1,9 @@
 import {
   ClosedConnectionError,
   type ConnectionOptions,
+  createInbox,
+  type MsgCallback,
+  type Subscription,
   type Deferred,
   deferred,
   DrainingConnectionError,
@@ -20,7 +23,16 @@ import { Op, RecordWord } from "../bridge/layout";
 import type { Request, SubscriptionImpl } from "../compat/core";
 import { encodeHeaders } from "./headers";
 import type { Settings } from "./options";
-import type { AckKeeper } from "./participant";
+import type {
+  AckKeeper,
+  ConnectionListener,
+  CoreConnection,
+  RecordSink,
+  RecordSubscription,
+  StoredQuery,
+} from "./core";
+import { type AckWriter, isFinal, returnedAck, RingAckWriter } from "../bridge/acks";
+import { decodeStored, type StoredRecord } from "../bridge/stored";
 import { payloadLength } from "./payload";
 import { type Inbox, SharedInbox } from "./replies";
 import { PendingReply, type Withdraw } from "./request";
@@ -30,9 +42,11 @@ import { within } from "../util/waiting";
 import { NativeBridge, type BridgeEvents } from "../bridge/native-bridge";
 
 /** The protocol handler behind a connection, and the `publisher` of its messages. */
-export class Protocol extends Transport implements BridgeEvents {
+export class Protocol extends Transport implements BridgeEvents, CoreConnection {
   readonly wire: NativeBridge;
   readonly sharedInbox: Inbox = new SharedInbox(this);
+  readonly acks: AckWriter;
+  private storedReads = 0;
   ackKeeper: AckKeeper | undefined;
   /** Whether the addon has been told to close: nothing written from then on is sent. */
   sealed = false;
@@ -50,6 +64,128 @@ export class Protocol extends Transport implements BridgeEvents {
       { inboundLimit: settings.limits.inboundBytes, pingInterval, maxPingOut },
       this,
     );
+    this.acks = new RingAckWriter(this.wire, this);
+  }
+
+  get writable(): boolean {
+    return !this.sealed;
+  }
+
+  get serverAddress(): string {
+    return this.server.listen;
+  }
+
+  get limits(): Settings["limits"] {
+    return this.settings.limits;
+  }
+
+  isDraining(): boolean {
+    return this.draining;
+  }
+
+  addListener(listener: ConnectionListener): void {
+    this.participants.add(listener);
+  }
+
+  removeListener(listener: ConnectionListener): void {
+    this.participants.delete(listener);
+  }
+
+  silence(): number | undefined {
+    return this.isClosed() ? undefined : this.wire.link.silence();
+  }
+
+  afterArrivals(callback: () => void): void {
+    this.wire.afterArrivals(callback);
+  }
+
+  newInbox(): string {
+    return createInbox(this.options.inboxPrefix);
+  }
+
+  checkCanPublish(subject: string): void {
+    if (this.isClosed()) throw new ClosedConnectionError();
+    if (this.noMorePublishing) throw new DrainingConnectionError();
+    checkSubject("subject", subject);
+  }
+
+  checkContent(payload: Payload, headers?: MsgHdrs): number {
+    return this.complete(command(Op.PublishUnbuffered), payload, "", headers);
+  }
+
+  publishUnbuffered(subject: string, payload?: Payload, reply?: string, headers?: MsgHdrs): void {
+    this.send(command(Op.PublishUnbuffered, subject), payload, reply, headers);
+  }
+
+  publishAtMostOnce(subject: string, payload: Payload, headers?: MsgHdrs): void {
+    const { outboundBytes } = this.limits;
+    if (this.connected && this.wire.ring.holds(outboundBytes)) {
+      throw new NatsStatusError(
+        "NATS_INSUFFICIENT_BUFFER",
+        `${outboundBytes} bytes already wait to be sent: await flush(), or raise 'limits.outboundBytes'`,
+      );
+    }
+    const message = command(Op.PublishUnbuffered, subject);
+    message.extra = 1;
+    const length = this.complete(message, payload, "", headers);
+    if (this.connected) this.write(message, length);
+  }
+
+  requestBuffered(subject: string, payload: Payload, timeout: number, headers?: MsgHdrs): Promise<Msg> {
+    return this.ask(subject, payload, timeout, headers);
+  }
+
+  requestUnbuffered(subject: string, payload: Payload, timeout: number): Promise<Msg> {
+    const message = command(Op.PublishUnbuffered, subject);
+    const length = this.complete(message, payload);
+    const pending = this.expectReply(subject, timeout);
+    message.reply = pending.inbox;
+    this.write(message, length);
+    return pending.reply();
+  }
+
+  requestSync(subject: string, timeout: number): string {
+    return this.wire.callSync(command(Op.AskSync, subject, 0, timeout));
+  }
+
+  failReply(inbox: string, cause: Error): void {
+    this.muxSubscriptions.get(inbox.slice(inbox.lastIndexOf(".") + 1))?.resolver(cause, {} as Msg);
+  }
+
+  readStored({ prefix, stream, sequence, subject, timeout }: StoredQuery): Promise<StoredRecord> | undefined {
+    // Each read takes a helper thread.
+    if (this.storedReads >= 4 || !this.connected || this.isClosed()) return undefined;
+    this.storedReads++;
+    // The pending reply gets no message: it gives the read the timeout, refusals and close of any request.
+    const pending = this.expectReply(`${prefix}.STREAM.MSG.GET.${stream}`, timeout);
+    const request = command(Op.GetMessage, stream, 0, sequence);
+    request.reply = prefix;
+    request.extra = Math.ceil(timeout);
+    // cnats puts the subject into JSON as it is.
+    request.body = JSON.stringify(subject).slice(1, -1);
+    let record: StoredRecord;
+    this.wire.call(request, (batch, at) => {
+      this.storedReads--;
+      record = decodeStored(batch, at);
+      pending.resolver(null, {} as Msg);
+    });
+    return pending.reply().then(() => record);
+  }
+
+  subscribeCallback(subject: string, callback: MsgCallback<Msg>): Subscription {
+    return this.subscribe(new NativeSubscription(this, subject, { callback }));
+  }
+
+  subscribeRecords(subject: string, queue: string | undefined, sink: RecordSink): RecordSubscription {
+    const subscription = NativeSubscription.tapped(this, subject, queue, sink);
+    this.subscribe(subscription);
+    return Object.assign(subscription, {
+      pull: (to: string, body: string, reply: string, expected: number) => {
+        subscription.requestSubject = to;
+        this.send(command(Op.PublishUnbuffered, to, subscription.sid, expected), body, reply);
+      },
+      moveTo: (to: string) => this.resub(subscription, to),
+    });
   }
 
   override publish(subject: string, payload?: Payload, options?: PublishOptions): void {
@@ -229,7 +365,7 @@ export class Protocol extends Transport implements BridgeEvents {
   }
 
   onReturned(ack: Command): void {
-    this.ackKeeper?.keep(ack);
+    this.ackKeeper?.keep(...returnedAck(ack));
   }
 
   onRefused(status: NatsStatus, text: string): void {
@@ -257,7 +393,7 @@ export class Protocol extends Transport implements BridgeEvents {
   }
 
   onClosed(acks: number, publishes: number, unconfirmed: number): void {
-    const kept = this.ackKeeper?.count() ?? 0;
+    const kept = this.ackKeeper?.held().filter(isFinal).length ?? 0;
     this.leftBehind.resolve([acks + kept, publishes, unconfirmed + this.lostInDrain]);
   }
 

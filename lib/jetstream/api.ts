@@ -18,6 +18,7 @@ import { command } from "../bridge/command";
 import { Op } from "../bridge/layout";
 import { jserrors } from "../compat/jetstream";
 import type { Connection } from "../connection/connection";
+import type { CoreConnection } from "../connection/core";
 import type { Protocol } from "../connection/protocol";
 import { JsErrCode } from "../errors/codes";
 import { within } from "../util/waiting";
@@ -25,6 +26,7 @@ import { within } from "../util/waiting";
 /** The connection and the options of a JetStream client. */
 export interface JetStreamContext {
   readonly protocol: Protocol;
+  readonly core: CoreConnection;
   readonly prefix: string;
   readonly timeout: number;
 }

@@ -160,8 +160,8 @@ export class StaleAckGuards implements AckKeeper, Participant {
     this.byId[ack.id].kept.push(ack);
   }
 
-  count(): number {
-    return this.byId.flatMap(({ kept }) => kept).filter(({ op }) => op !== Op.Working).length;
+  held(): Command[] {
+    return this.byId.flatMap(({ kept }) => kept);
   }
 
   released(): Promise<unknown> | undefined {
