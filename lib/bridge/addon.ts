@@ -46,8 +46,15 @@ export interface NativeConnection {
   spill(head: Uint8Array, body: Uint8Array): void;
   /** Puts a `Marker` behind everything that has arrived. */
   mark(): void;
-  /** The next batch. Once there is none, the next arrival calls `onRecords`. */
-  take(): Buffer | undefined;
+  /**
+   * The next batch. If it fits into `shared` from `at` on it is copied there, and its size returned. Zero if there
+   * is none: the next arrival then calls `onRecords`.
+   */
+  take(shared: Buffer, at: number): number | Buffer;
+  /** A copy of the records from a position to the end of their batch, which waits or is the last one taken. */
+  peek(position: number): Buffer | undefined;
+  /** The position at which the next record to arrive will be. */
+  received(): number;
   awaitAck(call: number, timeout: number): { status: number; text: string };
   /** Milliseconds since the socket last had something to read. */
   silence(): number | undefined;

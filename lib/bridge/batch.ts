@@ -24,6 +24,8 @@ export class Batch {
   declare readonly bytes: Buffer;
   declare readonly words: Int32Array;
   declare readonly floats: Float64Array;
+  /** In bytes, as it was made. */
+  declare readonly capacity: number;
   declare private readonly memory: ArrayBuffer;
   declare private readonly cache: SubjectCache;
 
@@ -35,8 +37,21 @@ export class Batch {
     this.bytes = bytes;
     this.words = new Int32Array(memory);
     this.floats = new Float64Array(memory);
+    this.capacity = bytes.length;
     this.memory = memory;
     this.cache = cache;
+  }
+
+  /** An empty batch for records of the same connection. */
+  allocate(size: number): Batch {
+    return new Batch(Buffer.alloc(size), this.cache);
+  }
+
+  /** A batch with just this record. */
+  copy(at: number): Batch {
+    const copy = this.allocate(this.word(at, RecordWord.Size));
+    this.bytes.copy(copy.bytes, 0, at);
+    return copy;
   }
 
   word(at: number, field: RecordWord): number {

@@ -1,42 +1,112 @@
+import { AsyncResource } from "node:async_hooks";
+import { dispatchBudget } from "../util/time-budget";
 import type { NativeConnection } from "./addon";
 import { Batch, SubjectCache } from "./batch";
-import { RecordWord } from "./layout";
-import { dispatchBudget } from "../util/time-budget";
+import { Kind, RecordWord, Size } from "./layout";
 
 export interface RecordHandler {
   /** Returns false to let promises settle before the next record. Does not throw. */
   onRecord(batch: Batch, at: number): boolean;
 }
 
-/** Hands the addon's records to a handler, in order, for a share of each pass of the event loop. */
+/** A shared buffer with less room than this is given up for a new one. */
+const MIN_ROOM = 8192;
+
+/**
+ * Hands the addon's records to a handler, in order, for a share of each pass of the event loop. A record's
+ * position is the number of bytes of records before it.
+ */
 export class Dispatcher {
+  /** Positions of records that were handled ahead of their turn. */
+  readonly skip = new Set<number>();
+  /** The position of the next record. */
+  position = 0;
   private readonly subjects = new SubjectCache();
-  private batch: Batch | undefined;
+  /** As with a socket, callbacks run in the async context in which the connection was opened. */
+  private readonly scope = new AsyncResource("nats-native");
+  /** Small batches are appended to this, since a buffer for each would cost more than its messages. */
+  private shared = this.allocate();
+  private filled = 0;
+  /** The records in hand. */
+  private batch = this.shared;
   private at = 0;
+  private end = 0;
+  /** How far the records reached when that pass began. */
+  private horizon = { pass: -1, position: 0 };
 
   constructor(
-    private readonly link: Pick<NativeConnection, "take">,
+    private readonly native: Pick<NativeConnection, "take" | "peek" | "received">,
     private readonly handler: RecordHandler,
   ) {}
 
   /** The addon calls this again only after a `take()` that found nothing. */
-  readonly run = (): void => {
+  readonly run = (): void => this.scope.runInAsyncScope(this.dispatch);
+
+  /** A copy of the records from a position to the end of their batch, if they have arrived. */
+  peek(position: number): Batch | undefined {
+    const bytes = this.native.peek(position);
+    return bytes && new Batch(bytes, this.subjects);
+  }
+
+  private readonly dispatch = (): void => {
     for (;;) {
-      const batch = this.batch ?? this.take();
-      if (!batch) return;
-      for (const end = batch.bytes.length; this.at < end;) {
-        if (!dispatchBudget.allows()) return dispatchBudget.defer(this.run);
-        const { at } = this;
-        this.at += batch.word(at, RecordWord.Size);
-        if (!this.handler.onRecord(batch, at)) return dispatchBudget.defer(this.run);
+      if (this.at === this.end) {
+        if (this.isPastHorizon()) return dispatchBudget.defer(this.run);
+        if (!this.take()) return dispatchBudget.pause();
       }
-      this.batch = undefined;
+      if (!dispatchBudget.allows()) return dispatchBudget.defer(this.run);
+      const { batch, at, position } = this;
+      const size = batch.word(at, RecordWord.Size);
+      if (!(size >= Size.Record && size <= this.end - at && batch.kind(at) <= Kind.Closed)) {
+        this.restore();
+        continue;
+      }
+      this.at += size;
+      this.position += size;
+      if (this.skip.size > 0 && this.skip.delete(position)) continue;
+      if (!this.handler.onRecord(batch, at)) return dispatchBudget.defer(this.run);
     }
   };
 
-  private take(): Batch | undefined {
-    const bytes = this.link.take();
+  private isPastHorizon(): boolean {
+    const { scheduler } = dispatchBudget;
+    if (!scheduler.watching) return false;
+    if (this.horizon.pass !== scheduler.pass) {
+      this.horizon = { pass: scheduler.pass, position: this.native.received() };
+    }
+    return scheduler.hadEqualShare && this.position >= this.horizon.position;
+  }
+
+  private take(): boolean {
+    if (this.shared.bytes.length - this.filled < MIN_ROOM) {
+      this.shared = this.allocate();
+      this.filled = 0;
+    }
+    const taken = this.native.take(this.shared.bytes, this.filled);
+    if (typeof taken === "number") {
+      this.batch = this.shared;
+      this.at = this.filled;
+      this.end = this.filled += taken;
+    } else {
+      this.hold(new Batch(taken, this.subjects));
+    }
+    return this.at < this.end;
+  }
+
+  /** A handler has overwritten or detached `msg.data.buffer`. The addon still has the records that were in it. */
+  private restore(): void {
+    const batch = this.peek(this.position);
+    if (batch) this.hold(batch);
+    else this.at = this.end;
+  }
+
+  private hold(batch: Batch): void {
+    this.batch = batch;
     this.at = 0;
-    return (this.batch = bytes && new Batch(bytes, this.subjects));
+    this.end = batch.bytes.length;
+  }
+
+  private allocate(): Batch {
+    return new Batch(Buffer.alloc(Size.Batch), this.subjects);
   }
 }

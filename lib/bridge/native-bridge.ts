@@ -3,6 +3,7 @@ import type { Batch } from "./batch";
 import { type Command, command, decodeCommand } from "./command";
 import { EventFloat, Kind, Op, RecordFloat } from "./layout";
 import { Dispatcher } from "./dispatcher";
+import { LookAhead } from "./look-ahead";
 import { Ring, ringMemory } from "./ring";
 import type { NatsStatus } from "../errors/codes";
 import { errorFor, statusName } from "../errors/status";
@@ -11,6 +12,8 @@ import type { Peer } from "../connection/peer";
 /** The addon's records, decoded. They come in the order in which things happened. */
 export interface BridgeEvents {
   onMessage(sid: number, batch: Batch, at: number): void;
+  /** Whether a subscription takes the replies to requests. */
+  isInbox(sid: number): boolean;
   onGreeting(json: string): void;
   onChallenge(peer: Peer): void;
   onUp(): void;
@@ -34,6 +37,7 @@ type Answer = (batch: Batch, at: number) => void;
 export class NativeBridge {
   readonly link: NativeConnection;
   readonly ring: Ring;
+  private readonly lookAhead: LookAhead;
   private readonly answers = new Map<number, Answer>();
   private readonly markers: (() => void)[] = [];
   private calls = 0;
@@ -44,9 +48,10 @@ export class NativeBridge {
     private readonly events: BridgeEvents,
   ) {
     const memory = ringMemory();
-    this.link = new (addon().NativeConnection)(settings, memory, () => pump.run());
+    this.link = new (addon().NativeConnection)(settings, memory, () => dispatcher.run());
     this.ring = new Ring(memory, this.link);
-    const pump = new Dispatcher(this.link, this);
+    const dispatcher = new Dispatcher(this.link, this);
+    this.lookAhead = new LookAhead(dispatcher, (sid) => events.isInbox(sid));
   }
 
   /** Sends a command that is answered by a record. Returns the call's number, for `forget`. */
@@ -84,6 +89,11 @@ export class NativeBridge {
   afterArrivals(callback: () => void): void {
     this.markers.push(callback);
     this.link.mark();
+  }
+
+  /** Dispatches now the replies on a subject that wait behind other records. */
+  expedite(subject: string): void {
+    for (const reply of this.lookAhead.takeReplies(subject)) this.onRecord(reply, 0);
   }
 
   onRecord(batch: Batch, at: number): boolean {

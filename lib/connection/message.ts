@@ -11,9 +11,9 @@ import { decodeHeaders } from "./headers";
  */
 export abstract class MessageView {
   /** @internal */
-  declare readonly batch: Batch;
+  declare batch: Batch;
   /** @internal */
-  declare readonly at: number;
+  declare at: number;
   declare private payload: Buffer | undefined;
   declare private decodedHeaders: MsgHdrs | undefined;
 

@@ -342,6 +342,12 @@ export class Protocol extends Transport implements BridgeEvents, CoreConnection 
     if (lease !== 0) this.wire.ring.write({ ...command(Op.Release), lease });
   }
 
+  isInbox(sid: number): boolean {
+    const subscription = this.subscription(sid);
+    if (!subscription || subscription.tap) return false;
+    return subscription === this.subscriptions.getMux() || subscription.requestSubject !== undefined;
+  }
+
   onDropped(sid: number, count: number): void {
     const subscription = this.subscription(sid);
     if (!subscription) return;

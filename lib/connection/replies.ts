@@ -9,6 +9,8 @@ export interface Inbox {
   /** Returns the reply subject. */
   add(request: Request): string;
   cancel(request: Request): void;
+  /** Hands over now the replies that have arrived, but wait behind a backlog. */
+  expedite(request: Request): void;
 }
 
 export class SharedInbox implements Inbox {
@@ -21,6 +23,10 @@ export class SharedInbox implements Inbox {
 
   cancel(request: Request): void {
     this.mux.cancel(request);
+  }
+
+  expedite(request: Request): void {
+    this.protocol.wire.expedite(this.mux.baseInbox + request.token);
   }
 
   private get mux(): MuxSubscription {
@@ -51,6 +57,10 @@ export class PrivateInbox implements Inbox {
     };
     this.protocol.subscribe(subscription);
     return this.subject;
+  }
+
+  expedite(): void {
+    this.protocol.wire.expedite(this.subject);
   }
 
   cancel(): void {

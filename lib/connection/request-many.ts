@@ -46,7 +46,7 @@ export class ManyReplies implements Request {
 
   /** Returns the reply subject. */
   start(): string {
-    this.timer = setTimeout(() => this.cancel(), this.ending.maxWait);
+    this.timer = setTimeout(this.expire, this.ending.maxWait);
     void this.replies.iterClosed.then(() => this.cancel());
     return this.route.add(this);
   }
@@ -58,11 +58,17 @@ export class ManyReplies implements Request {
     this.received++;
     if (strategy === "stall") {
       clearTimeout(this.timer);
-      this.timer = setTimeout(() => this.cancel(), stall);
+      this.timer = setTimeout(this.expire, stall);
     }
     if (strategy === "count" && this.received === maxMessages) this.cancel();
     if (strategy === "sentinel" && message.data.length === 0) this.cancel();
   }
+
+  private readonly expire = (): void => {
+    const { timer } = this;
+    this.route.expedite(this);
+    if (this.timer === timer) this.cancel();
+  };
 
   /** The reader gets the replies so far, and then the end or the error. */
   cancel(error?: Error): void {

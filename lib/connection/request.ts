@@ -46,6 +46,7 @@ export class PendingReply implements Request {
   }
 
   resolver(error: Error | null, message: Msg): void {
+    this.received++;
     this.cancel();
     this.settle(error ?? message);
   }
@@ -57,6 +58,8 @@ export class PendingReply implements Request {
   }
 
   private static expire(this: void, request: PendingReply): void {
+    request.route.expedite(request);
+    if (request.received > 0) return;
     request.cancel();
     request.withdraw?.(request.serial);
     request.settle(TIMED_OUT);

@@ -2,7 +2,7 @@ import type { Msg, SubscriptionOptions } from "@nats-io/nats-core";
 import { checkCount, checkDuration, checkFunction, checkOptions, checkToken } from "../errors/arguments";
 import type { KeepAliveExpiredError } from "../errors/status";
 import type { Batch } from "../bridge/batch";
-import { Size } from "../bridge/layout";
+import { HeldRecords } from "../bridge/held-records";
 import { SubscriptionImpl } from "../compat/core";
 import { Message } from "./message";
 import type { Protocol } from "./protocol";
@@ -44,10 +44,10 @@ export class NativeSubscription extends SubscriptionImpl {
   declare protocol: Protocol;
   tap: RecordSink | undefined;
   private readonly backlog = new PacedQueue<Message>({
-    onFinished: (message) => (this.backlogBytes -= weight(message)),
+    onFinished: (message) => this.held.remove(message),
     onEnd: () => this.stop(),
   });
-  private backlogBytes = 0;
+  private readonly held = new HeldRecords();
 
   static tapped(
     protocol: Protocol,
@@ -96,10 +96,10 @@ export class NativeSubscription extends SubscriptionImpl {
   override push(entry: Msg | (() => void)): void {
     if (typeof entry === "function") {
       this.backlog.pushAction(entry);
-    } else if (this.backlogBytes >= this.protocol.settings.limits.subscriptionBytes) {
+    } else if (this.held.bytes >= this.protocol.settings.limits.subscriptionBytes) {
       this.protocol.reportDropped(this, 1);
     } else {
-      this.backlogBytes += weight(entry as Message);
+      this.held.add(entry as Message);
       this.backlog.push(entry as Message);
     }
   }
@@ -120,8 +120,4 @@ export class NativeSubscription extends SubscriptionImpl {
   override getPending(): number {
     return this.backlog.length;
   }
-}
-
-function weight(message: Message): number {
-  return Size.Record + message.size();
 }

@@ -114,7 +114,7 @@ export class PacedQueue<T extends object> implements AsyncIterable<T> {
     while (this.waiters.length > 0) {
       const entry = this.entries[this.front];
       if (entry === undefined) {
-        if (!this.ended) return;
+        if (!this.ended) return iteratorBudget.pause();
         if (this.failure) this.waiters.shift()?.reject(this.failure);
         this.leave();
       } else if (typeof entry === "function") {

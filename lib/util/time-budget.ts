@@ -1,73 +1,184 @@
+// How delivery shares the event loop with the application. docs/architecture.md has the reasons.
 import { performance } from "node:perf_hooks";
+import { scheduler } from "node:timers/promises";
 
-// Taken now, so that a test's fake timers do not stop delivery.
-const afterPolling = setImmediate;
+// All times are milliseconds.
 
+/** What each budget allows in a pass of a loop that has nothing else to do. */
+const BASE = 0.5;
+/** In a busy loop, delivery may take this many times as long as the other work: 97% of the thread. */
+const SHARE = 32;
+/** This much other work may be a garbage collection or a lost time slice, and does not show a busy loop. */
+const NOISE = 8;
+/** The time in which other work is forgotten. */
+const DECAY = 50;
+/** An idle pass can take this long on a slow machine, so it is no other work until a backlog has lasted a while. */
+const PASS_OVERHEAD = 0.25;
+const LONG_BACKLOG = 1000;
+/** Passes are followed only after this much delivery, so that sparse messages cost no pass of their own. */
+const WATCH_AFTER = 0.25;
+/** While the messages between two readings of the clock take less than this, their number doubles. */
+const QUICK = BASE / 8;
 const MAX_STRIDE = 32;
 
-/**
- * A share of each pass of the event loop. Whoever delivers messages asks before each one, and once the share is
- * spent waits for the next pass, so that timers and I/O get theirs.
- */
+/** The event loop, as the scheduler needs it. */
+export interface EventLoop {
+  now(): number;
+  /** Calls back once, after timers and I/O have had their turn. */
+  afterPass(callback: () => void): void;
+}
+
+/** Measures the other work in each pass of the event loop, and sets from it the limit of every budget. */
+export class DeliveryScheduler {
+  /** Whether the end of this pass will be noticed. Until then no budget is enforced. */
+  watching = false;
+  /** Counts the passes that were watched. */
+  pass = 0;
+  limit = BASE;
+  /** Time spent on delivery in this pass, under all budgets. */
+  used = 0;
+  private readonly budgets: TimeBudget[] = [];
+  /** When the last watched pass ended, and whether this one is the next. */
+  private passEnded = -Infinity;
+  private consecutive = false;
+  private watchingSince = 0;
+  /** The other work in the last three passes, latest first, and a decaying sum of that before the latest. */
+  private readonly other = [0, 0, 0];
+  private earlier = 0;
+
+  constructor(readonly loop: EventLoop) {}
+
+  createBudget(): TimeBudget {
+    const budget = new TimeBudget(this);
+    this.budgets.push(budget);
+    return budget;
+  }
+
+  /**
+   * Whether delivery has had as long as the other work. What arrives from then on waits for the next pass, as it
+   * would in a socket, so that a consumer that refills itself does not use up the whole of a large limit.
+   */
+  get hadEqualShare(): boolean {
+    return this.watching && this.used >= Math.max(2 * BASE, this.limit / SHARE);
+  }
+
+  /** Starts to enforce the budgets. What was used so far may lie in earlier passes, and is not counted. */
+  watch(): void {
+    if (this.watching) return;
+    this.watching = true;
+    this.watchingSince = this.loop.now();
+    this.earlier *= Math.exp((this.passEnded - this.watchingSince) / DECAY);
+    this.other[1] = this.other[2] = 0;
+    this.beginPass();
+    this.loop.afterPass(this.endPass);
+  }
+
+  private beginPass(): void {
+    // Only work that recurs counts: in every pass, or often of late. One long stall earns delivery nothing.
+    const [latest, second, third] = this.other;
+    const recurring = Math.min(latest, Math.max(Math.min(second, third), this.earlier - NOISE));
+    this.limit = Math.max(BASE, SHARE * recurring);
+    this.used = 0;
+    this.pass++;
+    for (const budget of this.budgets) budget.reset();
+  }
+
+  private readonly endPass = (): void => {
+    const { other, used, budgets } = this;
+    const now = this.loop.now();
+    if (this.consecutive) {
+      this.earlier = (this.earlier + other[0]) * Math.exp(-Math.min(used, 2 * BASE) / DECAY);
+      const overhead = PASS_OVERHEAD * Math.max(0, 1 - (now - this.watchingSince) / LONG_BACKLOG);
+      other.unshift(Math.max(0, now - this.passEnded - used - overhead));
+      other.pop();
+    }
+    this.passEnded = now;
+    this.watching = this.consecutive = used >= WATCH_AFTER || budgets.some((budget) => budget.hasWaiters);
+    this.beginPass();
+    if (!this.watching) return;
+    this.loop.afterPass(this.endPass);
+    for (const budget of budgets) budget.resumeWaiters();
+  };
+}
+
+/** A share of each pass. Whoever delivers messages asks before each one, and if refused waits for the next pass. */
 export class TimeBudget {
-  private open = false;
-  private spent = false;
-  private started = 0;
-  private checked = 0;
+  private used = 0;
+  /** When the clock was last read, while messages are being delivered. */
+  private checked: number | undefined;
   /** The clock is read every `stride` messages: more often the longer they take. */
   private stride = 1;
   private countdown = 0;
-  private waiting: (() => void)[] = [];
+  private waiters: (() => void)[] = [];
 
-  constructor(private readonly milliseconds: number) {}
+  constructor(readonly scheduler: DeliveryScheduler) {}
+
+  get hasWaiters(): boolean {
+    return this.waiters.length > 0;
+  }
 
   allows(): boolean {
     return --this.countdown > 0 || this.check();
   }
 
+  /** There is nothing more to deliver for now, so the time until the next message is not delivery's. */
+  pause(): void {
+    if (this.checked !== undefined) this.charge(this.checked);
+    this.checked = undefined;
+    this.countdown = 0;
+  }
+
   /** Calls back in the next pass. */
   defer(resume: () => void): void {
-    if (!this.open) this.begin();
-    this.waiting.push(resume);
+    this.pause();
+    this.scheduler.watch();
+    this.waiters.push(resume);
+  }
+
+  /** For the scheduler. */
+  reset(): void {
+    this.used = this.countdown = 0;
+    this.checked = undefined;
+  }
+
+  /** For the scheduler. The first in line may spend the whole budget, so it goes last the next time. */
+  resumeWaiters(): void {
+    if (!this.hasWaiters) return;
+    const [first, ...others] = this.waiters;
+    this.waiters = [];
+    first();
+    const again = this.waiters.splice(0);
+    for (const resume of others) resume();
+    for (const resume of again) this.waiters.push(resume);
   }
 
   private check(): boolean {
-    this.countdown = 0;
-    if (this.spent) return false;
-    if (this.open) {
-      const now = performance.now();
-      const quick = now - this.checked < this.milliseconds / 8;
-      this.stride = quick ? Math.min(this.stride * 2, MAX_STRIDE) : Math.max(this.stride >> 2, 1);
-      this.checked = now;
-      this.spent = now - this.started >= this.milliseconds;
-      if (this.spent) return false;
-    } else {
-      this.begin();
-    }
-    this.countdown = this.stride;
-    return true;
+    const { checked, scheduler } = this;
+    const now = checked === undefined ? scheduler.loop.now() : this.charge(checked);
+    if (checked !== undefined && now - checked < QUICK) this.stride = Math.min(this.stride * 2, MAX_STRIDE);
+    const allowed = !scheduler.watching || this.used < scheduler.limit;
+    this.checked = allowed ? now : undefined;
+    this.countdown = allowed ? this.stride : 0;
+    return allowed;
   }
 
-  private begin(): void {
-    this.open = true;
-    this.started = this.checked = performance.now();
-    afterPolling(this.end);
+  private charge(since: number): number {
+    const { scheduler } = this;
+    const now = scheduler.loop.now();
+    this.used += now - since;
+    scheduler.used += now - since;
+    if (now - since >= QUICK) this.stride = 1;
+    if (scheduler.used >= WATCH_AFTER) scheduler.watch();
+    return now;
   }
-
-  private readonly end = (): void => {
-    this.open = this.spent = false;
-    this.countdown = 0;
-    if (this.waiting.length === 0) return;
-    // The first in line may spend the whole share, so it goes last the next time.
-    const [first, ...others] = this.waiting;
-    this.waiting = [];
-    first();
-    const again = this.waiting.splice(0);
-    for (const resume of others) resume();
-    this.waiting.push(...again);
-  };
 }
 
-// Two shares for the whole thread, so that neither a busy callback nor a busy iterator starves the other.
-export const dispatchBudget = new TimeBudget(0.5);
-export const iteratorBudget = new TimeBudget(0.5);
+// Fake timers replace setImmediate and the global clock, before or after this module loads, but neither of these.
+const thisThread = new DeliveryScheduler({
+  now: () => performance.now(),
+  afterPass: (callback) => void scheduler.yield().then(callback),
+});
+
+// Two budgets, so that neither a busy callback nor a busy iterator starves the other.
+export const dispatchBudget = thisThread.createBudget();
+export const iteratorBudget = thisThread.createBudget();

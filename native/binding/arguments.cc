@@ -32,10 +32,14 @@ std::string ToString(const Napi::Value& value) {
 }
 
 std::string_view ToBytes(const Napi::Value& value) {
-  Expect(value, value.IsTypedArray() && value.As<Napi::TypedArray>().TypedArrayType() == napi_uint8_array,
-         "a Uint8Array");
-  const auto array = value.As<Napi::Uint8Array>();
-  return {reinterpret_cast<const char*>(array.Data()), array.ElementLength()};
+  // One call, where node-addon-api would make four: this runs for every batch.
+  napi_typedarray_type type{};
+  size_t length = 0;
+  void* data = nullptr;
+  const napi_status status =
+      napi_get_typedarray_info(value.Env(), value, &type, &length, &data, nullptr, nullptr);
+  Expect(value, status == napi_ok && type == napi_uint8_array, "a Uint8Array");
+  return {static_cast<const char*>(data), length};
 }
 
 EngineSettings ToEngineSettings(const Napi::Value& value) {

@@ -57,6 +57,8 @@ Napi::Function NativeConnection::Define(Napi::Env env) {
                          InstanceMethod<&NativeConnection::Spill>("spill"),
                          InstanceMethod<&NativeConnection::Mark>("mark"),
                          InstanceMethod<&NativeConnection::Take>("take"),
+                         InstanceMethod<&NativeConnection::Peek>("peek"),
+                         InstanceMethod<&NativeConnection::Received>("received"),
                          InstanceMethod<&NativeConnection::AwaitAck>("awaitAck"),
                          InstanceMethod<&NativeConnection::Silence>("silence"),
                      });
@@ -152,14 +154,29 @@ void NativeConnection::Mark(const Napi::CallbackInfo& /*info*/) {
   if (engine_) engine_->inbound.Post(Record::Event(Kind::kMarker));
 }
 
-// A copy, so that a batch is plain JS memory with no finalizer, exactly as large as what it holds. An
-// external buffer would spare the copy, but Node 24 aborts at exit if one has been marked as untransferable.
+// A copy, so that a batch is plain JS memory with no finalizer. An external buffer would spare the copy, but
+// Node 24 aborts at exit if one has been marked as untransferable.
 Napi::Value NativeConnection::Take(const Napi::CallbackInfo& info) {
-  std::optional<Block> batch = engine_ ? engine_->inbound.Take() : std::nullopt;
-  if (!batch) return info.Env().Undefined();
-  const auto copy = Napi::Buffer<char>::Copy(info.Env(), batch->data(), batch->size());
-  engine_->inbound.Recycle(std::move(*batch));
-  return {info.Env(), copy};
+  const std::string_view shared = ToBytes(info[0]);
+  const auto at = static_cast<size_t>(ToInteger(ToNumber(info[1])));
+  const std::string_view batch = engine_ ? engine_->inbound.Take() : std::string_view();
+  if (batch.empty()) return Napi::Number::New(info.Env(), 0);
+  if (at > shared.size() || batch.size() > shared.size() - at) {
+    return {info.Env(), Napi::Buffer<char>::Copy(info.Env(), batch.data(), batch.size())};
+  }
+  std::memcpy(const_cast<char*>(shared.data()) + at, batch.data(), batch.size());
+  return Napi::Number::New(info.Env(), static_cast<double>(batch.size()));
+}
+
+Napi::Value NativeConnection::Peek(const Napi::CallbackInfo& info) {
+  const auto position = static_cast<uint64_t>(ToInteger(ToNumber(info[0])));
+  const std::string records = engine_ ? engine_->inbound.Peek(position) : std::string();
+  if (records.empty()) return info.Env().Undefined();
+  return {info.Env(), Napi::Buffer<char>::Copy(info.Env(), records.data(), records.size())};
+}
+
+Napi::Value NativeConnection::Received(const Napi::CallbackInfo& info) {
+  return Napi::Number::New(info.Env(), engine_ ? static_cast<double>(engine_->inbound.received()) : 0);
 }
 
 Napi::Value NativeConnection::AwaitAck(const Napi::CallbackInfo& info) {

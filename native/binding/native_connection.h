@@ -34,6 +34,8 @@ class NativeConnection : public Napi::ObjectWrap<NativeConnection> {
   void Spill(const Napi::CallbackInfo& info);
   void Mark(const Napi::CallbackInfo& info);
   Napi::Value Take(const Napi::CallbackInfo& info);
+  Napi::Value Peek(const Napi::CallbackInfo& info);
+  Napi::Value Received(const Napi::CallbackInfo& info);
   Napi::Value AwaitAck(const Napi::CallbackInfo& info);
   Napi::Value Silence(const Napi::CallbackInfo& info);
 

@@ -99,24 +99,37 @@ void InboundQueue::Notify() {
   wake_();
 }
 
-std::optional<Block> InboundQueue::Take() {
+std::string_view InboundQueue::Take() {
+  std::optional<Batch> done = std::exchange(taken_, std::nullopt);  // Freed after the lock is released.
   const std::lock_guard lock(mutex_);
+  if (done && !spare_ && done->block.capacity() == kBatchSize) {
+    done->block.Clear();
+    spare_ = std::move(done->block);
+  }
   AppendDropped();
   if (batches_.empty()) {
     awake_ = false;
-    return std::nullopt;
+    return {};
   }
-  Block batch = std::move(batches_.front());
+  const Block& block = taken_.emplace(std::move(batches_.front())).block;
   batches_.pop_front();
-  bytes_ -= batch.size();
-  return batch;
+  bytes_ -= block.size();
+  return {block.data(), block.size()};
 }
 
-void InboundQueue::Recycle(Block block) {
-  if (block.capacity() != kBatchSize) return;
-  block.Clear();
+std::string InboundQueue::Peek(uint64_t position) {
   const std::lock_guard lock(mutex_);
-  if (!spare_) spare_ = std::move(block);
+  const auto after = std::partition_point(batches_.begin(), batches_.end(),
+                                          [&](const Batch& batch) { return batch.position <= position; });
+  const Batch* batch = taken_ ? &*taken_ : nullptr;
+  if (after != batches_.begin()) batch = &*std::prev(after);
+  if (batch == nullptr || position - batch->position >= batch->block.size()) return {};
+  return {batch->block.data() + (position - batch->position), batch->block.data() + batch->block.size()};
+}
+
+uint64_t InboundQueue::received() {
+  const std::lock_guard lock(mutex_);
+  return received_;
 }
 
 void InboundQueue::AppendDropped() {
@@ -127,16 +140,17 @@ void InboundQueue::AppendDropped() {
 
 void InboundQueue::Append(const Record& record) {
   const size_t size = SizeOf(record);
-  if (batches_.empty() || batches_.back().room() < size) {
+  if (batches_.empty() || batches_.back().block.room() < size) {
     if (spare_ && size <= kBatchSize) {
-      batches_.push_back(std::move(*spare_));
+      batches_.push_back({std::move(*spare_), received_});
       spare_.reset();
     } else {
-      batches_.emplace_back(std::max(size, kBatchSize));
+      batches_.push_back({Block(std::max(size, kBatchSize)), received_});
     }
   }
-  Encode(record, batches_.back().Extend(size), size);
+  Encode(record, batches_.back().block.Extend(size), size);
   bytes_ += size;
+  received_ += size;
 }
 
 }  // namespace nats_native

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include "inbound/record.h"
@@ -33,23 +36,35 @@ class InboundQueue {
   // Wakes JS if there are records, unless it is awake: it is from a wake-up until a Take() finds nothing.
   void Notify();
 
-  std::optional<Block> Take();
+  // The next batch, or nothing. JS thread only, and valid until the next call.
+  std::string_view Take();
 
-  // Gives back what Take() returned, for reuse.
-  void Recycle(Block block);
+  // Copies the records from a position to the end of their batch, which waits or is the last one taken. A
+  // record's position is the number of bytes of records before it. JS thread only.
+  std::string Peek(uint64_t position);
+
+  // The position of the next record to be added.
+  uint64_t received();
 
  private:
+  struct Batch {
+    Block block;
+    uint64_t position;
+  };
+
   void Append(const Record& record);
   void AppendDropped();
 
   const size_t limit_;
   const std::function<void()> wake_;
   std::mutex mutex_;
-  std::deque<Block> batches_;
+  std::deque<Batch> batches_;
+  std::optional<Batch> taken_;
   std::optional<Block> spare_;
   // By sid. One record tells of a whole run of drops, or the records would grow where the messages may not.
   std::map<double, double> dropped_;
   size_t bytes_ = 0;
+  uint64_t received_ = 0;
   size_t event_bytes_past_limit_ = 0;
   bool awake_ = false;
 };

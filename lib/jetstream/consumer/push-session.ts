@@ -2,6 +2,7 @@ import { JsHeaders } from "@nats-io/jetstream";
 import { millis } from "@nats-io/nats-core";
 import { isToken } from "../../errors/arguments";
 import { command } from "../../bridge/command";
+import { HeldRecords } from "../../bridge/held-records";
 import { Op } from "../../bridge/layout";
 import type { JetStreamStatus } from "../../compat/jetstream";
 import type { ConsumerHandle } from "./handle";
@@ -13,7 +14,7 @@ import type { Delivery } from "../acks/message";
 export class PushSession extends ConsumeSession {
   private unansweredFlowControl = 0;
   private lastAnswered: string | undefined;
-  private queuedBytes = 0;
+  private readonly held = new HeldRecords();
 
   constructor(consumer: ConsumerHandle, settings: SessionSettings) {
     const { deliver_subject = "", deliver_group, idle_heartbeat = 0 } = consumer.cached.config;
@@ -31,7 +32,7 @@ export class PushSession extends ConsumeSession {
   }
 
   release(message: Delivery): void {
-    this.queuedBytes -= message.size();
+    this.held.remove(message);
   }
 
   listen(deliverSubject = ""): void {
@@ -62,11 +63,11 @@ export class PushSession extends ConsumeSession {
 
   protected onDelivery(message: Delivery): void {
     // Only flow control bounds what the server sends, and a consumer need not have it.
-    if (this.queuedBytes >= this.protocol.settings.limits.subscriptionBytes && !this.consumer.cursor) {
+    if (this.held.bytes >= this.protocol.settings.limits.subscriptionBytes && !this.consumer.cursor) {
       message.release();
       return this.protocol.reportDropped(this.subscription, 1);
     }
-    this.queuedBytes += message.size();
+    this.held.add(message);
     this.offer(message);
   }
 
