@@ -1,6 +1,8 @@
 // The main scenario, as bars.
-import { figure, median } from "./report.mjs";
-import { METRICS, NATIVE } from "./scenarios.mjs";
+import { NATIVE } from "./clients.mjs";
+import { median } from "./meter.mjs";
+import { figure } from "./report.mjs";
+import { METRICS } from "./scenarios.mjs";
 
 const PANELS = [
   ["jsThread", "lower is better"],

@@ -1,7 +1,11 @@
 // One run of one client, in a process of its own. It prints its figures as JSON.
-import { NATIVE, OVERRIDE } from "./scenarios.mjs";
-import { consume } from "./workloads/consume.mjs";
-import { jsPublish, publish, subscribe } from "./workloads/core.mjs";
+import { createRequire } from "node:module";
+import { join } from "node:path";
+import { BARE_SOCKET, BASELINE, libraryOf, NATIVE, OFFICIAL } from "./clients.mjs";
+import { bareSocket } from "./workloads/bare-socket.mjs";
+import { busyService } from "./workloads/busy-service.mjs";
+import { consume, kvWatch } from "./workloads/consume.mjs";
+import { jsPublish, pipelined, publish, subscribe } from "./workloads/core.mjs";
 import { idle, latency, offered, request } from "./workloads/waiting.mjs";
 
 /**
@@ -12,17 +16,24 @@ import { idle, latency, offered, request } from "./workloads/waiting.mjs";
  * @property {import("nats-native").JetStreamClient} js
  */
 
-/** @type {{ client: string, work: Run["work"], url: string, ca?: string }} */
-const { client, work, url, ca } = JSON.parse(process.argv[2]);
-const native = client.startsWith(NATIVE);
-/** @type {(name: string) => Promise<typeof import("nats-native")>} */
-const load = (name) => import(name);
-const { connect } = await load(native || client === OVERRIDE ? "nats-native" : "@nats-io/transport-node");
-const { jetstream } = await load(native ? "nats-native" : "@nats-io/jetstream");
+/** @type {{ client: string, work: Run["work"], url: string, ca?: string, baseline: string }} */
+const { client, work, url, ca, baseline } = JSON.parse(process.argv[2]);
+console.log(JSON.stringify(client === BARE_SOCKET ? await bareSocket(work, url) : await runLibrary()));
 
-const nc = await connect({ servers: url, tls: ca ? { ca } : undefined });
-const workloads = { consume, latency, offered, request, subscribe, publish, jsPublish, idle };
-const figures = await workloads[work.kind]({ client, work, nc, js: jetstream(nc, { timeout: 60_000 }) });
-await nc.flush();
-await nc.close();
-console.log(JSON.stringify(figures));
+async function runLibrary() {
+  const library = libraryOf(client);
+  /** @type {(name: string) => typeof import("nats-native")} */
+  const load = createRequire(library === BASELINE ? join(baseline, "package.json") : import.meta.url);
+  const { connect } = load(library === OFFICIAL ? "@nats-io/transport-node" : "nats-native");
+  const { jetstream } = load([NATIVE, BASELINE].includes(library) ? "nats-native" : "@nats-io/jetstream");
+
+  const nc = await connect({ servers: url, tls: ca ? { ca } : undefined });
+  const workloads = {
+    ...{ consume, kvWatch, busyService, latency, offered, request },
+    ...{ subscribe, publish, jsPublish, pipelined, idle },
+  };
+  const figures = await workloads[work.kind]({ client, work, nc, js: jetstream(nc, { timeout: 60_000 }) });
+  await nc.flush();
+  await nc.close();
+  return figures;
+}

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 static void Check(natsStatus status) {
   if (status == NATS_OK) return;
@@ -18,55 +19,60 @@ static double CpuMicros(void) {
          (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec);
 }
 
-// Reads what the JS handler reads, acks, and gives the stream sequence.
-static uint64_t Handle(natsMsg* message, uint64_t last) {
+static uint64_t warm_up, count;
+
+// Owned by cnats's delivery thread.
+static uint64_t seen;
+static int64_t started;
+static double cpu_before;
+
+// Reads what the JS handler reads, and acks. The last message ends the program.
+static void OnMessage(natsConnection* connection, natsSubscription* subscription, natsMsg* message, void* closure) {
   jsMsgMetaData* metadata = NULL;
   Check(natsMsg_GetMetaData(&metadata, message));
-  const uint64_t sequence = metadata->Sequence.Stream;
+  if (metadata->Sequence.Stream != ++seen) exit(1);
   jsMsgMetaData_Destroy(metadata);
   if (strlen(natsMsg_GetSubject(message)) == 0 || natsMsg_GetData(message)[0] != 'x') exit(1);
 
-  jsOptions patient;
-  jsOptions_Init(&patient);
-  patient.Wait = 60000;
-  Check(sequence == last ? natsMsg_AckSync(message, &patient, NULL) : natsMsg_Ack(message, NULL));
-  return sequence;
+  if (seen == warm_up + count) {
+    jsOptions options;
+    jsOptions_Init(&options);
+    options.Wait = 60000;
+    Check(natsMsg_AckSync(message, &options, NULL));
+    printf("{\"rate\":%f,\"cpu\":%f}\n", (double)count * 1e9 / (double)(nats_NowInNanoSeconds() - started),
+           (CpuMicros() - cpu_before) / (double)count);
+    fflush(stdout);
+    _exit(0);
+  }
+  Check(natsMsg_Ack(message, NULL));
+  natsMsg_Destroy(message);
+  if (seen != warm_up) return;
+  started = nats_NowInNanoSeconds();
+  cpu_before = CpuMicros();
 }
 
 int main(int argc, char** argv) {
   if (argc != 5) return 2;
-  const uint64_t warm_up = strtoull(argv[2], NULL, 10);
-  const uint64_t count = strtoull(argv[3], NULL, 10);
-  const uint64_t total = warm_up + count;
+  warm_up = strtoull(argv[2], NULL, 10);
+  count = strtoull(argv[3], NULL, 10);
   const int prefetch = atoi(argv[4]);
 
-  natsConnection* connection = NULL;
-  jsCtx* js = NULL;
-  natsSubscription* subscription = NULL;
+  // Pulls overlap as the JS clients' do: the next one leaves when a quarter of the prefetch has been handled.
+  jsOptions pulls;
+  jsOptions_Init(&pulls);
+  pulls.PullSubscribeAsync.FetchSize = prefetch / 4;
+  pulls.PullSubscribeAsync.KeepAhead = prefetch - prefetch / 4;
   jsSubOptions bound;
   jsSubOptions_Init(&bound);
   bound.Stream = "BENCH";
   bound.Consumer = "c0";
+  bound.ManualAck = true;
+
+  natsConnection* connection = NULL;
+  jsCtx* js = NULL;
+  natsSubscription* subscription = NULL;
   Check(natsConnection_ConnectTo(&connection, argv[1]));
   Check(natsConnection_JetStream(&js, connection, NULL));
-  Check(js_PullSubscribe(&subscription, js, NULL, "c0", NULL, &bound, NULL));
-
-  uint64_t seen = 0;
-  int64_t started = 0;
-  double cpu = 0;
-  while (seen < total) {
-    natsMsgList list = {0};
-    Check(natsSubscription_Fetch(&list, subscription, prefetch, 30000, NULL));
-    for (int index = 0; index < list.Count; index++) {
-      if (Handle(list.Msgs[index], total) != ++seen) return 1;
-      if (seen != warm_up) continue;
-      started = nats_NowInNanoSeconds();
-      cpu = CpuMicros();
-    }
-    natsMsgList_Destroy(&list);
-  }
-  printf("{\"rate\":%f,\"cpu\":%f}\n", (double)count * 1e9 / (double)(nats_NowInNanoSeconds() - started),
-         (CpuMicros() - cpu) / (double)count);
-  natsConnection_Close(connection);
-  return 0;
+  Check(js_PullSubscribeAsync(&subscription, js, NULL, "c0", OnMessage, NULL, &pulls, &bound, NULL));
+  for (;;) pause();
 }

@@ -58,5 +58,28 @@ export function percentiles(samples) {
   return { p50: at(0.5), p99: at(0.99), p999: at(0.999) };
 }
 
+/** @param {number[]} values */
+export function median(values) {
+  const sorted = values.toSorted((a, b) => a - b);
+  return (sorted[Math.floor((sorted.length - 1) / 2)] + sorted[Math.floor(sorted.length / 2)]) / 2;
+}
+
+/** @param {number} micros */
+export function spin(micros) {
+  for (const end = performance.now() + micros / 1000; performance.now() < end;);
+}
+
+const stamp = new Float64Array(1);
+const stampBytes = new Uint8Array(stamp.buffer);
+
+/**
+ * When pacer.c was due to publish a payload, by `sharedNow`'s clock.
+ * @param {Uint8Array} payload
+ */
+export function dueTimeOf(payload) {
+  for (let index = 0; index < stampBytes.length; index++) stampBytes[index] = payload[index];
+  return stamp[0];
+}
+
 /** Microseconds on a clock that all processes share. */
 export const sharedNow = () => Number(process.hrtime.bigint()) / 1000;

@@ -1,4 +1,6 @@
 // Runs, as Markdown tables.
+import { baselineOf, libraryOf, NATIVE } from "./clients.mjs";
+import { median } from "./meter.mjs";
 import { METRICS } from "./scenarios.mjs";
 
 /**
@@ -6,12 +8,6 @@ import { METRICS } from "./scenarios.mjs";
  * @property {import("./scenarios.mjs").Scenario} scenario
  * @property {Record<string, Record<string, number>[]>} runs Each client's figures, round by round.
  */
-
-/** @param {number[]} values */
-export function median(values) {
-  const sorted = values.toSorted((a, b) => a - b);
-  return (sorted[Math.floor((sorted.length - 1) / 2)] + sorted[Math.floor(sorted.length / 2)]) / 2;
-}
 
 /** @param {number} value */
 export function figure(value) {
@@ -53,26 +49,56 @@ export function figureTables(results) {
 
 /**
  * Each ratio is taken within a round, so that a slow spell of the machine falls on both of its sides.
- * @param {Result[]} results
+ * @param {Result} result
+ * @param {string} metric
+ * @param {string} ours
+ * @param {string} peer
  */
+function compare({ scenario, runs }, metric, ours, peer) {
+  const ratios = runs[ours].map((run, round) => run[metric] / runs[peer][round][metric]);
+  const measure = METRICS[metric].split(",")[0];
+  return { ratios, cells: [scenario.title, measure, `${ours} ÷ ${peer}`, withSpread(ratios)] };
+}
+
+const COMPARISON = ["Work", "Measure", "Clients", "Ratio"];
+const SIGNS = { "at most": "≤", "at least": "≥", below: "<", "no worse": "≲" };
+
+/**
+ * @param {number[]} ratios
+ * @param {import("./scenarios.mjs").Bound} bound
+ * @param {number} target
+ */
+function verdict(ratios, bound, target) {
+  const ratio = median(ratios);
+  if (bound === "at least" ? ratio >= target : bound === "below" ? ratio < target : ratio <= target)
+    return "met";
+  return bound === "no worse" && Math.min(...ratios) <= target ? "within the spread" : "**missed**";
+}
+
+/** @param {Result[]} results */
 export function targetTable(results) {
-  const rows = results.flatMap(({ scenario, runs }) =>
-    scenario.targets
-      .filter(([, ours, peer]) => ours in runs && peer in runs)
+  const rows = results.flatMap((result) =>
+    result.scenario.targets
+      .filter(([, ours, peer]) => ours in result.runs && peer in result.runs)
       .map(([metric, ours, peer, bound, target]) => {
-        const ratios = runs[ours].map((run, round) => run[metric] / runs[peer][round][metric]);
-        const met = bound === "at most" ? median(ratios) <= target : median(ratios) >= target;
-        const measure = METRICS[metric].split(",")[0];
-        const aim = `${bound === "at most" ? "≤" : "≥"} ${figure(target)}`;
-        return [
-          scenario.title,
-          measure,
-          `${ours} ÷ ${peer}`,
-          withSpread(ratios),
-          aim,
-          met ? "met" : "**missed**",
-        ];
+        const { ratios, cells } = compare(result, metric, ours, peer);
+        return [...cells, `${SIGNS[bound]} ${figure(target)}`, verdict(ratios, bound, target)];
       }),
   );
-  return rows.length > 0 ? table([["Work", "Measure", "Clients", "Ratio", "Target", ""], ...rows]) : "";
+  return rows.length > 0 ? table([[...COMPARISON, "Target", ""], ...rows]) : "";
+}
+
+/**
+ * Every figure of this checkout over that of the other.
+ * @param {Result[]} results
+ */
+export function baselineTable(results) {
+  const rows = results.flatMap((result) =>
+    Object.keys(result.runs)
+      .filter((client) => libraryOf(client) === NATIVE && baselineOf(client) in result.runs)
+      .flatMap((ours) =>
+        result.scenario.metrics.map((metric) => compare(result, metric, ours, baselineOf(ours)).cells),
+      ),
+  );
+  return rows.length > 0 ? table([COMPARISON, ...rows]) : "";
 }

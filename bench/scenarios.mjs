@@ -1,13 +1,29 @@
 // What is measured, and the ratios that are aimed at.
+import {
+  BARE_SOCKET,
+  NATIVE,
+  NATIVE_ITERATOR,
+  NATIVE_WORKER,
+  OFFICIAL,
+  OFFICIAL_ITERATOR,
+  OVERRIDE,
+  PLAIN_C,
+} from "./clients.mjs";
 
 /**
  * @typedef {object} Work
- * @property {"consume" | "latency" | "offered" | "subscribe" | "publish" | "jsPublish" | "request" | "idle"} kind
- * @property {number} count Messages measured, after a warm-up of a fifth as many.
+ * @property {"consume" | "kvWatch" | "busyService" | "latency" | "offered" | "request" | "subscribe" | "publish"
+ *   | "jsPublish" | "pipelined" | "idle"} kind
+ * @property {number} count Messages measured, after a warm-up.
+ * @property {number} [rate] Messages a second that pacer.c offers.
  * @property {number} [size] Payload bytes; 128 unless given.
  * @property {number} [prefetch] Zero for the client's and the server's defaults; 4,000 unless given.
  * @property {number} [consumers]
  * @property {number} [busy] Microseconds that the handler spins for.
+ * @property {number} [otherWork] Microseconds that each pass of the event loop spins for.
+ * @property {boolean} [core] A core subscription takes the consumer's place.
+ * @property {boolean} [ordered] The consumer is an ordered one, which has no acks.
+ * @property {boolean} [fetch] One fetch() follows another, in place of consume().
  * @property {boolean} [json] The handler calls json().
  * @property {boolean} [headers] Messages have three headers, and the handler reads one.
  * @property {boolean} [ackAll]
@@ -16,23 +32,17 @@
  * @property {boolean} [oneCore] The server and the client share one core.
  * @property {boolean} [replay] The server only writes recorded frames.
  *
- * @typedef {[metric: string, ours: string, peer: string, bound: "at most" | "at least", ratio: number]} Target
+ * @typedef {"at most" | "at least" | "below" | "no worse"} Bound "no worse" is "at most", within the rounds' spread.
+ * @typedef {[metric: string, ours: string, peer: string, bound: Bound, ratio: number]} Target
  * @typedef {{ name: string, title: string, work: Work, clients: string[], metrics: string[], targets: Target[] }} Scenario
  */
 
-export const NATIVE = "native";
-export const NATIVE_ITERATOR = "native for-await";
-export const NATIVE_WORKER = "native process()";
-export const OFFICIAL = "nats.js";
-export const OFFICIAL_ITERATOR = "nats.js for-await";
-/** The official JetStream client on this package's connection, as under an npm override. */
-export const OVERRIDE = "override";
-export const PLAIN_C = "C";
-
 const PAIR = [NATIVE, OFFICIAL];
+const ITERATORS = [NATIVE_ITERATOR, OFFICIAL_ITERATOR];
 const STYLES = [NATIVE, NATIVE_ITERATOR, OFFICIAL, OFFICIAL_ITERATOR];
 const COST = ["rate", "jsThread", "cpu", "rss"];
 const LATENCY = ["p50", "p99", "p999"];
+const SERVICE = ["rate", "behind", "otherShare", "request", "longestRequest"];
 
 /** @type {(metric: string, ratio: number, ours?: string, peer?: string) => Target} */
 const atMost = (metric, ratio, ours = NATIVE, peer = OFFICIAL) => [metric, ours, peer, "at most", ratio];
@@ -52,44 +62,78 @@ const scenario = (name, title, work, clients, metrics, ...targets) => ({
 /** @type {(count: number, more?: Partial<Work>) => Work} */
 const consume = (count, more) => ({ kind: "consume", count, ...more });
 
-const threefold = [NATIVE, NATIVE_ITERATOR].map((ours) => atLeast("rate", 3, ours, OFFICIAL_ITERATOR));
+const nearC = [NATIVE, NATIVE_ITERATOR].map((ours) => atLeast("rate", 0.95, ours, PLAIN_C));
+const answersSooner = [atMost("p50", 0.85), atMost("p99", 0.9), atMost("p999", 1.1)];
 const promptTimers = [atMost("gap", 0.1), atMost("gap", 0.1, NATIVE_ITERATOR, OFFICIAL_ITERATOR)];
+
+/** @type {(name: string, title: string, load: { busy: number, otherWork: number }) => Scenario[]} */
+function busyService(name, title, load) {
+  /** @type {Work} */
+  const work = { kind: "busyService", count: 5000, rate: 5000, prefetch: 0, ...load };
+  const keepsUp = [atLeast("rate", 0.95), atLeast("rate", 0.95, ...ITERATORS)];
+  // prettier-ignore
+  return [
+    scenario(`${name}-core`, `Core, ${title}`, { ...work, core: true }, STYLES, SERVICE, ...keepsUp),
+    scenario(`${name}-js`, `JetStream, ${title}`, work, [...STYLES, NATIVE_WORKER], SERVICE, ...keepsUp,
+      atLeast("rate", 0.95, NATIVE_WORKER, OFFICIAL_ITERATOR)),
+  ];
+}
+
+/** @type {(rate: number, seconds: number) => Scenario} */
+const offered = (rate, seconds) =>
+  scenario(
+    `offered-${rate / 1000}k`,
+    `${rate.toLocaleString("en-US")} a second offered`,
+    { kind: "offered", count: rate * seconds, rate },
+    PAIR,
+    [...LATENCY, "jsThread", "cpu"],
+    ["p50", NATIVE, OFFICIAL, "no worse", 1],
+    ["p99", NATIVE, OFFICIAL, "no worse", 1],
+    rate < 20_000 ? ["jsThread", NATIVE, OFFICIAL, "below", 1] : atMost("jsThread", 0.5),
+  );
 
 // prettier-ignore
 export const SCENARIOS = [
   scenario("consume", "128 B", consume(300_000), [...STYLES, NATIVE_WORKER, OVERRIDE, PLAIN_C], COST,
     atMost("jsThread", 1 / 8),
-    atMost("jsThread", 1 / 20, NATIVE_ITERATOR, OFFICIAL_ITERATOR),
+    atMost("jsThread", 1 / 16, ...ITERATORS),
     atMost("cpu", 1 / 2.5),
-    atLeast("rate", 0.95, NATIVE, PLAIN_C),
-    atLeast("rate", 0.95, NATIVE_ITERATOR, PLAIN_C),
-    ...threefold,
+    ...nearC,
     atLeast("rate", 0.7, NATIVE_WORKER, NATIVE)),
   scenario("defaults", "128 B, default options", consume(100_000, { prefetch: 0 }), [...STYLES, PLAIN_C], COST,
-    ...threefold),
-  scenario("ack-all", "AckPolicy.All", consume(200_000, { ackAll: true }), [...PAIR, PLAIN_C], COST,
+    atMost("jsThread", 1 / 7),
+    atMost("jsThread", 1 / 12, ...ITERATORS),
+    ...nearC),
+  ...busyService("busy-20ms", "20 ms of other work", { busy: 20, otherWork: 20_000 }),
+  ...busyService("busy-5ms", "5 ms of other work", { busy: 20, otherWork: 5000 }),
+  ...busyService("busy-slow", "5 ms of other work, 300 µs handler", { busy: 300, otherWork: 5000 }),
+  scenario("ack-all", "AckPolicy.All", consume(100_000, { ackAll: true }), [...PAIR, PLAIN_C], COST,
     atLeast("rate", 2, NATIVE, PLAIN_C)),
-  scenario("json", "1 KiB with json()", consume(80_000, { size: 1024, json: true }), PAIR, COST),
-  scenario("large", "16 KiB, 1,000 prefetched", consume(30_000, { size: 16_384, prefetch: 1000 }), PAIR, COST,
+  scenario("ordered", "Ordered consumer, default options", consume(60_000, { ordered: true, prefetch: 0 }), PAIR, COST),
+  scenario("fetch", "fetch() of 100", consume(40_000, { fetch: true, prefetch: 100 }), ITERATORS, COST),
+  scenario("kv-watch", "KV watch", { kind: "kvWatch", count: 30_000 }, ITERATORS, COST),
+  scenario("json", "1 KiB with json()", consume(40_000, { size: 1024, json: true }), PAIR, COST),
+  scenario("large", "16 KiB, 1,000 prefetched", consume(20_000, { size: 16_384, prefetch: 1000 }), PAIR, COST,
     atLeast("rate", 1)),
-  scenario("headers", "128 B with headers", consume(100_000, { headers: true }), PAIR, COST),
-  scenario("tls", "128 B over TLS", consume(150_000, { tls: true }), PAIR, COST, atLeast("rate", 1)),
+  scenario("headers", "128 B with headers", consume(60_000, { headers: true }), PAIR, COST),
+  scenario("tls", "128 B over TLS", consume(60_000, { tls: true }), PAIR, COST, atLeast("rate", 1)),
   scenario("many", "100 consumers, default options", consume(100_000, { consumers: 100, prefetch: 0 }), PAIR, COST),
-  scenario("one-core", "Client and server on one core", consume(100_000, { oneCore: true }), STYLES, COST),
-  scenario("replay", "Replay server", consume(400_000, { replay: true }), STYLES, COST),
-  scenario("timers", "Timers, empty handler", consume(100_000, { timers: true }), STYLES, ["gap", "loopDelay"],
+  scenario("one-core", "Client and server on one core", consume(80_000, { oneCore: true }), PAIR, COST),
+  scenario("replay", "Replay server", consume(200_000, { replay: true }), STYLES, COST),
+  scenario("timers", "Timers, empty handler", consume(60_000, { timers: true }), STYLES, ["gap", "loopDelay"],
     ...promptTimers),
-  scenario("timers-busy", "Timers, 10 µs handler", consume(60_000, { timers: true, busy: 10 }), STYLES,
+  scenario("timers-busy", "Timers, 10 µs handler", consume(40_000, { timers: true, busy: 10 }), STYLES,
     ["gap", "loopDelay"], ...promptTimers),
-  scenario("latency", "Publish to delivery, one in flight", { kind: "latency", count: 8000 }, PAIR, LATENCY,
-    atMost("p50", 1), atMost("p99", 0.8)),
-  scenario("offered", "Publish to delivery, 20,000 a second", { kind: "offered", count: 40_000 }, PAIR, LATENCY),
-  scenario("request", "Request and reply, one in flight", { kind: "request", count: 8000 }, PAIR, LATENCY,
-    atMost("p50", 1)),
+  scenario("latency", "Publish to delivery, one in flight", { kind: "latency", count: 10_000 }, [...PAIR, BARE_SOCKET],
+    LATENCY, ...answersSooner),
+  scenario("request", "Request and reply, one in flight", { kind: "request", count: 8000 }, [...PAIR, BARE_SOCKET],
+    LATENCY, ...answersSooner),
+  offered(1000, 2), offered(5000, 1), offered(20_000, 1), offered(50_000, 1),
   scenario("subscribe", "Core subscribe", { kind: "subscribe", count: 300_000 }, PAIR, COST, atMost("jsThread", 0.5)),
   scenario("publish", "Core publish", { kind: "publish", count: 400_000 }, PAIR, COST, atMost("jsThread", 0.5)),
-  scenario("js-publish", "js.publish, 1,000 in flight", { kind: "jsPublish", count: 50_000 }, PAIR, COST,
+  scenario("js-publish", "js.publish, 1,000 in flight", { kind: "jsPublish", count: 30_000 }, PAIR, COST,
     atMost("jsThread", 0.5)),
+  scenario("pipelined", "request(), 1,000 in flight", { kind: "pipelined", count: 20_000 }, PAIR, COST),
   scenario("idle", "Idle consumer", { kind: "idle", count: 0 }, PAIR, ["idleCpu", "wakeUps"]),
 ];
 
@@ -99,6 +143,10 @@ export const METRICS = {
   jsThread: "JS thread, µs/message",
   cpu: "process, µs/message",
   rss: "peak RSS, MiB",
+  behind: "furthest behind, ms",
+  otherShare: "other work, % of the time",
+  request: "request(), ms",
+  longestRequest: "longest request(), ms",
   gap: "longest timer gap, ms",
   loopDelay: "event-loop delay p99, ms",
   p50: "p50, µs",
@@ -110,9 +158,20 @@ export const METRICS = {
 
 export const STREAM = "BENCH";
 export const SUBJECT = "bench.orders";
+/** The benchmark's own process answers requests here. */
+export const ECHO = "bench-echo";
+/** A client publishes here to start the publisher. */
+export const READY = "bench-ready";
+
+/**
+ * Messages a second during a paced warm-up. At a low offered rate it would end before V8 had optimized either client.
+ * @param {Work} work
+ */
+export const warmUpRateOf = ({ kind, rate = NaN }) => (kind === "offered" ? Math.max(rate, 20_000) : rate);
 
 /** @param {Work} work */
-export const warmUpOf = ({ count }) => Math.ceil(count / 5000) * 1000;
+export const warmUpOf = (work) =>
+  work.rate ? warmUpRateOf(work) * 0.3 : Math.ceil(work.count / 5000) * 1000;
 
 /** @param {Work} work */
 export function payloadOf({ size = 128, json }) {

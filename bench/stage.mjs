@@ -1,21 +1,23 @@
 // The server's side of a scenario: its messages, the peers that a client needs, and the checks after each run.
 import { execFile, execFileSync } from "node:child_process";
+import { once } from "node:events";
 import { connect as connectSocket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
+import { Kvm } from "@nats-io/kv";
 import { AckPolicy, connect, headers, jetstreamManager, nanos, StorageType } from "nats-native";
 import { NatsServer } from "../scripts/lib/nats-server.mjs";
-import { buildLimit } from "./limit.mjs";
-import { sharedNow } from "./meter.mjs";
+import { PLAIN_C } from "./clients.mjs";
+import { buildLimit, buildPacer } from "./programs.mjs";
 import { record, startReplay } from "./replay.mjs";
-import { payloadOf, PLAIN_C, STREAM, SUBJECT, warmUpOf } from "./scenarios.mjs";
+import { ECHO, payloadOf, READY, STREAM, SUBJECT, warmUpOf, warmUpRateOf } from "./scenarios.mjs";
 import { selfSigned } from "./tls.mjs";
 
 /** @typedef {import("./scenarios.mjs").Work} Work */
 
 const CLIENT = fileURLToPath(new URL("client.mjs", import.meta.url));
-const OFFERED_PER_MILLISECOND = 20;
+const execute = promisify(execFile);
 
 export class Stage {
   /** @type {import("./replay.mjs").Recording | undefined} */
@@ -28,7 +30,10 @@ export class Stage {
     tls?.remove();
     const nc = await connect({ servers: server.url, tls: tls && { ca: tls.ca } });
     const stage = new Stage(work, server, nc, await jetstreamManager(nc, { timeout: 60_000 }), tls?.ca);
-    if (work.kind === "consume") await stage.fill();
+    if (work.rate) buildPacer();
+    if (work.kind === "consume") await stage.addStream();
+    if (work.kind === "kvWatch") await new Kvm(nc).create(STREAM, { storage: StorageType.Memory });
+    if (work.kind === "consume" || work.kind === "kvWatch") await stage.fill();
     if (work.replay)
       stage.recording = await record(server.port, await stage.addConsumer("c0", -1), stage.total);
     if (work.oneCore)
@@ -61,25 +66,32 @@ export class Stage {
   /**
    * Runs a client once. Throws unless the server saw all that it should have.
    * @param {string} client
+   * @param {string} [baseline] The checkout that a baseline client loads.
    * @returns {Promise<Record<string, number>>}
    */
-  async run(client) {
-    if (this.recording) return this.runOnReplay(client, this.recording);
-    const { kind } = this.work;
-    const consumes = ["consume", "latency", "offered", "idle"].includes(kind);
+  async run(client, baseline) {
+    if (this.recording) return this.runOnReplay(client, this.recording, baseline);
+    const { kind, core, ordered } = this.work;
+    const consumes =
+      ["consume", "latency", "offered", "busyService", "idle"].includes(kind) && !core && !ordered;
     const ownStream = kind !== "consume" && (consumes || kind === "jsPublish");
     if (ownStream) await this.addStream();
     if (consumes) for (const name of this.names) await this.addConsumer(name);
-    const peer =
-      kind === "request"
-        ? this.nc.subscribe(SUBJECT, { callback: (_, message) => void message.respond(message.data) })
-        : this.nc.subscribe("bench-ready", { callback: () => void this.feed() });
+    /** @type {Promise<unknown> | undefined} */
+    let published;
+    const peers = [
+      this.nc.subscribe(ECHO, { callback: (_, message) => void message.respond(message.data) }),
+      this.nc.subscribe(READY, {
+        callback: () => void (published = this.work.rate ? this.pace() : this.flood()),
+      }),
+    ];
     await this.nc.flush();
     const before = (await this.server.varz()).in_msgs;
 
-    const figures = await this.spawn(client, this.server.url);
+    const figures = await this.spawn(client, this.server.url, baseline);
 
-    peer.unsubscribe();
+    await published;
+    for (const peer of peers) peer.unsubscribe();
     if (consumes) for (const name of this.names) await this.checkAcks(name);
     if (kind === "publish") this.expect("publishes", (await this.server.varz()).in_msgs - before);
     if (kind === "jsPublish") this.expect("messages", (await this.jsm.streams.info(STREAM)).state.messages);
@@ -90,10 +102,11 @@ export class Stage {
   /**
    * @param {string} client
    * @param {import("./replay.mjs").Recording} recording
+   * @param {string} [baseline]
    */
-  async runOnReplay(client, recording) {
+  async runOnReplay(client, recording, baseline) {
     const replay = await startReplay(recording);
-    const figures = await this.spawn(client, replay.url);
+    const figures = await this.spawn(client, replay.url, baseline);
     replay.close();
     this.expect("acks", replay.acks());
     return figures;
@@ -102,16 +115,17 @@ export class Stage {
   /**
    * @param {string} client
    * @param {string} url
+   * @param {string} [baseline]
    */
-  async spawn(client, url) {
+  async spawn(client, url, baseline) {
     const { work, ca } = this;
     const flags = process.env.BENCH_NODE_FLAGS?.split(" ") ?? [];
     const command =
       client === PLAIN_C
         ? [buildLimit(), url, ...[warmUpOf(work), work.count, (work.prefetch ?? 4000) || 100].map(String)]
-        : [process.execPath, ...flags, CLIENT, JSON.stringify({ client, work, url, ca })];
+        : [process.execPath, ...flags, CLIENT, JSON.stringify({ client, work, url, ca, baseline })];
     const [program, ...args] = work.oneCore ? ["taskset", "--cpu-list", "0", ...command] : command;
-    const { stdout } = await promisify(execFile)(program, args, { timeout: 180_000 });
+    const { stdout } = await execute(program, args, { timeout: 180_000 });
     return JSON.parse(stdout);
   }
 
@@ -130,36 +144,36 @@ export class Stage {
   }
 
   async fill() {
-    await this.addStream();
     const payload = payloadOf(this.work);
     const three = headers();
     for (const name of ["Tenant", "Trace-Id", "Content-Type"]) three.set(name, `some-${name.toLowerCase()}`);
     const options = this.work.headers ? { headers: three } : {};
     const js = this.jsm.jetstream();
     const count = this.total / this.names.length;
+    /** @param {number} index */
+    const subject = (index) => (this.work.kind === "kvWatch" ? `$KV.${STREAM}.key-${index}` : SUBJECT);
     for (let sent = 0; sent < count; sent += 200) {
       const length = Math.min(200, count - sent);
-      await Promise.all(Array.from({ length }, () => js.publish(SUBJECT, payload, options)));
+      await Promise.all(
+        Array.from({ length }, (_, index) => js.publish(subject(sent + index), payload, options)),
+      );
     }
   }
 
-  /** Publishes over a bare socket, so that the publisher is neither client. */
-  async feed() {
-    const socket = connectSocket({ port: this.server.port, host: "127.0.0.1", noDelay: true }).resume();
-    socket.write('CONNECT {"verbose":false}\r\n');
+  /** Publishes the warm-up and then the measured messages, each at its rate. */
+  pace() {
+    const { work, server } = this;
+    const phases = [warmUpRateOf(work), warmUpOf(work), work.rate, work.count];
+    return execute(buildPacer(), [server.port, SUBJECT, payloadOf(work).length, ...phases].map(String));
+  }
+
+  /** Publishes everything at once, over a bare socket so that the publisher is neither client. */
+  async flood() {
+    const socket = connectSocket({ port: this.server.port, host: "127.0.0.1" }).resume();
     const payload = payloadOf(this.work);
-    const line = Buffer.from(`PUB ${SUBJECT} ${payload.length}\r\n`);
-    const frame = Buffer.concat([line, payload, Buffer.from("\r\n")]);
-    const started = performance.now();
-    for (let sent = 0; sent < this.total; await sleep(1)) {
-      const due =
-        this.work.kind === "offered" ? (performance.now() - started) * OFFERED_PER_MILLISECOND : Infinity;
-      const count = Math.floor(Math.min(due, this.total)) - sent;
-      frame.writeDoubleBE(sharedNow(), line.length);
-      socket.write(Buffer.alloc(count * frame.length, frame));
-      sent += count;
-    }
-    socket.end();
+    const frame = `PUB ${SUBJECT} ${payload.length}\r\n${payload.toString()}\r\n`;
+    socket.write('CONNECT {"verbose":false}\r\n');
+    await once(socket.end(Buffer.alloc(this.total * frame.length, frame)), "close");
   }
 
   /** @param {string} name */

@@ -1,13 +1,14 @@
 // Drains a backlog. Every client runs the same handler.
-import { performance } from "node:perf_hooks";
-import { startCosts, startTimers } from "../meter.mjs";
-import { NATIVE_WORKER, STREAM, warmUpOf } from "../scenarios.mjs";
+import { spin, startCosts, startTimers } from "../meter.mjs";
+import { payloadOf, STREAM, warmUpOf } from "../scenarios.mjs";
+import { startConsumers } from "./delivery.mjs";
 
 /** @typedef {import("nats-native").JsMsg} JsMsg */
 
 /** @param {import("../client.mjs").Run} run */
-export async function consume({ client, work, js }) {
-  const { count, consumers = 1, prefetch = 4000, busy = 0, json, headers, timers } = work;
+export async function consume(run) {
+  const { work } = run;
+  const { count, consumers = 1, busy = 0, ordered, json, headers, timers } = work;
   const warmUp = warmUpOf(work);
   const total = count + warmUp;
   const each = total / consumers;
@@ -31,10 +32,12 @@ export async function consume({ client, work, js }) {
     sequences += seq;
     if (json) sink += /** @type {{ id: number }} */ (message.json()).id;
     if (headers) sink += message.headers?.get("Tenant").length ?? NaN;
-    if (busy > 0) for (const end = performance.now() + busy / 1000; performance.now() < end;);
-    // The server takes acks in order, so confirming the last puts the time for all of them into the rate.
-    if (seq === each) confirmations.push(message.ackAck());
-    else message.ack();
+    if (busy > 0) spin(busy);
+    if (!ordered) {
+      // The server takes acks in order, so confirming the last puts the time for all of them into the rate.
+      if (seq === each) confirmations.push(message.ackAck());
+      else message.ack();
+    }
 
     if (++seen === warmUp) {
       costs = startCosts();
@@ -43,14 +46,7 @@ export async function consume({ client, work, js }) {
     if (seen === total) finish();
   };
 
-  const options = prefetch > 0 ? { max_messages: prefetch } : {};
-  const names = Array.from({ length: consumers }, (_, index) => `c${index}`);
-  const handles = await Promise.all(names.map((name) => js.consumers.get(STREAM, name)));
-  for (const consumer of handles) {
-    if (client === NATIVE_WORKER) await consumer.process(async (message) => handle(message), { prefetch });
-    else if (client.endsWith("for-await")) void iterate(await consumer.consume(options), handle);
-    else await consumer.consume({ ...options, callback: handle });
-  }
+  await startConsumers(run, handle);
   await finished;
   await Promise.all(confirmations);
   const figures = { ...costs?.(count), ...gaps?.() };
@@ -62,9 +58,19 @@ export async function consume({ client, work, js }) {
 }
 
 /**
- * @param {AsyncIterable<JsMsg>} messages
- * @param {(message: JsMsg) => void} handle
+ * The official KV client, on each library's JetStream client, reads a bucket's values.
+ * @param {import("../client.mjs").Run} run
  */
-async function iterate(messages, handle) {
-  for await (const message of messages) handle(message);
+export async function kvWatch({ work, js }) {
+  const { Kvm } = await import("@nats-io/kv");
+  const bucket = await new Kvm(js).open(STREAM);
+  const [warmUp, size] = [warmUpOf(work), payloadOf(work).length];
+  let seen = 0;
+  let costs = startCosts();
+  for await (const { key, value, revision } of await bucket.watch()) {
+    if (revision !== ++seen || !key || value.length !== size) throw new Error(`entry ${seen} is wrong`);
+    if (seen === warmUp) costs = startCosts();
+    if (seen === warmUp + work.count) return costs(work.count);
+  }
+  throw new Error("the watch ended early");
 }

@@ -1,6 +1,6 @@
 // The cost of subscribing and publishing.
 import { startCosts } from "../meter.mjs";
-import { payloadOf, SUBJECT, warmUpOf } from "../scenarios.mjs";
+import { ECHO, payloadOf, READY, SUBJECT, warmUpOf } from "../scenarios.mjs";
 
 /** @typedef {import("../client.mjs").Run} Run */
 
@@ -23,7 +23,7 @@ export function subscribe({ work, nc }) {
         else reject(new Error("a message was damaged"));
       },
     });
-    nc.publish("bench-ready");
+    nc.publish(READY);
   });
 }
 
@@ -53,4 +53,14 @@ export function jsPublish({ work, js }) {
   return inWindows(work, () =>
     Promise.all(Array.from({ length: WINDOW }, () => js.publish(SUBJECT, payload))),
   );
+}
+
+/** @param {Run} run */
+export function pipelined({ work, nc }) {
+  const payload = payloadOf(work);
+  return inWindows(work, async () => {
+    const requests = Array.from({ length: WINDOW }, () => nc.request(ECHO, payload, { timeout: 60_000 }));
+    for (const { data } of await Promise.all(requests))
+      if (data.length !== payload.length) throw new Error("a reply was damaged");
+  });
 }

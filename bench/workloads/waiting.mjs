@@ -1,8 +1,8 @@
 // Latency, and the cost of doing nothing.
 import { performance } from "node:perf_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
-import { percentiles, sharedNow } from "../meter.mjs";
-import { payloadOf, STREAM, SUBJECT, warmUpOf } from "../scenarios.mjs";
+import { dueTimeOf, percentiles, sharedNow, startCosts } from "../meter.mjs";
+import { ECHO, payloadOf, READY, STREAM, SUBJECT, warmUpOf } from "../scenarios.mjs";
 
 /** @typedef {import("../client.mjs").Run} Run */
 
@@ -15,12 +15,15 @@ import { payloadOf, STREAM, SUBJECT, warmUpOf } from "../scenarios.mjs";
 async function sampleDeliveries({ work, js, nc }, sample, wantMore) {
   const samples = new Float64Array(work.count + warmUpOf(work));
   const consumer = await js.consumers.get(STREAM, "c0");
+  const warmUp = warmUpOf(work);
   let seen = 0;
+  let costs = startCosts();
   await new Promise((resolve, reject) => {
     /** @param {import("nats-native").JsMsg} message */
     const callback = (message) => {
       samples[seen++] = sample(message);
       message.ack();
+      if (seen === warmUp) costs = startCosts();
       if (message.seq !== seen) reject(new Error(`message ${message.seq} came in place ${seen}`));
       else if (seen === samples.length) resolve(undefined);
       else wantMore(seen);
@@ -30,7 +33,7 @@ async function sampleDeliveries({ work, js, nc }, sample, wantMore) {
       .then(() => nc.flush())
       .then(() => wantMore(0), reject);
   });
-  return percentiles(samples.subarray(warmUpOf(work)));
+  return { ...costs(work.count), ...percentiles(samples.subarray(warmUp)) };
 }
 
 /** @param {Run} run */
@@ -45,14 +48,14 @@ export function latency(run) {
 }
 
 /**
- * Another process publishes at a fixed rate, with the time in each payload.
+ * Another process publishes at a fixed rate, with the time at which it was due in each payload.
  * @param {Run} run
  */
 export function offered(run) {
   return sampleDeliveries(
     run,
-    ({ data }) => sharedNow() - new DataView(data.buffer, data.byteOffset).getFloat64(0),
-    (seen) => seen === 0 && run.nc.publish("bench-ready"),
+    ({ data }) => sharedNow() - dueTimeOf(data),
+    (seen) => seen === 0 && run.nc.publish(READY),
   );
 }
 
@@ -62,7 +65,7 @@ export async function request({ work, nc }) {
   const samples = new Float64Array(work.count + warmUpOf(work));
   for (let index = 0; index < samples.length; index++) {
     const sent = performance.now();
-    const { data } = await nc.request(SUBJECT, payload);
+    const { data } = await nc.request(ECHO, payload);
     samples[index] = (performance.now() - sent) * 1000;
     if (data.length !== payload.length) throw new Error("a reply was damaged");
   }
@@ -71,7 +74,7 @@ export async function request({ work, nc }) {
 
 /** @param {Run} run */
 export async function idle({ js }) {
-  const seconds = 3;
+  const seconds = 2;
   await (await js.consumers.get(STREAM, "c0")).consume({ callback: (message) => message.ack() });
   await sleep(2500); // The server's first PING comes by then.
   const cpu = process.cpuUsage();

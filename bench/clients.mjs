@@ -1,0 +1,20 @@
+// The clients' names. A name is a library, and then the form of delivery unless that is a callback.
+
+export const NATIVE = "native";
+export const NATIVE_ITERATOR = "native for-await";
+export const NATIVE_WORKER = "native process()";
+export const OFFICIAL = "nats.js";
+export const OFFICIAL_ITERATOR = "nats.js for-await";
+/** The official JetStream client on this package's connection, as under an npm override. */
+export const OVERRIDE = "override";
+export const PLAIN_C = "C";
+export const BARE_SOCKET = "bare socket";
+/** This package, as built in the checkout that `--baseline` names. */
+export const BASELINE = "baseline";
+
+/** @param {string} client */
+export const libraryOf = (client) => client.split(" ")[0];
+/** @param {string} client */
+export const formOf = (client) => client.split(" ")[1] ?? "callback";
+/** @param {string} client One of this package's. */
+export const baselineOf = (client) => client.replace(NATIVE, BASELINE);
