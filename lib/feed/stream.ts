@@ -10,7 +10,8 @@ import {
   type StreamInfo,
 } from "@nats-io/jetstream";
 import { InvalidArgumentError, nanos, nuid } from "@nats-io/nats-core";
-import { birthOf, nanosOf } from "../jetstream/time";
+import { identityOf, wasRecreated } from "../jetstream/stream-identity";
+import { nanosOf } from "../jetstream/time";
 import { StreamConfigError } from "../errors/stream-config";
 import { apiRequest, type Host, streamsOf } from "../jetstream/api";
 import type { Start } from "./timeline";
@@ -52,9 +53,10 @@ export class StreamQueries {
     { config, created, state }: StreamInfo,
     position: number,
   ): Promise<boolean> {
-    if (config.name !== before.config.name || birthOf({ created, state }) > nanosOf(before.created))
+    const seen = { time: nanosOf(before.created), sequence: position };
+    if (config.name !== before.config.name || wasRecreated(identityOf({ created, state }), seen))
       return false;
-    if (state.last_seq <= position) return state.last_seq === position;
+    if (state.last_seq === position) return true;
     if (state.first_seq > position + 1) return false;
     if (!state.num_deleted) return true;
     if (state.num_deleted > MAX_HOLES) return false;

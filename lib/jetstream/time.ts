@@ -1,5 +1,4 @@
 // The server's timestamps, which have more digits than a Date.
-import type { StreamInfo } from "@nats-io/jetstream";
 
 const NANOS_PER_SECOND = 1_000_000_000n;
 
@@ -19,11 +18,4 @@ export function timestampOf(nanos: bigint): string {
 
 export function dateOf(nanos: bigint): Date {
   return new Date(Number(nanos / 1_000_000n));
-}
-
-/** When a stream was made. Some servers move `created` at a restart, but no stream is younger than its messages. */
-export function birthOf({ created, state }: Pick<StreamInfo, "created" | "state">): bigint {
-  const stated = nanosOf(created);
-  const oldest = state.messages > 0 ? nanosOf(state.first_ts) : stated;
-  return oldest < stated ? oldest : stated;
 }

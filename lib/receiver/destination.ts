@@ -10,7 +10,8 @@ import {
 import { InvalidArgumentError } from "@nats-io/nats-core";
 import { isDeepStrictEqual } from "node:util";
 import { invalid } from "../errors/arguments";
-import { birthOf, nanosOf } from "../jetstream/time";
+import { identityOf, wasRecreated } from "../jetstream/stream-identity";
+import { nanosOf } from "../jetstream/time";
 import { checkFilterSubject, checkName } from "../errors/names";
 import { apiRequest, type Host } from "../jetstream/api";
 
@@ -66,7 +67,7 @@ export class Destination {
     } catch (error) {
       if (!config || !hasCode(error, JetStreamApiCodes.ConsumerNotFound)) throw error;
       const info = await apiRequest<StreamInfo>(host.context, `STREAM.INFO.${stream}`, undefined, timeout);
-      if (birthOf(info) <= nanosOf(known.created)) throw error;
+      if (!wasRecreated(identityOf(info), { time: nanosOf(known.created) })) throw error;
       return this.create(config);
     }
   }

@@ -10,6 +10,7 @@ import { asError } from "../errors/status";
 import { command } from "../bridge/command";
 import { Op } from "../bridge/layout";
 import { attemptTimeout, classify, type Host, parsePubAck } from "../jetstream/api";
+import { wasRecreated } from "../jetstream/stream-identity";
 import { withFirst } from "./headers";
 import { Flight, type Letter, type Parcel } from "./parcel";
 import { type Route, Routes } from "./routes";
@@ -191,7 +192,8 @@ export class Sender implements Participant {
   private onAccepted(parcel: Parcel, ack: PubAck): void {
     const { route } = parcel;
     if (!parcel.persistent || !route) return this.finish(parcel, ack);
-    if (!ack.duplicate && ack.seq <= route.lastSequence) this.routes.forget(route);
+    const recreated = wasRecreated({ lastSequence: ack.seq - 1 }, { sequence: route.lastSequence });
+    if (recreated && !ack.duplicate) this.routes.forget(route);
     route.lastSequence = Math.max(route.lastSequence, ack.seq);
     if (this.routes.isCurrent(route)) return this.finish(parcel, ack);
     // An ack does not tell the storage, and the stream may have been made again as another kind.

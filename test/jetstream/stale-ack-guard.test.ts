@@ -1,6 +1,5 @@
 import { AckPolicy } from "@nats-io/jetstream";
 import { describe, expect, test } from "vitest";
-import { birthOf } from "../../lib/jetstream/time.js";
 import { collect, failure, native, official, watch } from "../conformance/clients.js";
 import { notified, withStream } from "../conformance/streams.js";
 import { startProxy, startServer, startThreadedProxy, until } from "../support/index.js";
@@ -153,12 +152,4 @@ describe("ackSync of a message from before a reconnect", () => {
     expect(() => held.ackSync()).toThrow(/made again/);
     expect((await info()).num_ack_pending).toBe(5);
   });
-});
-
-test("a stream whose creation time a restart has moved is as old as its first message", () => {
-  const created = "2026-01-01T00:00:02Z";
-  const born = (state: any) => birthOf({ created, state });
-  expect(born({ messages: 1, first_ts: "2026-01-01T00:00:01.5Z" })).toBe(1767225601_500_000_000n);
-  expect(born({ messages: 1, first_ts: "2026-01-01T00:00:03Z" })).toBe(1767225602_000_000_000n);
-  expect(born({ messages: 0, first_ts: "0001-01-01T00:00:00Z" })).toBe(1767225602_000_000_000n);
 });

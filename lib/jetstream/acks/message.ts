@@ -47,7 +47,7 @@ export type Settlement = "ack" | "nak" | "term";
 /** What the messages of one consume loop or fetch have in common. */
 export interface Origin {
   readonly protocol: Protocol;
-  readonly gate: StaleAckGuard;
+  readonly guard: StaleAckGuard;
   readonly ackTimeout: number;
   /** Names the consumer if its acks are cumulative, so that a run of them can collapse. Zero otherwise. */
   cumulative: number;
@@ -70,7 +70,7 @@ export class Delivery extends MessageView implements JsMsg {
     super(batch, at);
     this.settlement = undefined;
     this.origin = origin;
-    this.epoch = origin.gate.epoch;
+    this.epoch = origin.guard.epoch;
     this.decodedInfo = undefined;
   }
 
@@ -206,14 +206,14 @@ export class Delivery extends MessageView implements JsMsg {
   }
 
   private awaitConfirmation(timeout: number): void {
-    const { protocol, gate } = this.origin;
+    const { protocol, guard } = this.origin;
     const deadline = performance.now() + timeout;
-    const old = this.epoch !== gate.epoch;
-    if (!protocol.connected || (old && !gate.checkSync(timeout))) {
+    const old = this.epoch !== guard.epoch;
+    if (!protocol.connected || (old && !guard.checkSync(timeout))) {
       this.send(Op.Ack, 0, 0);
       throw errorFor(protocol.connected ? "NATS_TIMEOUT" : "NATS_CONNECTION_DISCONNECTED", "");
     }
-    if (old && gate.outdates(this.reply)) {
+    if (old && guard.outdates(this.reply)) {
       this.release();
       const cause = streamRemade();
       throw new RequestError(cause.message, { cause });
@@ -255,26 +255,26 @@ export class Delivery extends MessageView implements JsMsg {
   }
 
   private send(op: Op, value: number, extra: number): void {
-    const { protocol, gate } = this.origin;
+    const { protocol, guard } = this.origin;
     this.count(op === Op.Term ? ACK_LENGTH + 1 : ACK_LENGTH);
-    if (this.epoch !== gate.epoch) gate.admit(this.command(op, value, 0));
-    else if (!protocol.wire.ring.acknowledge(op, this.batch, this.at, gate.id, value, extra)) {
+    if (this.epoch !== guard.epoch) guard.admit(this.command(op, value, 0));
+    else if (!protocol.wire.ring.acknowledge(op, this.batch, this.at, guard.id, value, extra)) {
       protocol.wire.ring.write(this.command(op, value, extra));
     }
   }
 
   private sendText(body: string, reply: string): void {
-    const { protocol, gate } = this.origin;
+    const { protocol, guard } = this.origin;
     const ack = this.command(Op.AckText, 0, 0);
     ack.body = body;
     ack.reply = reply;
     this.count(body.length);
-    if (this.epoch === gate.epoch) protocol.wire.ring.write(ack);
-    else gate.admit(ack);
+    if (this.epoch === guard.epoch) protocol.wire.ring.write(ack);
+    else guard.admit(ack);
   }
 
   private command(op: Op, value: number, extra: number): Command {
-    const ack = command(op, this.reply, this.origin.gate.id, value);
+    const ack = command(op, this.reply, this.origin.guard.id, value);
     ack.lease = this.batch.word(this.at, RecordWord.Lease);
     ack.extra = extra;
     return ack;

@@ -8,7 +8,7 @@ import type { NativeErrorDetails } from "../../errors/status";
 import { type Command, command } from "../../bridge/command";
 import { Op } from "../../bridge/layout";
 import { apiRequest, apiRequestSync, classify, type JetStreamContext } from "../api";
-import { birthOf } from "../time";
+import { identityOf, type StreamIdentity, wasRecreated } from "../stream-identity";
 
 const LOOKUP_TIMEOUT = 2000;
 /** How long acks wait for JetStream to be ready after a reconnect. */
@@ -27,7 +27,7 @@ export class StaleAckGuard {
   readonly kept: Command[] = [];
   releasing: Promise<void> | undefined;
   private checkedEpoch = 0;
-  private created = 0n;
+  private stream: StreamIdentity | undefined;
 
   /** Without an `infoSubject`, acks only wait for the connection. */
   constructor(
@@ -40,7 +40,7 @@ export class StaleAckGuard {
     return this.context.protocol;
   }
 
-  doubt(): void {
+  invalidate(): void {
     this.epoch = (this.epoch + 1) & 0x3fffffff;
   }
 
@@ -55,7 +55,9 @@ export class StaleAckGuard {
   outdates(ackSubject: string): boolean {
     const tokens = ackSubject.split(".");
     const stored = tokens.at(tokens.length === 9 ? 7 : 9) ?? "";
-    return /^\d+$/.test(stored) && BigInt(stored) < this.created;
+    return (
+      /^\d+$/.test(stored) && this.stream !== undefined && wasRecreated(this.stream, { time: BigInt(stored) })
+    );
   }
 
   release(): void {
@@ -106,7 +108,7 @@ export class StaleAckGuard {
 
   private learn(stream: StreamInfo): void {
     // A mirror's messages keep the times of their origin, and its sequences too.
-    if (!stream.config.mirror) this.created = birthOf(stream);
+    if (!stream.config.mirror) this.stream = identityOf(stream);
   }
 
   private pass(ack: Command): void {
@@ -131,7 +133,7 @@ export function streamRemade(): Error {
   return new JetStreamError("the message's stream has been deleted and made again");
 }
 
-/** The gates of one connection: one for each stream that it has consumed from. */
+/** The guards of one connection: one for each stream that it has consumed from. */
 export class StaleAckGuards implements AckKeeper, Participant {
   private readonly byId: StaleAckGuard[] = [];
   private readonly bySubject = new Map<string | undefined, StaleAckGuard>();
@@ -143,15 +145,15 @@ export class StaleAckGuards implements AckKeeper, Participant {
   /** `stream` is left out where the JetStream API must not be asked. */
   static of(context: JetStreamContext, stream: string | undefined): StaleAckGuard {
     const { protocol, prefix } = context;
-    const gates = (protocol.ackKeeper ??= new StaleAckGuards(protocol)) as StaleAckGuards;
+    const guards = (protocol.ackKeeper ??= new StaleAckGuards(protocol)) as StaleAckGuards;
     const subject = stream && `${prefix}.STREAM.INFO.${stream}`;
-    let gate = gates.bySubject.get(subject);
-    if (!gate) {
-      gate = new StaleAckGuard(context, gates.byId.length, stream && `STREAM.INFO.${stream}`);
-      gates.byId.push(gate);
-      gates.bySubject.set(subject, gate);
+    let guard = guards.bySubject.get(subject);
+    if (!guard) {
+      guard = new StaleAckGuard(context, guards.byId.length, stream && `STREAM.INFO.${stream}`);
+      guards.byId.push(guard);
+      guards.bySubject.set(subject, guard);
     }
-    return gate;
+    return guard;
   }
 
   keep(ack: Command): void {
@@ -165,16 +167,16 @@ export class StaleAckGuards implements AckKeeper, Participant {
   }
 
   released(): Promise<unknown> | undefined {
-    const releasing = this.byId.flatMap((gate) => gate.releasing ?? []);
+    const releasing = this.byId.flatMap((guard) => guard.releasing ?? []);
     if (releasing.length === 0 || !this.protocol.connected || this.protocol.sealed) return undefined;
     return Promise.all(releasing).then(() => this.released());
   }
 
   onDisconnect(): void {
-    for (const gate of this.byId) gate.doubt();
+    for (const guard of this.byId) guard.invalidate();
   }
 
   onReconnect(): void {
-    for (const gate of this.byId) gate.release();
+    for (const guard of this.byId) guard.release();
   }
 }

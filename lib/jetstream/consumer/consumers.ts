@@ -29,9 +29,9 @@ export class PullHandle extends ConsumerHandle {
           : "ordered consumer initialized as fetch",
       );
     }
-    const loop = this.start(options, true, hooks);
+    const session = this.start(options, true, hooks);
     if (this.cursor) this.orderedUse = "consume";
-    return loop;
+    return session;
   }
 
   startFetch(options: PullSessionOptions | undefined, hooks: SessionHooks = {}): PullSession {
@@ -41,17 +41,17 @@ export class PullHandle extends ConsumerHandle {
     if (this.orderedUse === "fetching") {
       throw new InvalidOperationError("ordered consumer doesn't support concurrent fetch");
     }
-    const loop = this.start(options, false, hooks);
+    const session = this.start(options, false, hooks);
     if (this.cursor) {
       this.orderedUse = "fetching";
-      void loop.closed().then(() => (this.orderedUse = "fetched"));
+      void session.closed().then(() => (this.orderedUse = "fetched"));
     }
-    return loop;
+    return session;
   }
 
   async next(options?: PullSessionOptions): Promise<Delivery | null> {
-    const loop = this.startFetch({ ...checkOptions("options", options), max_messages: 1 });
-    for await (const message of loop) return message;
+    const session = this.startFetch({ ...checkOptions("options", options), max_messages: 1 });
+    for await (const message of session) return message;
     return null;
   }
 
@@ -89,9 +89,12 @@ export class PushHandle extends ConsumerHandle {
     if (!config.deliver_subject)
       throw new InvalidOperationError("deliver_subject is not set, not a push consumer");
     if (!config.deliver_group && push_bound) throw new InvalidOperationError("consumer is already bound");
-    const loop = new PushSession(this, parseSessionOptions(checkOptions("options", options), config, hooks));
+    const session = new PushSession(
+      this,
+      parseSessionOptions(checkOptions("options", options), config, hooks),
+    );
     this.started = true;
-    void loop.closed().then(() => (this.started = false));
-    return loop;
+    void session.closed().then(() => (this.started = false));
+    return session;
   }
 }

@@ -1,11 +1,13 @@
 import { type ConsumerConfig, type ConsumerInfo, DeliverPolicy, type StreamInfo } from "@nats-io/jetstream";
-import { birthOf, nanosOf } from "../time";
+import { identityOf, wasRecreated } from "../stream-identity";
+import { nanosOf } from "../time";
 
 /** Where an ordered consumer has got to, and where its replacement must start. */
 export class OrderedCursor {
   /** Whether the server's consumer can no longer go on from here without a gap. */
   broken = false;
-  private deliverySequence = 0;
+  /** That of the last message from the current consumer. */
+  deliverySequence = 0;
   private nextSequence: number | undefined;
 
   constructor(private readonly original: Pick<ConsumerInfo, "config" | "created">) {}
@@ -41,7 +43,7 @@ export class OrderedCursor {
    * on from the old one would skip messages.
    */
   follow(stream: Pick<StreamInfo, "created" | "state">, consumerCreated: string): void {
-    if (birthOf(stream) > nanosOf(consumerCreated)) this.nextSequence = 1;
+    if (wasRecreated(identityOf(stream), { time: nanosOf(consumerCreated) })) this.nextSequence = 1;
   }
 
   /** The configuration of a replacement. */

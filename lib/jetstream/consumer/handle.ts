@@ -7,7 +7,7 @@ import { apiRequest, classify, type JetStreamContext } from "../api";
 import type { Origin } from "../acks/message";
 
 /** How long to wait for an answer that can be done without. A group with no leader gives none at all. */
-const PATIENCE = 1000;
+const PROBE_TIMEOUT_MS = 1000;
 
 let handles = 0;
 
@@ -21,7 +21,7 @@ export abstract class ConsumerHandle {
   private serial = 1;
   /** The connection on which the consumer was last known to exist. */
   private seenOn: string;
-  /** The name of a replacement whose making was not confirmed. */
+  /** The name of a replacement whose creation was not confirmed. */
   private unconfirmed: string | undefined;
 
   constructor(
@@ -54,12 +54,12 @@ export abstract class ConsumerHandle {
   }
 
   /** Whether it is ordered, and has a gap or may have gone with a server since it was last used. */
-  get inDoubt(): boolean {
+  get needsRecovery(): boolean {
     return this.cursor !== undefined && (this.cursor.broken || this.seenOn !== this.connection);
   }
 
-  /** It has just been found, or replaced. */
-  vouch(): void {
+  /** Records that it exists, as of the current connection. */
+  markFound(): void {
     this.seenOn = this.connection;
   }
 
@@ -83,14 +83,14 @@ export abstract class ConsumerHandle {
     return info;
   }
 
-  /** `info()` for a loop that suspects a fault, and cannot wait long. */
+  /** `info()` for a session that suspects a fault, and cannot wait long. */
   async probe(): Promise<ConsumerInfo> {
     const { name } = this;
     const info = await apiRequest<ConsumerInfo>(
       this.context,
       `CONSUMER.INFO.${this.stream}.${name}`,
       undefined,
-      PATIENCE,
+      PROBE_TIMEOUT_MS,
     );
     if (name === this.name) this.cached = info;
     return info;
@@ -106,7 +106,7 @@ export abstract class ConsumerHandle {
     const { protocol, timeout } = this.context;
     return {
       protocol,
-      gate: StaleAckGuards.of(this.context, bind || this.parts.bound ? undefined : this.stream),
+      guard: StaleAckGuards.of(this.context, bind || this.parts.bound ? undefined : this.stream),
       ackTimeout: timeout,
       cumulative: this.cumulative,
       onSettled: undefined,
@@ -125,7 +125,7 @@ export abstract class ConsumerHandle {
         this.context,
         `STREAM.INFO.${this.stream}`,
         undefined,
-        PATIENCE,
+        PROBE_TIMEOUT_MS,
       );
       if (created === this.cached.created) cursor.follow(stream, created);
     } catch (error) {

@@ -5,7 +5,7 @@ import type { Amount } from "./credit";
 
 /** A status does not say which request it ends, nor always how large that was. So the reply subject does. */
 export interface RequestTag extends Amount {
-  /** A new generation writes off all earlier requests, whose statuses are then ignored. */
+  /** The statuses of requests from an earlier generation are ignored. */
   generation: number;
   /** On the clock of `performance.now()`. */
   sentAt: number;

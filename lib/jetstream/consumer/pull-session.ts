@@ -1,19 +1,20 @@
 import { type ConsumerInfo, JetStreamError, type PullOptions } from "@nats-io/jetstream";
 import { createInbox } from "@nats-io/nats-core";
-import { retryDelay } from "../../util/waiting";
+import { Backoff } from "../../util/retry";
 import { command } from "../../bridge/command";
 import { Op } from "../../bridge/layout";
 import type { JetStreamStatus } from "../../compat/jetstream";
 import { type Amount, PullCredit } from "./credit";
 import type { ConsumerHandle } from "./handle";
+import type { Resource } from "./monitor";
 import { ConsumeSession } from "./session";
 import type { SessionSettings } from "./session-options";
 import type { Delivery } from "../acks/message";
 import { type PullSettings, thresholdOf } from "./pull-options";
 import { leftOver, parseTag, type RequestTag, showsLostPull, tagOf } from "./pull-request";
 
-/** A request that lasted this long, in milliseconds, was no part of a busy loop. */
-const CALM = 900;
+/** A request that lasted this long did not fail at once, and resets the backoff. */
+const LONG_REQUEST_MS = 900;
 
 /** Consume and fetch on a pull consumer. */
 export class PullSession extends ConsumeSession {
@@ -23,9 +24,8 @@ export class PullSession extends ConsumeSession {
   private pinId = "";
   /** The server that its requests went to, where that is known. */
   private leader: string | undefined;
-  /** Requests that ended at once and with nothing, in a row. */
-  private setbacks = 0;
-  private cooling: NodeJS.Timeout | undefined;
+  /** For requests that end at once and with nothing, so that no status can cause a busy loop. */
+  private readonly backoff = new Backoff({ ref: false });
 
   constructor(
     consumer: ConsumerHandle,
@@ -35,7 +35,8 @@ export class PullSession extends ConsumeSession {
     super(consumer, settings, {
       subject: freshInbox(consumer),
       heartbeat: pull.heartbeat,
-      watched: pull.refills,
+      probes: pull.refills,
+      required: requiredBy(consumer, settings, pull),
     });
     this.leader = consumer.cached.cluster?.leader;
     this.credit = new PullCredit(pull.limit, pull.threshold);
@@ -43,15 +44,9 @@ export class PullSession extends ConsumeSession {
     if (settings.callback) this.begin();
   }
 
-  /** A fetch waits for nothing to come back, but an ordered consumer, which no restart spares, can be replaced. */
-  abortsWithout(resource: "stream" | "consumer"): boolean {
-    if (this.settings.abortOnMissing) return true;
-    return !this.pull.refills && (resource === "stream" || !this.consumer.cursor);
-  }
-
   /** Whether it is pulling, or would if it had credit. */
   get healthy(): boolean {
-    return this.state === "running" && this.protocol.connected && !this.recovery.active;
+    return this.state === "running" && this.protocol.connected && this.monitor.state !== "recovering";
   }
 
   /** Changes how many messages it may request and hold. Zero pauses; what was requested still arrives. */
@@ -67,24 +62,24 @@ export class PullSession extends ConsumeSession {
     this.refill();
   }
 
-  listen(): void {
+  resubscribe(): void {
     this.protocol.resub(this.subscription, freshInbox(this.consumer));
   }
 
   resume(): void {
     // Between the deletion of a consumer and its return, its stream may have been replaced too.
-    this.origin.gate.doubt();
-    this.consumer.vouch();
+    this.origin.guard.invalidate();
+    this.consumer.markFound();
     this.origin.cumulative = this.consumer.cumulative;
     this.leader = this.consumer.cached.cluster?.leader;
-    this.watchdog?.alert();
+    this.monitor.onClusterChange();
     this.refill();
   }
 
   override onDisconnect(): void {
     super.onDisconnect();
-    this.calmDown();
-    this.writeOff();
+    this.backoff.reset();
+    this.forgetRequests();
   }
 
   onReconnect(): void {
@@ -93,44 +88,43 @@ export class PullSession extends ConsumeSession {
 
   protected begin(): void {
     this.started = true;
-    if (this.state === "running" && this.consumer.inDoubt) this.recover();
+    if (this.state === "running" && this.consumer.needsRecovery) this.recover();
     else this.refill();
   }
 
   protected expectsMessages(): boolean {
-    return this.credit.requested.messages > 0 || this.recovery.active;
+    return this.credit.requested.messages > 0 || this.monitor.state === "recovering";
   }
 
   protected onDelivery(message: Delivery): void {
     this.credit.arrive(this.pull.limit.bytes && message.size());
     if (this.pull.pinned) this.notePin(message);
-    if (this.setbacks > 0) {
-      this.calmDown();
+    if (this.backoff.attempts > 0) {
+      this.backoff.reset();
       this.refill();
     }
     this.offer(message);
     if (!this.pull.refills && this.credit.full) this.end();
   }
 
-  onGap(): void {
+  protected onGap(): void {
     if (this.consumer.cursor) return this.recover();
-    this.writeOff();
-    this.retry(() => this.refill());
+    this.forgetRequests();
+    this.backoff.schedule(() => this.refill());
   }
 
-  protected onSilence(): void {
+  protected onHeartbeatsMissed(): void {
     if (this.pull.refills || this.consumer.cursor) this.recover();
     else this.stop(new JetStreamError("heartbeats missed"));
   }
 
-  diagnose(info: ConsumerInfo | undefined): (() => void) | undefined {
+  protected repeatLostPulls(info: ConsumerInfo | undefined): boolean {
     const lost = !info || showsLostPull(info, this.leader);
     this.leader = info?.cluster?.leader;
-    if (!lost) return undefined;
-    return () => {
-      this.writeOff();
-      this.refill();
-    };
+    if (!lost) return false;
+    this.forgetRequests();
+    this.refill();
+    return true;
   }
 
   protected onStatus(status: JetStreamStatus): void {
@@ -149,13 +143,13 @@ export class PullSession extends ConsumeSession {
     const interrupted =
       status.isConsumerDeleted() || /leadership change|server shutdown/.test(status.description);
     // A lost pin ends every request, and the later refusals must not cost the next pin.
-    if (interrupted || status.code === 423) this.writeOff();
+    if (interrupted || status.code === 423) this.forgetRequests();
     else if (left) this.credit.cancel(left.messages, left.bytes);
     else if (status.description !== "batch completed") this.credit.cancel(request.messages, request.bytes);
 
     if (interrupted) {
       this.leader = undefined;
-      this.watchdog?.alert();
+      this.monitor.onClusterChange();
     }
     if (status.isMessageSizeExceedsMaxBytes()) this.credit.waitForRoom(left?.bytes ?? request.bytes);
     this.onRequestEnded(status, request, interrupted);
@@ -165,18 +159,18 @@ export class PullSession extends ConsumeSession {
     const { code, description } = status;
     const { refills } = this.pull;
     if (code === 400) return this.stop(status.toError());
-    const lasted = performance.now() - request.sentAt >= CALM;
-    if (lasted) this.calmDown();
+    const lasted = performance.now() - request.sentAt >= LONG_REQUEST_MS;
+    if (lasted) this.backoff.reset();
 
     if (code === 503 || status.isConsumerDeleted()) {
       this.notify(
         code === 503 ? { type: "no_responders", code } : { type: "consumer_deleted", code, description },
       );
-      this.origin.gate.doubt();
+      this.origin.guard.invalidate();
       if (this.consumer.cursor) this.consumer.cursor.broken = true;
       if (!refills || (code !== 503 && this.settings.abortOnMissing)) return this.stop(status.toError());
-      this.writeOff();
-      return this.retry(() => this.recover());
+      this.forgetRequests();
+      return this.backoff.schedule(() => this.recover());
     }
 
     if (code === 423) {
@@ -189,49 +183,31 @@ export class PullSession extends ConsumeSession {
     }
     if (!refills && !interrupted) return code === 409 ? this.stop(status.toError()) : this.end();
     if (lasted) return this.refill(!interrupted);
-    // A message that does not fit in a part of the limit is no setback, unless it does not fit in the whole.
+    // A message that does not fit in a part of the limit needs no backoff, unless it does not fit in the whole.
     if (status.isMessageSizeExceedsMaxBytes() && this.credit.waitsForRoom) return this.refill();
-    this.retry(() => this.refill());
+    this.backoff.schedule(() => this.refill());
   }
 
-  /** Goes on at once the first time, and then ever more slowly, so that no status can cause a busy loop. */
-  private retry(action: () => void): void {
-    const delay = retryDelay(this.setbacks++);
-    clearTimeout(this.cooling);
-    this.cooling = undefined;
-    if (delay === 0) return action();
-    this.cooling = setTimeout(() => {
-      this.cooling = undefined;
-      if (this.state === "running") action();
-    }, delay).unref();
-  }
-
-  private calmDown(): void {
-    clearTimeout(this.cooling);
-    this.cooling = undefined;
-    this.setbacks = 0;
-  }
-
-  private recover(): void {
+  protected override recover(): void {
     if (!this.protocol.connected) return;
-    this.writeOff();
+    this.forgetRequests();
     if (this.settings.bind) this.refill();
-    else this.recovery.start();
+    else super.recover();
   }
 
-  private writeOff(): void {
+  private forgetRequests(): void {
     this.generation++;
     this.credit.forget();
   }
 
-  /** `renewing` a request that has run its time is all that an idle consumer does, and is no activity. */
+  /** `renewing`: the last request expired. An idle consumer does that for ever, so the monitor need not probe. */
   private refill(renewing = false): void {
-    if (this.cooling || !this.started || !this.healthy) return;
+    if (this.backoff.waiting || !this.started || !this.healthy) return;
     const idle = this.credit.requested.messages === 0;
     const amount = this.credit.draw();
     if (!amount) return;
-    if (idle) this.monitor?.beat();
-    if (!renewing) this.watchdog?.arm();
+    if (idle) this.monitor.onHeard();
+    if (!renewing) this.monitor.onActivity();
     this.request(amount);
   }
 
@@ -241,7 +217,7 @@ export class PullSession extends ConsumeSession {
     if (this.pinId) Object.assign(options, { id: this.pinId });
     const reply = this.subscription.subject.slice(0, -1) + tagOf(this.generation, amount);
     const subject = `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`;
-    // A refusal of this subject then ends the loop, where it would otherwise wait in silence.
+    // A refusal of this subject then ends the session, where it would otherwise wait in silence.
     this.subscription.requestSubject = subject;
     // The addon reads a backlog in larger pieces when it knows that this many will come unprompted.
     const { max_ack_pending = 0 } = this.consumer.cached.config;
@@ -257,6 +233,12 @@ export class PullSession extends ConsumeSession {
     this.pinId = id;
     this.notify({ type: "consumer_pinned", id });
   }
+}
+
+/** A fetch waits for nothing to come back, unless it is an ordered consumer, which it can replace. */
+function requiredBy({ cursor }: ConsumerHandle, settings: SessionSettings, pull: PullSettings): Resource[] {
+  if (settings.abortOnMissing || (!pull.refills && !cursor)) return ["stream", "consumer"];
+  return pull.refills ? [] : ["stream"];
 }
 
 function freshInbox({ context }: ConsumerHandle): string {

@@ -22,31 +22,28 @@ export class PushSession extends ConsumeSession {
       subject: deliver_subject,
       queue: deliver_group,
       heartbeat: millis(idle_heartbeat),
-      watched: consumer.cursor !== undefined,
+      probes: consumer.cursor !== undefined,
+      required: settings.abortOnMissing ? ["stream", "consumer"] : [],
     });
-    if (consumer.inDoubt) this.onGap();
-  }
-
-  abortsWithout(): boolean {
-    return this.settings.abortOnMissing;
+    if (consumer.needsRecovery) this.onGap();
   }
 
   release(message: Delivery): void {
     this.held.remove(message);
   }
 
-  listen(deliverSubject = ""): void {
+  resubscribe(deliverSubject = ""): void {
     this.protocol.resub(this.subscription, deliverSubject);
   }
 
   resume(): void {
-    this.consumer.vouch();
-    this.monitor?.beat();
-    this.watchdog?.alert();
+    this.consumer.markFound();
+    this.monitor.onHeard();
+    this.monitor.onClusterChange();
   }
 
   onReconnect(): void {
-    this.monitor?.beat();
+    this.monitor.onHeard();
     if (this.state !== "running") return;
     // The answer may have been lost, and the server would wait for it until its next heartbeat.
     if (this.unansweredFlowControl === 0) this.answer(this.lastAnswered);
@@ -71,17 +68,17 @@ export class PushSession extends ConsumeSession {
     this.offer(message);
   }
 
-  protected onSilence(): void {
+  protected onHeartbeatsMissed(): void {
     this.onGap();
   }
 
-  diagnose(): undefined {
-    // It has no request to lose.
+  protected repeatLostPulls(): boolean {
+    return false;
   }
 
   /** Any other kind of consumer gets what was lost by redelivery. */
-  onGap(): void {
-    if (this.consumer.cursor && this.protocol.connected) this.recovery.start();
+  protected onGap(): void {
+    if (this.consumer.cursor) this.recover();
   }
 
   protected onStatus(status: JetStreamStatus): void {
@@ -96,7 +93,7 @@ export class PushSession extends ConsumeSession {
       if (this.consumer.cursor?.confirm(heartbeat.lastConsumerSequence) === false) this.onGap();
     } else if (status.isConsumerDeleted()) {
       this.notify({ type: "consumer_deleted", code, description });
-      this.origin.gate.doubt();
+      this.origin.guard.invalidate();
       if (this.settings.abortOnMissing) this.stop(status.toError());
       else this.onGap();
     }

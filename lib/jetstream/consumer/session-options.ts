@@ -1,4 +1,9 @@
-import { AckPolicy, type ConsumerConfig, type ConsumerNotification } from "@nats-io/jetstream";
+import {
+  AckPolicy,
+  type ConsumerConfig,
+  type ConsumerInfo,
+  type ConsumerNotification,
+} from "@nats-io/jetstream";
 import { millis } from "@nats-io/nats-core";
 import type { RecordSink } from "../../connection/subscription";
 import { checkDuration, checkFunction, invalid } from "../../errors/arguments";
@@ -20,17 +25,24 @@ export interface CallbackOption {
   callback?: (message: JsMsg) => void;
 }
 
-/** How the layer above takes part in a loop. */
+/** How the layer above takes part in a session. */
 export interface SessionHooks {
   /** Sees each message just before the user would. False keeps it from the user. Does not throw. */
   screen?: (message: Delivery) => boolean;
   onSettled?: (message: Delivery, settlement: Settlement) => void;
-  /** Takes what arrives after the loop has stopped, which would otherwise be nak'd. It holds no credit. */
+  /** Takes what arrives after the session has stopped, which would otherwise be nak'd. It holds no credit. */
   onLate?: (message: Delivery) => void;
   onKeepAliveExpired?: RecordSink["onKeepAliveExpired"];
   /** Gets what `status()` yields, synchronously. */
   onNotification?: (notification: ConsumerNotification) => void;
-  /** With a callback: a message holds its credit until `release()`, and a drain leaves the loop to its owner. */
+  /**
+   * Takes the place of CONSUMER.INFO when the session looks for its consumer: after a reconnect, missed heartbeats,
+   * no responders or a deletion. It is repeated until it resolves, or `signal` aborts at a disconnect or stop.
+   */
+  findConsumer?: (timeout: number, signal: AbortSignal) => Promise<ConsumerInfo>;
+  /** Called where the session would look for its consumer or replace it. The owner then stops the session. */
+  onLost?: () => void;
+  /** With a callback: a message holds its credit until `release()`, and a drain leaves the session to its owner. */
   managed?: boolean;
 }
 
@@ -79,6 +91,6 @@ function parseKeepAlive(option: unknown, config: ConsumerConfig): RecordSink["ke
   const given = option === true ? undefined : (option as { max?: unknown }).max;
   const max = Math.ceil(checkDuration("keepAlive.max", given ?? DEFAULT_KEEP_ALIVE, 1));
   if (config.ack_policy === AckPolicy.None) return undefined;
-  // The addon leaves a message without word for 1.5 intervals at most: half of ack_wait.
+  // The addon leaves a message without an in-progress ack for 1.5 intervals at most: half of ack_wait.
   return { interval: Math.max(1, Math.min(max, Math.floor(shortestAckWait(config) / 3))), max };
 }

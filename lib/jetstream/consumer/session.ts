@@ -16,12 +16,11 @@ import { Kind, RecordFloat } from "../../bridge/layout";
 import { JetStreamStatus } from "../../compat/jetstream";
 import { processChannel, traceCall } from "../diagnostics";
 import type { ConsumerHandle } from "./handle";
-import { HeartbeatMonitor } from "./heartbeats";
+import { ConsumerMonitor, type MonitorSettings } from "./monitor";
 import { Broadcast } from "../../util/broadcast";
 import type { SessionSettings } from "./session-options";
 import { Delivery, type JsMsg, type Origin } from "../acks/message";
 import { type RecoveryTarget, Recovery } from "./recovery";
-import { Watchdog } from "./watchdog";
 
 /**
  * The messages of a consume or fetch. `stop()` and `close()` still yield what is buffered; `break` or a throw naks
@@ -32,22 +31,21 @@ export interface ConsumerMessages extends Omit<OfficialConsumerMessages, typeof 
   [Symbol.asyncIterator](): AsyncIterator<JsMsg>;
 }
 
-/** How long a stopped loop waits for the messages that were already on their way. */
-const STOP_PATIENCE = 1000;
+/** How long a stopped session waits for the messages that were already on their way. */
+const STOP_TIMEOUT_MS = 1000;
 
 /** What pull and push consumption share: handing messages to the user, and ending without stranding any. */
 export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Participant, RecoveryTarget {
   readonly keepAlive: RecordSink["keepAlive"];
   protected readonly protocol: Protocol;
   protected readonly origin: Origin;
-  protected readonly recovery: Recovery;
+  private readonly recovery: Recovery;
   protected readonly subscription: NativeSubscription;
-  protected readonly monitor: HeartbeatMonitor | undefined;
-  protected readonly watchdog: Watchdog | undefined;
+  protected readonly monitor: ConsumerMonitor;
   protected readonly queue: PacedQueue<Delivery>;
   /** While `stopping`, it asks for no more but still accepts what comes. Once `stopped` it hands that back. */
   protected state: "running" | "stopping" | "stopped" = "running";
-  private received = 0;
+  private readonly timer: NodeJS.Timeout | undefined;
   private screened = 0;
   private failure: Error | undefined;
   private unsubscribed: Promise<unknown> | undefined;
@@ -57,48 +55,34 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
   constructor(
     protected readonly consumer: ConsumerHandle,
     protected readonly settings: SessionSettings,
-    source: { subject: string; queue?: string; heartbeat: number; watched: boolean },
+    source: { subject: string; queue?: string } & Omit<MonitorSettings, "ordered">,
   ) {
     const protocol = (this.protocol = consumer.context.protocol);
     protocol.checkCanSubscribe(source.subject);
     this.keepAlive = settings.keepAlive;
     this.origin = consumer.origin(settings.bind);
     this.origin.onSettled = settings.hooks.onSettled;
-    this.recovery = new Recovery(consumer, this);
+    this.monitor = new ConsumerMonitor({
+      heartbeat: Math.ceil(source.heartbeat),
+      probes: source.probes && Boolean(consumer.cached.cluster) && !settings.bind && !settings.hooks.onLost,
+      ordered: consumer.cursor !== undefined,
+      required: source.required,
+    });
+    this.recovery = new Recovery(consumer, this.monitor, this, settings.hooks.findConsumer);
     this.queue = new PacedQueue<Delivery>({
       onStart: () => this.begin(),
       admits: settings.hooks.screen && ((message) => this.admits(message)),
       onFinished: (message) => this.release(message),
-      onEnd: (unread) => this.abandon(unread),
+      onEnd: (unread) => this.onReaderLeft(unread),
     });
     this.subscription = NativeSubscription.tapped(protocol, source.subject, source.queue, this);
     protocol.subscribe(this.subscription);
     protocol.participants.add(this);
-    const expecting = (): boolean => this.state === "running" && protocol.connected && this.expectsMessages();
-    const afterArrivals = (callback: () => void): void => protocol.wire.afterArrivals(callback);
-    if (source.watched && consumer.cached.cluster && !settings.bind) {
-      this.watchdog = new Watchdog({
-        expecting: () => expecting() && !this.recovery.active,
-        afterArrivals,
-        progress: () => this.received,
-        examine: () => this.recovery.examine(),
-      });
-    }
-    if (source.heartbeat === 0) return;
-    this.monitor = new HeartbeatMonitor(source.heartbeat, {
-      expecting,
-      afterArrivals,
-      onMissed: (count) => {
-        this.notify({ type: "heartbeats_missed", count });
-        this.onSilence();
-      },
-    });
+    if (this.monitor.period > 0) this.timer = setInterval(() => this.tick(), this.monitor.period);
   }
 
-  abstract abortsWithout(resource: "stream" | "consumer"): boolean;
-  abstract listen(deliverSubject: string | undefined): void;
+  abstract resubscribe(deliverSubject: string | undefined): void;
   abstract resume(): void;
-  abstract diagnose(info: ConsumerInfo | undefined): (() => void) | undefined;
   abstract onReconnect(): void;
   /** The user is done with a message. */
   abstract release(message: Delivery): void;
@@ -108,11 +92,14 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
   protected abstract expectsMessages(): boolean;
   protected abstract onDelivery(message: Delivery): void;
   protected abstract onStatus(status: JetStreamStatus): void;
-  protected abstract onSilence(): void;
-  abstract onGap(): void;
+  protected abstract onHeartbeatsMissed(): void;
+  /** Messages are known to have been lost on the way. */
+  protected abstract onGap(): void;
+  /** Repeats its pulls if the info of an idle consumer, or the lack of any, shows them lost. True if it did. */
+  protected abstract repeatLostPulls(info: ConsumerInfo | undefined): boolean;
 
   onRecord(batch: Batch, at: number): void {
-    this.monitor?.beat();
+    this.monitor.onHeard();
     const hasMetadata = batch.kind(at) === Kind.Delivery;
     if (!hasMetadata) {
       const status = JetStreamStatus.maybeParseStatus(new Message(batch, at, this.protocol));
@@ -125,13 +112,13 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
     }
 
     const { cursor } = this.consumer;
-    if (cursor) {
-      if (!(hasMetadata && cursor.advance(batch.float(at, RecordFloat.DeliverySequence), message.seq))) {
-        return cursor.broken && this.state === "running" ? this.onGap() : undefined;
-      }
-      this.watchdog?.arm();
+    if (
+      cursor &&
+      !(hasMetadata && cursor.advance(batch.float(at, RecordFloat.DeliverySequence), message.seq))
+    ) {
+      return cursor.broken && this.state === "running" ? this.onGap() : undefined;
     }
-    this.received++;
+    this.monitor.received++;
     this.onDelivery(message);
   }
 
@@ -156,12 +143,51 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
     return false;
   }
 
+  private get listening(): boolean {
+    return this.state === "running" && this.protocol.connected && this.expectsMessages();
+  }
+
+  private tick(): void {
+    if (!this.monitor.tick(this.listening)) return;
+    this.protocol.wire.afterArrivals(() => {
+      const decision = this.listening && this.monitor.decide();
+      if (decision === "probe") void this.probe();
+      if (decision !== "heartbeats-missed") return;
+      this.notify({ type: "heartbeats_missed", count: this.monitor.missed });
+      this.onHeartbeatsMissed();
+    });
+  }
+
+  private async probe(): Promise<void> {
+    const { cursor } = this.consumer;
+    const info = await this.consumer.probe().catch(() => undefined);
+    this.monitor.onProbed(() => {
+      if (!this.listening) return false;
+      if (!cursor || (info && cursor.covers(info.delivered.consumer_seq))) return this.repeatLostPulls(info);
+      cursor.broken = true;
+      this.onGap();
+      return true;
+    });
+  }
+
+  /** Looks for the consumer as after a fault, but leaves open pulls as they are. */
+  checkConsumer(): void {
+    if (this.state === "running" && this.protocol.connected) this.recovery.start("checking");
+  }
+
+  /** Finds or replaces the consumer, and then calls `resume()`. */
+  protected recover(): void {
+    if (this.state !== "running" || !this.protocol.connected) return;
+    if (this.settings.hooks.onLost) this.settings.hooks.onLost();
+    else this.recovery.start("recovering");
+  }
+
   onServerLeft(): void {
-    this.watchdog?.alert();
+    this.monitor.onClusterChange();
   }
 
   onDropped(): void {
-    this.monitor?.beat();
+    this.monitor.onHeard();
     if (this.consumer.cursor) this.consumer.cursor.broken = true;
     if (this.state === "running") this.onGap();
   }
@@ -185,7 +211,7 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
   onDrain(terms: DrainTerms): Promise<unknown> | undefined {
     if (this.settings.hooks.managed) return undefined;
     // A callback, too, gets what is on its way.
-    this.windDown(terms.deadline);
+    this.beginStop(terms.deadline);
     return this.finishDraining(terms);
   }
 
@@ -202,7 +228,7 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
     if (this.state === "stopped") return;
     this.failure ??= error;
     if (error || this.settings.callback) this.end();
-    else this.windDown(performance.now() + STOP_PATIENCE);
+    else this.beginStop(performance.now() + STOP_TIMEOUT_MS);
   }
 
   close(): Promise<void | Error> {
@@ -244,7 +270,7 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
   }
 
   getReceived(): number {
-    return this.received - this.screened;
+    return this.monitor.received - this.screened;
   }
 
   getProcessed(): number {
@@ -264,7 +290,7 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
     }
   }
 
-  private windDown(deadline: number): void {
+  private beginStop(deadline: number): void {
     if (this.state !== "running") return;
     const unsubscribed = this.unsubscribe();
     this.state = "stopping";
@@ -277,14 +303,14 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
     if (this.state === "stopped") return;
     if (this.state === "running") void this.unsubscribe();
     this.state = "stopped";
-    // The server may yet deliver to no one, and the next loop would wait for what has gone.
+    // The server may yet deliver to no one, and the next session would wait for what has gone.
     if (this.consumer.cursor && this.expectsMessages()) this.consumer.cursor.broken = true;
     this.queue.end(this.failure);
     if (this.queue.state === "unread") this.finish();
   }
 
   /** The reader has left. The unsubscribe precedes the naks, or the server would send them here again. */
-  private abandon(unread: Delivery[]): void {
+  private onReaderLeft(unread: Delivery[]): void {
     this.end();
     if (unread.length > 0) this.consumer.cursor?.rewind(unread[0].seq);
     this.handBack(unread);
@@ -294,8 +320,7 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
   /** Resolves when nothing more can arrive. Nothing, if that is so already. */
   private unsubscribe(): Promise<unknown> | undefined {
     const { subscription, protocol } = this;
-    this.monitor?.stop();
-    this.watchdog?.stop();
+    clearInterval(this.timer);
     this.recovery.cancel();
     if (protocol.connected && !protocol.isClosed() && !subscription.isClosed() && this.expectsMessages()) {
       return (this.unsubscribed = subscription.drain());
@@ -312,6 +337,6 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
       this.ended.resolve(this.failure);
     };
     if (!this.unsubscribed || !this.consumer.expectsAcks || this.settings.hooks.managed) return done();
-    void within(this.unsubscribed, performance.now() + STOP_PATIENCE).then(done);
+    void within(this.unsubscribed, performance.now() + STOP_TIMEOUT_MS).then(done);
   }
 }

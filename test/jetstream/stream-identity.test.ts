@@ -1,0 +1,18 @@
+import { expect, test } from "vitest";
+import { identityOf, wasRecreated } from "../../lib/jetstream/stream-identity.js";
+
+test("a stream whose creation time a restart has moved is as old as its first message", () => {
+  const created = "2026-01-01T00:00:02Z";
+  const born = (state: any) => identityOf({ created, state }).created;
+  expect(born({ messages: 1, first_ts: "2026-01-01T00:00:01.5Z" })).toBe(1767225601_500_000_000n);
+  expect(born({ messages: 1, first_ts: "2026-01-01T00:00:03Z" })).toBe(1767225602_000_000_000n);
+  expect(born({ messages: 0, first_ts: "0001-01-01T00:00:00Z" })).toBe(1767225602_000_000_000n);
+});
+
+test("a stream is another if it is younger than what was seen of it, or has not got as far", () => {
+  const now = { created: 100n, lastSequence: 7 };
+  expect(wasRecreated(now, { time: 100n, sequence: 7 })).toBe(false);
+  expect(wasRecreated(now, { time: 99n })).toBe(true);
+  expect(wasRecreated(now, { sequence: 8 })).toBe(true);
+  expect(wasRecreated({ lastSequence: 7 }, { time: 99n })).toBe(false);
+});
