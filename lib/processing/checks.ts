@@ -1,11 +1,13 @@
 // What is checked before the first pull, because it would lose messages later.
-import { AckPolicy, type ApiError, type ConsumerConfig, JetStreamApiError } from "@nats-io/jetstream";
+import { AckPolicy, type ConsumerConfig } from "@nats-io/jetstream";
+import { classify, streamsOf } from "../jetstream/api";
 import type { ConsumerHandle } from "../jetstream/consumer/handle";
+import { subjectMatches } from "../util/subjects";
 import { type FailureOptions, type FailurePolicy, failurePolicy, maxDeliveries } from "./attempts";
 import { ConsumerConfigError } from "./errors";
 
 /** What a worker or receiver asks of its consumer. */
-export interface Demands extends FailureOptions {
+export interface Requirements extends FailureOptions {
   /** How many unsettled messages it may hold, and the options that say so. */
   holds: { count: number; options: string };
 }
@@ -17,15 +19,18 @@ const MILLISECOND = 1e6;
  *
  * @throws ConsumerConfigError, or whatever a JetStream request does.
  */
-export async function checkConsumer(consumer: ConsumerHandle, demands: Demands): Promise<FailurePolicy> {
+export async function checkConsumer(
+  consumer: ConsumerHandle,
+  requirements: Requirements,
+): Promise<FailurePolicy> {
   const { config } = consumer.cached;
-  const policy = checkConfig(config, demands);
+  const policy = checkConfig(config, requirements);
   if (policy.deadLetter !== undefined) await checkDeadLetter(consumer, policy.deadLetter);
 
   const warn = (text: string): void =>
-    consumer.context.protocol.log.info?.(`warning: consumer ${consumer.name}: ${text}`);
+    consumer.context.core.log.info?.(`warning: consumer ${consumer.name}: ${text}`);
   const { max_ack_pending = -1 } = config;
-  const { count, options } = demands.holds;
+  const { count, options } = requirements.holds;
   if (max_ack_pending > 0 && max_ack_pending < count) {
     warn(`'max_ack_pending' is ${max_ack_pending}, below the ${count} of ${options}: raise it`);
   }
@@ -66,29 +71,20 @@ export function checkConfig(config: Partial<ConsumerConfig>, options: FailureOpt
 }
 
 async function checkDeadLetter(consumer: ConsumerHandle, subject: string): Promise<void> {
-  const { protocol, prefix, timeout } = consumer.context;
-  const reply = await protocol.ask(`${prefix}.STREAM.NAMES`, JSON.stringify({ subject }), timeout);
-  const { error, streams } = reply.json<{ error?: ApiError; streams?: string[] | null }>();
-  if (error) throw new JetStreamApiError(error);
-  if (!streams?.length) {
+  const { context } = consumer;
+  const streams = await streamsOf(context, subject, context.timeout).catch((error: unknown) => {
+    if (classify(error) !== "missing") throw error;
     throw new ConsumerConfigError(
       "deadLetter",
       `is ${subject}, which no stream covers: add a stream with that subject`,
     );
-  }
+  });
   const { filter_subject, filter_subjects } = consumer.cached.config;
   const filters = filter_subjects?.length ? filter_subjects : [filter_subject || ">"];
-  if (streams.includes(consumer.stream) && filters.some((filter) => matches(filter, subject))) {
+  if (streams.includes(consumer.stream) && filters.some((filter) => subjectMatches(filter, subject))) {
     throw new ConsumerConfigError(
       "deadLetter",
       `is ${subject}, which this consumer would receive again: use a subject outside its stream or its filter`,
     );
   }
-}
-
-function matches(filter: string, subject: string): boolean {
-  const wanted = filter.split(".");
-  const tokens = subject.split(".");
-  const fits = wanted.at(-1) === ">" ? tokens.length >= wanted.length : tokens.length === wanted.length;
-  return fits && wanted.every((token, at) => token === ">" || token === "*" || token === tokens[at]);
 }

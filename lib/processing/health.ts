@@ -1,7 +1,6 @@
-import type { Protocol } from "../connection/protocol";
+import type { CoreConnection } from "../connection/core";
 import type { ConsumerHandle } from "../jetstream/consumer/handle";
 import type { Delivery } from "../jetstream/acks/message";
-import { RecordFloat } from "../bridge/layout";
 
 /** A snapshot for probes. Taking it never waits. */
 export interface Health {
@@ -15,10 +14,10 @@ export interface Health {
   sinceLastHeard: number;
 }
 
-const STALE_AFTER = 1000;
+const STALE_AFTER_MS = 1000;
 
-export function healthOf(protocol: Protocol, state: Omit<Health, "sinceLastHeard">): Health {
-  const silence = protocol.isClosed() ? undefined : protocol.wire.link.silence();
+export function healthOf(core: CoreConnection, state: Omit<Health, "sinceLastHeard">): Health {
+  const silence = core.isClosed() ? undefined : core.silence();
   return { ...state, sinceLastHeard: silence === undefined ? Infinity : Math.round(silence) };
 }
 
@@ -36,7 +35,7 @@ export class Backlog {
 
   /** Each delivery carries the number. */
   note(message: Delivery): void {
-    this.count = message.batch.float(message.at, RecordFloat.Pending);
+    this.count = message.batch.pending(message.at);
     this.notes++;
   }
 
@@ -44,14 +43,14 @@ export class Backlog {
   read(): number {
     const quiet = this.notes === this.notesWhenRead;
     this.notesWhenRead = this.notes;
-    if (quiet && !this.asking && performance.now() - this.askedAt >= STALE_AFTER) void this.ask();
+    if (quiet && !this.asking && performance.now() - this.askedAt >= STALE_AFTER_MS) void this.ask();
     return this.count;
   }
 
   private async ask(): Promise<void> {
     const { consumer, notes } = this;
-    const { protocol } = consumer.context;
-    if (!protocol.connected || protocol.isClosed() || protocol.draining) return;
+    const { core } = consumer.context;
+    if (!core.connected || core.isClosed() || core.isDraining()) return;
     this.asking = true;
     const info = await consumer.info().catch(() => undefined);
     if (info && notes === this.notes) this.count = info.num_pending;

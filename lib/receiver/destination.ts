@@ -13,7 +13,7 @@ import { invalid } from "../errors/arguments";
 import { identityOf, wasRecreated } from "../jetstream/stream-identity";
 import { nanosOf } from "../jetstream/time";
 import { checkFilterSubject, checkName } from "../errors/names";
-import { apiRequest, type Host } from "../jetstream/api";
+import { apiRequest, hasCode, type Host } from "../jetstream/api";
 
 /** The server's code for a consumer that exists with another config. cnats has no name for it. */
 const CONSUMER_EXISTS = 10148;
@@ -82,7 +82,7 @@ export class Destination {
     try {
       return await consumers.add(this.stream, config);
     } catch (error) {
-      if (!hasCode(error, CONSUMER_EXISTS)) throw error;
+      if (!(error instanceof JetStreamApiError) || error.code !== CONSUMER_EXISTS) throw error;
       const existing: Record<string, unknown> = { ...(await consumers.info(this.stream, this.name)).config };
       const differing = Object.entries(config)
         .filter(([key, value]) => value && key !== "metadata" && !isDeepStrictEqual(value, existing[key]))
@@ -94,10 +94,6 @@ export class Destination {
       throw new JetStreamApiError({ ...error.apiError(), description }, { cause: error });
     }
   }
-}
-
-function hasCode(error: unknown, code: number): error is JetStreamApiError {
-  return error instanceof JetStreamApiError && error.code === code;
 }
 
 function checkPulls({ deliver_subject }: Partial<ConsumerConfig>): void {

@@ -1,5 +1,6 @@
 import { deferred, type Deferred, InvalidOperationError } from "@nats-io/nats-core";
-import type { Delivery, JsMsg } from "../jetstream/acks/message";
+import type { JsMsg } from "../jetstream/acks/message";
+import type { Job } from "../processing/job";
 
 type Result = IteratorResult<JsMsg[], undefined>;
 
@@ -8,16 +9,16 @@ const DONE: Result = { value: undefined, done: true };
 /** Passes batches to the application one at a time: idle, then suspended, then settling, then idle again. */
 export class Handover {
   /** The batch that the application has, until its settlement is over. */
-  batch: Delivery[] | undefined;
+  batch: Job[] | undefined;
   /** Whether a batch has ever been asked for. */
   read = false;
-  private settling = false;
+  settling = false;
+  ended = false;
   private asking: Deferred<Result> | undefined;
-  private ended = false;
   private failure: Error | undefined;
   private change: Deferred<void> | undefined;
 
-  constructor(private readonly take: () => Delivery[] | undefined) {}
+  constructor(private readonly take: () => Job[] | undefined) {}
 
   next(): Promise<Result> {
     this.read = true;
@@ -43,8 +44,8 @@ export class Handover {
       else asking.resolve(DONE);
     } else if (asking && !this.batch && (this.batch = this.take())) {
       this.asking = undefined;
-      // A copy, since what the application does to its array must not change what is acked.
-      asking.resolve({ value: [...this.batch], done: false });
+      for (const job of this.batch) job.running = true;
+      asking.resolve({ value: this.batch.map((job) => job.message), done: false });
     }
     this.change?.resolve();
     this.change = undefined;
@@ -56,7 +57,7 @@ export class Handover {
   }
 
   /** @throws InvalidOperationError if it is not suspended. */
-  beginSettling(method: string): Delivery[] {
+  beginSettling(method: string): Job[] {
     if (this.batch && !this.settling) {
       this.settling = true;
       return this.batch;
@@ -72,7 +73,7 @@ export class Handover {
   }
 
   /** Takes away a batch that the application has not begun to settle. */
-  revoke(): Delivery[] {
+  revoke(): Job[] {
     const { batch } = this;
     if (!batch || this.settling) return [];
     this.endSettling();

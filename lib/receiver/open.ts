@@ -1,6 +1,6 @@
 import type { ConsumerConfig } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
-import type { Protocol } from "../connection/protocol";
+import type { CoreConnection } from "../connection/core";
 import { checkCount, checkDuration, invalid } from "../errors/arguments";
 import { parseSessionOptions } from "../jetstream/consumer/session-options";
 import { checkKnownOptions } from "../errors/names";
@@ -24,13 +24,13 @@ const KNOWN = [
   "dedupe",
   "keepAlive",
 ] as const;
-const DEFAULT_BATCH_WAIT = 100;
+const DEFAULT_BATCH_WAIT_MS = 100;
 const LARGEST_DEFAULT_BATCH = 1000;
 /** It goes into a subject, a third longer, and the server takes protocol lines of 4 KiB. */
 const MAX_ID_BYTES = 512;
 
 /** The ids of each connection's open receivers. */
-const taken = new WeakMap<Protocol, Set<string>>();
+const taken = new WeakMap<CoreConnection, Set<string>>();
 
 /** Checks all that it can before it makes anything on the server. */
 export async function openReceiver(
@@ -39,20 +39,20 @@ export async function openReceiver(
   nameOrConfig: string | Partial<ConsumerConfig>,
   given: ReceiverOptions | undefined,
 ): Promise<Receiver> {
-  const { protocol } = host.context;
+  const { core } = host.context;
   const options = checkKnownOptions(given, KNOWN);
   const { maxBatchSize, keepAlive = true } = options;
   if (maxBatchSize !== undefined) checkCount("maxBatchSize", maxBatchSize, 1);
-  const batchWait = checkDuration("maxBatchWait", options.maxBatchWait ?? DEFAULT_BATCH_WAIT);
+  const batchWait = checkDuration("maxBatchWait", options.maxBatchWait ?? DEFAULT_BATCH_WAIT_MS);
   const failures = parseFailureOptions(options);
   const dedupe = parseDedupe(options.dedupe, true);
   parseSessionOptions({ keepAlive }, {} as ConsumerConfig, {});
   const manager = await host.jetstreamManager(false);
   const destination = new Destination(host, manager, stream, nameOrConfig);
   if (destination.config) checkConfig(destination.config, failures);
-  protocol.checkCanSubscribe(stream);
+  core.checkCanSubscribe(stream);
 
-  const [id, releaseId] = claimId(protocol, options.id, `${stream}:${destination.name}`);
+  const [id, releaseId] = claimId(core, options.id, `${stream}:${destination.name}`);
   try {
     const info = await destination.open();
     const consumer = pullHandle(host.context, manager.consumers, info);
@@ -60,15 +60,15 @@ export async function openReceiver(
     const holds = { count: batchSize, options: "'maxBatchSize'" };
     const policy = await checkConsumer(consumer, { ...failures, holds });
 
-    const filter = dedupe && new DuplicateFilter(dedupe, protocol.log);
+    const filter = dedupe && new DuplicateFilter(dedupe, core.log);
     let bucket: IdBucket | undefined;
     if (filter && dedupe.bucket !== undefined) {
       const replicas = 1 + (info.cluster?.replicas?.length ?? 0);
       bucket = await IdBucket.open(host, { name: dedupe.bucket, owner: id, replicas }, filter.window);
       filter.onAdded = bucket.add.bind(bucket);
     }
-    const parts = { host, destination, consumer, policy, batchSize, batchWait, keepAlive, filter, bucket };
-    return new BatchReceiver(id, parts, releaseId);
+    const parts = { destination, consumer, policy, batchSize, batchWait, keepAlive, filter, bucket };
+    return new BatchReceiver(id, { ...parts, releaseId });
   } catch (error) {
     releaseId();
     throw error;
@@ -84,9 +84,9 @@ function chooseBatchSize(wanted: number | undefined, config: ConsumerConfig): nu
   return wanted ?? Math.min(share, max_batch > 0 ? max_batch : Infinity, LARGEST_DEFAULT_BATCH);
 }
 
-function claimId(protocol: Protocol, given: unknown, fallback: string): [id: string, release: () => void] {
-  const ids = taken.get(protocol) ?? new Set();
-  taken.set(protocol, ids);
+function claimId(core: CoreConnection, given: unknown, fallback: string): [id: string, release: () => void] {
+  const ids = taken.get(core) ?? new Set();
+  taken.set(core, ids);
   let id = fallback;
   if (given === undefined) {
     for (let n = 2; ids.has(id); n++) id = `${fallback}:${n}`;

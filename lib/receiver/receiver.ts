@@ -1,66 +1,92 @@
+import { type ConsumerInfo, JetStreamError } from "@nats-io/jetstream";
 import { ClosedConnectionError, InvalidOperationError } from "@nats-io/nats-core";
-import type { DrainTerms, Participant } from "../connection/participant";
-import type { Protocol } from "../connection/protocol";
-import { within } from "../util/waiting";
+import type { IdBucket } from "../dedupe/bucket";
 import { checkDuration, invalid, timeoutOr } from "../errors/arguments";
-import type { Delivery, JsMsg } from "../jetstream/acks/message";
 import { checkKnownOptions } from "../errors/names";
+import { asError } from "../errors/status";
+import type { JsMsg } from "../jetstream/acks/message";
 import { classify } from "../jetstream/api";
+import type { KeepAliveOption } from "../jetstream/consumer/session-options";
+import { Batcher } from "../processing/batcher";
+import { checkConfig } from "../processing/checks";
+import type { Verdict } from "../processing/dead-letter-format";
+import { ConsumerConfigError } from "../processing/errors";
 import { type Health, healthOf } from "../processing/health";
+import { Job } from "../processing/job";
+import { Processor, type ProcessorParts } from "../processing/processor";
+import { within } from "../util/waiting";
+import { confirmAcks, saveIds, untilConfirmed } from "./acknowledge";
+import type { Destination } from "./destination";
 import { Handover } from "./handover";
-import { Intake, type IntakeSettings } from "./intake";
-import { persist } from "./persist";
-import { Settler, type SettlerParts } from "./settler";
-import { type Supervised, Supervisor } from "./supervisor";
+import { StatusBroadcast } from "./status";
 import type { Receiver, ReceiverStatus } from "./types";
 
 /** Longer than an election after a leader is killed. */
-const ACK_TIMEOUT = 15_000;
-const NAK_DELAY = 1000;
-const CLOSE_TIMEOUT = 10_000;
+const ACK_TIMEOUT_MS = 15_000;
+const NAK_DELAY_MS = 1000;
+const CLOSE_TIMEOUT_MS = 10_000;
 /** How long `remove()` waits for a batch to be asked for: by a loop that has begun, and by one that has not. */
-const READER_PATIENCE = { begun: 5000, unread: 1000 };
+const READER_TIMEOUT_MS = { begun: 5000, unread: 1000 };
+/** A pull that crosses the deletion of its consumer gets no answer, and only missed heartbeats tell. */
+const PULL = { expires: 10_000, idle_heartbeat: 2000 };
+/** A batch comes again whole once, since most failures are not a message's fault. */
+const WHOLE_DELIVERIES = 2;
 
-export class BatchReceiver implements Receiver, Participant {
-  private readonly protocol: Protocol;
-  private readonly supervisor: Supervisor;
-  private readonly settler: Settler;
-  private readonly intake: Intake;
-  private readonly handover: Handover;
-  private closing: Promise<void> | undefined;
-  private ended = false;
+export interface ReceiverParts extends ProcessorParts, KeepAliveOption {
+  destination: Destination;
+  bucket: IdBucket | undefined;
+  batchSize: number;
+  batchWait: number;
+  releaseId(): void;
+}
+
+export class BatchReceiver extends Processor<Job> implements Receiver {
+  protected readonly Job = Job;
+  private readonly statuses: StatusBroadcast;
+  private readonly batcher: Batcher;
+  private readonly handover = new Handover(() =>
+    this.removal === "deleting" ? undefined : this.batcher.take(this.intake.limit),
+  );
   /** While it is `deleting`, nothing more is handed over: its acks could not be confirmed. */
   private removal: "none" | "handing-over" | "deleting" | "done" = "none";
 
   constructor(
     readonly id: string,
-    private readonly parts: IntakeSettings & SettlerParts & Supervised,
-    private readonly releaseId: () => void,
+    protected override readonly parts: ReceiverParts,
   ) {
-    this.protocol = parts.host.context.protocol;
-    const onError = (error: Error): void => this.supervisor.report(error);
-    const onFatal = (error: Error): void => this.end({ type: "fatal-error", error });
-    this.supervisor = new Supervisor(id, parts, { onMissing: () => this.intake.drop(), onFatal });
-    this.settler = new Settler(parts, onError);
-    this.handover = new Handover(() => (this.removal === "deleting" ? undefined : this.intake.take()));
-    this.intake = new Intake(parts, {
-      onBatch: () => this.handover.serve(),
-      onHopeless: (message) => this.settler.giveUp(message, "unsettled", "no batch with it was acknowledged"),
-      onNotification: (notification) => this.supervisor.onNotification(notification),
-      onError,
-      onFatal,
+    super(parts, {
+      capacity: parts.batchSize,
+      // It asks for every free place, or the next batch could not fill.
+      slack: 0,
+      pull: { ...PULL, keepAlive: parts.keepAlive },
+      hooks: {
+        findConsumer: (timeout, signal) => this.findConsumer(timeout, signal),
+        onKeepAliveExpired: (error) => this.statuses.report(error),
+        onNotification: (event) => {
+          if (event.type === "exceeded_limits") this.statuses.report(new JetStreamError(event.description));
+        },
+      },
     });
-    this.protocol.participants.add(this);
-    if (!this.protocol.connected) this.onDisconnect();
+    this.statuses = new StatusBroadcast(id, this.core.log);
+    this.batcher = new Batcher({
+      wait: parts.batchWait,
+      aloneAt: Math.max(2, Math.min(WHOLE_DELIVERIES + 1, parts.policy.maxAttempts)),
+      filter: parts.filter,
+      onDue: () => this.handover.serve(),
+      onDuplicates: (jobs) => this.finishAll(jobs),
+    });
+    this.start();
+    if (!this.core.connected) this.onDisconnect();
+    void this.ended.then((error) => this.onEnded(error ?? undefined));
   }
 
   [Symbol.asyncIterator](): AsyncIterableIterator<JsMsg[], undefined> {
     const iterator: AsyncIterableIterator<JsMsg[], undefined> = {
       next: () => this.handover.next(),
       return: () => {
-        this.intake.stop();
-        this.intake.handBack(this.handover.revoke());
+        const unsettled = this.handover.revoke();
         void this.close();
+        for (const job of unsettled) this.handBack(job);
         return Promise.resolve({ value: undefined, done: true });
       },
       [Symbol.asyncIterator]: () => iterator,
@@ -69,34 +95,60 @@ export class BatchReceiver implements Receiver, Participant {
   }
 
   async acknowledgeAndResume(options?: { timeout?: number }): Promise<void> {
-    const timeout = timeoutOr(ACK_TIMEOUT, checkKnownOptions(options, ["timeout"]).timeout);
-    await this.settle("acknowledgeAndResume", (batch) => this.settler.acknowledge(batch, timeout));
+    const timeout = timeoutOr(ACK_TIMEOUT_MS, checkKnownOptions(options, ["timeout"]).timeout);
+    const { core, parts } = this;
+    const started = performance.now();
+    const batch = this.beginSettling("acknowledgeAndResume");
+    // An ack by hand was not confirmed, and repeating it is harmless.
+    const acked = batch.map((job) => job.message).filter(({ settlement = "ack" }) => settlement === "ack");
+    try {
+      // The ids go first: a crash between the two then leaves redeliveries that the filter knows.
+      if (parts.bucket) for (const message of acked) parts.filter?.onSettled(message, "ack");
+      let unsaved = parts.bucket && (await saveIds(core, parts.bucket, started + timeout / 2));
+      // The application has stored the batch, so it is acked even if its ids could not be saved yet.
+      await confirmAcks(core, acked, started + timeout);
+      unsaved &&= await saveIds(core, parts.bucket, started + timeout);
+      if (unsaved) throw unsaved;
+    } catch (error) {
+      this.intake.checkConsumer();
+      throw error;
+    } finally {
+      this.finishAll(batch);
+      this.handover.endSettling();
+    }
   }
 
-  async nakAndResume(delay = NAK_DELAY, cause: unknown = "nakAndResume() was called"): Promise<void> {
+  async nakAndResume(delay = NAK_DELAY_MS, cause: unknown = "nakAndResume() was called"): Promise<void> {
     checkDuration("delay", delay);
-    await this.settle("nakAndResume", (batch) => this.settler.reject(batch, delay, cause));
+    const batch = this.beginSettling("nakAndResume");
+    this.intake.inOnePull(() => {
+      for (const job of batch) {
+        job.running = false;
+        const failedAlone = batch.length === 1 && job.message.settlement === undefined;
+        if (!(failedAlone && this.giveUpIfLast(job, cause))) this.redeliver(job, delay);
+      }
+    });
+    // Those of the messages that were acked by hand.
+    await this.saveIds(performance.now() + this.parts.consumer.context.timeout);
+    this.handover.endSettling();
   }
 
   status(): AsyncIterable<ReceiverStatus> {
-    return this.supervisor.listen();
+    return this.statuses.listen(this.statuses.current);
   }
 
   health(): Health {
-    const { intake, supervisor, handover } = this;
-    return healthOf(this.protocol, {
-      ready: this.removal === "none" && supervisor.current.type === "ok" && intake.healthy,
-      inFlight: handover.batch?.length ?? 0,
-      pending: intake.backlog.read(),
+    return healthOf(this.core, {
+      ready: this.statuses.current.type === "ok" && this.intake.healthy,
+      inFlight: this.handover.batch?.length ?? 0,
+      pending: this.backlog.read(),
     });
   }
 
   async close(options?: { timeout?: number }): Promise<void> {
-    const timeout = checkDuration(
-      "timeout",
-      checkKnownOptions(options, ["timeout"]).timeout ?? CLOSE_TIMEOUT,
-    );
-    await this.closeBy(performance.now() + timeout);
+    const timeout = checkKnownOptions(options, ["timeout"]).timeout ?? CLOSE_TIMEOUT_MS;
+    this.stopBy(performance.now() + checkDuration("timeout", timeout));
+    await this.ended;
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -119,88 +171,130 @@ export class BatchReceiver implements Receiver, Participant {
     }
     signal?.throwIfAborted();
     this.removal = "handing-over";
-    this.intake.pause(true);
+    this.intake.pause();
+    this.handover.serve();
     try {
       await unlessAborted(this.handOverRest(signal), signal);
       await unlessAborted(this.deleteAll(signal), signal);
     } catch (error) {
       this.removal = "none";
-      if (this.ended) this.supervisor.end();
-      else this.supervisor.mute(false);
-      this.intake.pause(false);
+      if (this.handover.ended) this.statuses.end();
+      if (!this.shutdown) this.intake.resume();
+      this.intake.checkConsumer();
+      this.handover.serve();
       throw error;
     }
     this.removal = "done";
-    this.intake.drop();
-    this.end();
+    this.dropWaiting();
+    await this.close({ timeout: 0 });
+    this.statuses.set({ type: "removed" });
+    this.statuses.end();
   }
 
   onDisconnect(): void {
-    this.supervisor.onDisconnect();
+    this.statuses.set({ type: "connecting" });
   }
 
   onReconnect(): void {
-    this.supervisor.check();
+    this.intake.checkConsumer();
   }
 
-  onDrain({ deadline }: DrainTerms): Promise<unknown> {
-    return this.closeBy(deadline);
+  protected enqueue(job: Job): void {
+    if (this.parts.filter?.screen(job.message) === false) return this.finish(job);
+    this.batcher.add(job);
+    this.handover.serve();
   }
 
-  onClose(): void {
-    this.letGo();
-    // Only then is it known whether the connection failed.
-    void this.protocol.closed.then((error) => this.end(error ? { type: "fatal-error", error } : undefined));
+  protected advance(): void {
+    this.handover.serve();
   }
 
-  private async settle(method: string, action: (batch: Delivery[]) => Promise<void>): Promise<void> {
-    if (this.protocol.isClosed()) throw new ClosedConnectionError();
-    const batch = this.handover.beginSettling(method);
+  protected interrupt(job: Job): void {
+    // The application has stored a batch that is being settled.
+    if (!(job.running && this.handover.settling)) this.handBack(job);
+  }
+
+  protected override runsAtStop(): boolean {
+    return false;
+  }
+
+  protected reportGivingUp(error: Error): void {
+    this.statuses.report(error);
+  }
+
+  /** The message's place is free at once, so that a dead-letter stream that is down holds nothing else up. */
+  protected override giveUp(job: Job, verdict: Verdict): Promise<void> {
+    const givenUp = super.giveUp(job, verdict);
+    this.intake.release(job);
+    return givenUp;
+  }
+
+  protected override async flush(): Promise<void> {
+    this.batcher.clear();
+    this.handover.revoke();
+    if (this.removal !== "done") await this.saveIds(this.shutdown?.deadline ?? 0);
+    await super.flush();
+  }
+
+  private beginSettling(method: string): Job[] {
+    if (this.core.isClosed()) throw new ClosedConnectionError();
+    return this.handover.beginSettling(method);
+  }
+
+  private finishAll(jobs: Job[]): void {
+    this.intake.inOnePull(() => jobs.forEach((job) => this.finish(job)));
+  }
+
+  /** Forgets what waits, whose consumer is gone. */
+  private dropWaiting(): void {
+    const dropped = [...this.jobs].filter((job) => job.waiting);
+    for (const { message } of dropped) message.release();
+    this.batcher.clear();
+    this.finishAll(dropped);
+  }
+
+  private async saveIds(deadline: number): Promise<void> {
+    const unsaved = await saveIds(this.core, this.parts.bucket, deadline);
+    if (unsaved) this.statuses.report(unsaved);
+  }
+
+  /** The session's look-up of its consumer, whose outcome is the receiver's status. */
+  private async findConsumer(timeout: number, signal: AbortSignal): Promise<ConsumerInfo> {
+    const { consumer, destination, policy } = this.parts;
+    if (this.removal === "deleting" || this.removal === "done") return consumer.cached;
     try {
-      await action(batch);
-    } catch (error) {
-      this.supervisor.check();
-      throw error;
-    } finally {
-      this.intake.release(batch);
-      this.handover.endSettling();
+      const info = await destination.refresh(consumer.cached, timeout);
+      // It may have been made again, as one that would lose messages.
+      checkConfig(info.config, policy);
+      if (!signal.aborted) this.statuses.set({ type: "ok" });
+      return info;
+    } catch (thrown) {
+      if (!signal.aborted) this.onLookupFailed(asError(thrown));
+      throw thrown;
     }
   }
 
-  /** A later call may bring the deadline forward. */
-  private async closeBy(deadline: number): Promise<void> {
-    this.closing ??= this.windDown(deadline);
-    await within(this.closing, deadline);
-    this.end();
-  }
-
-  private async windDown(deadline: number): Promise<void> {
-    const { protocol, handover, intake } = this;
-    intake.stop();
-    while (handover.batch && !this.ended) await handover.changed();
-    if (this.ended) return;
-    await this.settler.finish(deadline);
-    if (!protocol.connected || protocol.isClosed()) return;
-    await intake.loop.settled();
-    await protocol.flush().catch(() => undefined);
+  private onLookupFailed(error: Error): void {
+    const kind = classify(error);
+    if (error instanceof ConsumerConfigError || kind === "forbidden") return this.onFatal(error);
+    if (kind === "missing") this.dropWaiting();
+    this.statuses.set({ type: kind === "missing" ? "destination-not-found" : "error", error });
   }
 
   private async handOverRest(signal: AbortSignal | undefined): Promise<void> {
-    const { protocol, handover, intake } = this;
+    const { core, handover, jobs } = this;
     // What the server has sent is then here. Without a connection there is no more to come.
-    if (protocol.connected && !this.ended) await protocol.flush().catch(() => undefined);
-    while ((handover.batch || intake.size > 0) && !signal?.aborted) {
-      const patience = handover.read ? READER_PATIENCE.begun : READER_PATIENCE.unread;
-      if (await within(handover.changed(), performance.now() + patience)) continue;
-      const problem = handover.batch
-        ? "waits for the open batch"
-        : `drops ${intake.size} messages that no loop takes`;
-      protocol.log.info?.(`warning: receiver ${this.id}: remove() ${problem}`);
-      if (!handover.batch) break;
+    await super.flush();
+    // That includes a message that is being given up, which may exist only for this consumer.
+    while (jobs.size > 0 && !handover.ended && !signal?.aborted) {
+      const timeout = handover.read ? READER_TIMEOUT_MS.begun : READER_TIMEOUT_MS.unread;
+      if (await within(handover.changed(), performance.now() + timeout)) continue;
+      const unread = [...jobs].every((job) => job.waiting);
+      const problem = unread ? `drops ${jobs.size} messages that no loop takes` : "waits for the open batch";
+      core.log.info?.(`warning: receiver ${this.id}: remove() ${problem}`);
+      if (unread) break;
     }
-    if (signal?.aborted) return;
-    this.removal = "deleting";
-    this.supervisor.mute(true);
+    if (!signal?.aborted) this.removal = "deleting";
   }
 
   private async deleteAll(signal: AbortSignal | undefined): Promise<void> {
@@ -208,36 +302,18 @@ export class BatchReceiver implements Receiver, Participant {
     const unlessMissing = (error: unknown): void => {
       if (classify(error) !== "missing") throw error;
     };
-    // A message that is being given up may exist only for this consumer.
-    await this.settler.disposed();
-    await persist(
-      this.protocol,
-      (timeout) => destination.delete(timeout).catch(unlessMissing),
-      Infinity,
+    await untilConfirmed(this.core, (timeout) => destination.delete(timeout).catch(unlessMissing), {
       signal,
-    );
-    if (bucket) await persist(this.protocol, () => bucket.purge().catch(unlessMissing), Infinity, signal);
+    });
+    if (bucket) await untilConfirmed(this.core, () => bucket.purge().catch(unlessMissing), { signal });
   }
 
-  /** Hands back all that is unsettled. */
-  private letGo(): void {
-    this.intake.stop();
-    this.intake.handBack(this.handover.revoke());
-    this.settler.stop();
-  }
-
-  private end(fatal?: ReceiverStatus & { error: Error }): void {
-    if (!this.ended) {
-      this.ended = true;
-      this.letGo();
-      this.protocol.participants.delete(this);
-      this.releaseId();
-      this.handover.end(fatal?.error);
-      if (fatal) this.supervisor.end(fatal);
-    }
+  private onEnded(error: Error | undefined): void {
+    this.parts.releaseId();
+    this.handover.end(error);
+    if (error) this.statuses.set({ type: "fatal-error", error });
     // A removal that outlasts the loop still reports its end.
-    if (this.removal === "done") this.supervisor.end({ type: "removed" });
-    else if (this.removal === "none") this.supervisor.end();
+    if (error || this.removal === "none") this.statuses.end();
   }
 }
 

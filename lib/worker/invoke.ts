@@ -1,5 +1,5 @@
 import { AsyncResource } from "node:async_hooks";
-import type { Protocol } from "../connection/protocol";
+import type { CoreConnection } from "../connection/core";
 import { processChannel, type ProcessContext } from "../jetstream/diagnostics";
 import type { JsMsg } from "../jetstream/acks/message";
 import type { Handler, HandlerContext } from "./types";
@@ -20,11 +20,11 @@ export function invoke(
   handler: Handler,
   message: JsMsg,
   context: HandlerContext,
-  protocol: Protocol,
+  core: CoreConnection,
 ): Promise<unknown> {
   if (!processChannel.start.hasSubscribers) return isolated(handler, message, context);
 
-  const trace: ProcessContext = { message, server: protocol.server.listen };
+  const trace: ProcessContext = { message, server: core.serverAddress };
   const { signal } = context;
   const run = (): Promise<unknown> => isolated(handler, message, context);
   let handled: Promise<unknown> | undefined;

@@ -1,58 +1,33 @@
-import type { Delivery } from "../jetstream/acks/message";
-import type { PullSession } from "../jetstream/consumer/pull-session";
+import { Job } from "../processing/job";
 import type { HandlerContext } from "./types";
 
-/** One delivery, from its arrival until the worker lets go of it. */
-export class Job {
+/** A job, with what a worker keeps of its key and its handler. */
+export class WorkerJob extends Job {
   key: string | undefined = undefined;
   /** Whether the other jobs of its key wait for it. */
   holdsKey = false;
   /** The next in the schedule's queue. */
-  next: Job | undefined = undefined;
-  /** Failed attempts that were followed by another in place. */
-  retries = 0;
-  /** The attempt that takes up a place of `concurrency`. */
-  open: Attempt | undefined = undefined;
-  /** Whether its handler is running, which it may be long after its attempt was cut short. */
-  busy = false;
+  next: WorkerJob | undefined = undefined;
+  /** The attempt whose handler has not ended. That can be long after the attempt was cut short. */
+  handler: Attempt | undefined = undefined;
   /** The backoff that starts when that handler ends. */
-  rest: number | undefined = undefined;
-  /** For the timeout of an open attempt, or the end of a backoff. */
+  delay: number | undefined = undefined;
+  /** For the timeout of an attempt, or the end of a backoff. */
   timer: NodeJS.Timeout | undefined = undefined;
-  /** For `keepAlive.max`, once its loop is no longer there to tell of that. */
+  /** For `keepAlive.max`, once its session is no longer there to report that. */
   expiry: NodeJS.Timeout | undefined = undefined;
-  /** While it is being given up. */
-  disposal: AbortController | undefined = undefined;
-  /** Whether it is a suspect that was handed back to part it from another. */
-  parted = false;
-  done = false;
-
-  /** `loop` is the one whose credit it holds, if any. */
-  constructor(
-    readonly message: Delivery,
-    readonly loop: PullSession | undefined,
-  ) {}
-
-  get attempt(): number {
-    return this.message.deliveryCount + this.retries;
-  }
-
-  /** Whether neither a handler nor a dead letter is under way. */
-  get idle(): boolean {
-    return !this.open && !this.disposal;
-  }
 }
 
-type Reject = (attempt: Attempt, job: Job, reason: unknown) => Promise<void>;
+type Reject = (attempt: Attempt, job: WorkerJob, reason: unknown) => Promise<void>;
 
 /** One run of the handler, and its context. What a handler does not ask for is never made. */
 export class Attempt implements HandlerContext {
   readonly attempt: number;
-  readonly #job: Job;
+  readonly #job: WorkerJob;
   readonly #reject: Reject;
   #controller: AbortController | undefined;
 
-  constructor(job: Job, reject: Reject) {
+  constructor(job: WorkerJob, reject: Reject) {
     this.attempt = job.attempt;
     this.#job = job;
     this.#reject = reject;

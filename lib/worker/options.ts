@@ -1,5 +1,6 @@
 import { InvalidArgumentError } from "@nats-io/nats-core";
-import { checkCount, checkDuration, checkFunction, checkOptions, invalid } from "../errors/arguments";
+import { checkCount, checkDuration, checkFunction, invalid } from "../errors/arguments";
+import { checkKnownOptions } from "../errors/names";
 import { type FailureOptions, parseFailureOptions } from "../processing/attempts";
 import type { Handler, ProcessOptions } from "./types";
 
@@ -14,20 +15,20 @@ export interface WorkerSettings extends FailureOptions, Pick<ProcessOptions, "ke
   abortOnMissing: boolean;
 }
 
-const NAMES: readonly string[] = Object.keys({
-  concurrency: 0,
-  prefetch: 0,
-  key: 0,
-  timeout: 0,
-  maxAttempts: 0,
-  backoff: 0,
-  deadLetter: 0,
-  keepAlive: 0,
-  dedupe: 0,
-  onError: 0,
-  abort_on_missing_resource: 0,
-  group: 0,
-} satisfies Record<keyof ProcessOptions, 0>);
+const NAMES = [
+  "concurrency",
+  "prefetch",
+  "key",
+  "timeout",
+  "maxAttempts",
+  "backoff",
+  "deadLetter",
+  "keepAlive",
+  "dedupe",
+  "onError",
+  "abort_on_missing_resource",
+  "group",
+] as const;
 
 const MAX_HELD = 1_000_000;
 /** With less, a few messages behind one slow key would keep all other keys out. */
@@ -38,12 +39,7 @@ export const defaultBackoff = stepsOf([1000, 5000, 30_000]);
 
 export function parseWorkerOptions(handler: Handler, given: ProcessOptions | undefined): WorkerSettings {
   checkFunction("handler", handler);
-  const options = checkOptions("options", given);
-  for (const name of Object.keys(options)) {
-    if (!NAMES.includes(name)) {
-      throw InvalidArgumentError.format(name, `is not an option: there are ${NAMES.join(", ")}`);
-    }
-  }
+  const options = checkKnownOptions(given, NAMES);
   const key = options.key ?? undefined;
   const onError = options.onError ?? undefined;
   const timeout = options.timeout ?? undefined;

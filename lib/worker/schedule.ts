@@ -1,17 +1,17 @@
-import type { Job } from "./job";
+import type { WorkerJob } from "./job";
 
 /** The order in which jobs start: that of their arrival, but one of a key at a time. Jobs that are done drop out. */
 export class Schedule {
-  private first: Job | undefined;
-  private last: Job | undefined;
+  private first: WorkerJob | undefined;
+  private last: WorkerJob | undefined;
   /** For each key that is held, the jobs behind its holder. */
-  private readonly lanes = new Map<string, Job[]>();
+  private readonly lanes = new Map<string, WorkerJob[]>();
 
   get empty(): boolean {
     return this.first === undefined;
   }
 
-  add(job: Job): void {
+  add(job: WorkerJob): void {
     if (job.key !== undefined) {
       const lane = this.lanes.get(job.key);
       if (lane) return void lane.push(job);
@@ -22,13 +22,13 @@ export class Schedule {
   }
 
   /** Queues a job that has its key, or needs none. */
-  enqueue(job: Job): void {
+  enqueue(job: WorkerJob): void {
     if (this.last) this.last.next = job;
     else this.first = job;
     this.last = job;
   }
 
-  take(): Job | undefined {
+  take(): WorkerJob | undefined {
     for (let job = this.first; job; job = this.first) {
       this.first = job.next;
       job.next = undefined;
@@ -39,7 +39,7 @@ export class Schedule {
   }
 
   /** Passes on the key that a job holds, if it holds one. */
-  releaseKey(job: Job): void {
+  releaseKey(job: WorkerJob): void {
     if (job.key === undefined) return;
     const lane = this.lanes.get(job.key) ?? [];
     if (!job.holdsKey) {

@@ -3,6 +3,9 @@ import type { JsMsg } from "../jetstream/acks/message";
 import type { DedupeOption } from "../dedupe/options";
 import type { FailureOptions } from "../processing/attempts";
 import type { Health } from "../processing/health";
+import type { StopResult } from "../processing/shutdown";
+
+export type { StopResult };
 
 /** What a handler is given beside its message. */
 export interface HandlerContext {
@@ -43,16 +46,6 @@ export interface ProcessOptions extends FailureOptions, DedupeOption {
   abort_on_missing_resource?: boolean;
   /** The priority group to pull for, on a consumer that has them. */
   group?: string;
-}
-
-/** What became of the messages that a worker held when it was told to stop, or that were on their way. */
-export interface StopResult {
-  /** Handlers that ended in time, by returning or by throwing. */
-  completed: number;
-  /** Messages handed back while no handler had them. */
-  returned: number;
-  /** Messages whose handler or dead letter was cut short, and that were then handed back. */
-  aborted: number;
 }
 
 /** Runs a handler for each message of a consumer. `await using` stops it. */

@@ -1,36 +1,32 @@
 import type { Delivery } from "../jetstream/acks/message";
-import type { FailurePolicy } from "../processing/attempts";
+import type { FailurePolicy } from "./attempts";
 import type { Job } from "./job";
 
 /** The time between the returns of suspects that were handed back: ample for a worker to withdraw its pull. */
-const SPACING = 50;
+const SPACING_MS = 50;
 /** How long after a suspect more are expected. */
-const WARINESS = 500;
+const EXPECT_MORE_MS = 500;
 const MAX_REMEMBERED = 10_000;
 
 /**
  * Tells a message that kills the process from its neighbours.
  *
- * A crash adds a delivery to everything that the worker held, and all of that comes back together. So a message
- * with more deliveries than retries explain is a suspect. It runs only while the worker holds nothing else, and
- * the suspects that came with it are handed back to return one by one.
+ * A crash adds a delivery to everything that the process held, and all of that comes back together. So a message
+ * with more deliveries than retries explain is a suspect. It runs only while nothing else is held, and the suspects
+ * that came with it are handed back to return one by one.
  */
-export class Quarantine {
-  private suspects: Job[] = [];
+export class Quarantine<J extends Job> {
+  readonly suspects = new Set<J>();
   private handedBack = 0;
   private lastSeen = -Infinity;
-  /** The delivery count with which this worker's own retries will return, where that would look suspicious. */
+  /** The delivery count with which a message that was nak'd here will return, where that would look suspicious. */
   private readonly retries = new Map<number, number>();
 
   constructor(private readonly policy: FailurePolicy) {}
 
-  get size(): number {
-    return this.suspects.length;
-  }
-
   /** Whether pulling many at once could bring suspects in together. */
-  get wary(): boolean {
-    return this.size > 0 || performance.now() - this.lastSeen < WARINESS;
+  get expectsMore(): boolean {
+    return this.suspects.size > 0 || performance.now() - this.lastSeen < EXPECT_MORE_MS;
   }
 
   isSuspect({ seq, deliveryCount }: Delivery): boolean {
@@ -51,20 +47,16 @@ export class Quarantine {
     this.retries.set(seq, deliveryCount + 1);
   }
 
+  forgetRetry({ seq }: Delivery): void {
+    this.retries.delete(seq);
+  }
+
   /** Keeps a suspect, or else gives the delay with which to hand it back. */
-  admit(job: Job): number | undefined {
+  admit(job: J): number | undefined {
     this.lastSeen = performance.now();
-    if (this.size === 0) this.handedBack = 0;
-    else if (!this.isLastChance(job.message)) return ++this.handedBack * SPACING;
-    this.suspects.push(job);
+    if (this.suspects.size === 0) this.handedBack = 0;
+    else if (!this.isLastChance(job.message)) return ++this.handedBack * SPACING_MS;
+    this.suspects.add(job);
     return undefined;
-  }
-
-  take(): Job | undefined {
-    return this.suspects.shift();
-  }
-
-  remove(job: Job): void {
-    if (this.size > 0) this.suspects = this.suspects.filter((each) => each !== job);
   }
 }

@@ -1,0 +1,171 @@
+import { asError } from "../errors/status";
+import type { Delivery } from "../jetstream/acks/message";
+import type { PullHandle, PullSessionOptions } from "../jetstream/consumer/consumers";
+import type { PullSession } from "../jetstream/consumer/pull-session";
+import type { SessionHooks } from "../jetstream/consumer/session-options";
+import type { Job } from "./job";
+
+export interface IntakeSettings {
+  /** The most messages to hold. */
+  capacity: number;
+  /** How many free places may go unrequested, so that one pull asks for several messages. */
+  slack: number;
+  pull: PullSessionOptions & { expires: number };
+  hooks: SessionHooks;
+}
+
+export interface IntakeEvents {
+  /** `session` is the one whose credit the message holds, if any. */
+  onMessage(message: Delivery, session: PullSession | undefined): void;
+  /** Nothing more can come from a session that was stopped. */
+  onWithdrawn(): void;
+  onFatal(error: Error): void;
+}
+
+/**
+ * Pulls up to its capacity, or one message at a time.
+ *
+ * A pull can be withdrawn only by unsubscribing, so this goes through a series of sessions. Jobs outlive their
+ * session, and are then `carried`: they count against the limit of the next.
+ */
+export class Intake {
+  /** Jobs that count towards the limit. */
+  held = 0;
+  withdrawing = false;
+  private wanted = false;
+  private session: PullSession | undefined;
+  private carried = 0;
+  private checkDue = false;
+
+  /** With `single`, it starts by pulling one at a time. */
+  constructor(
+    private readonly consumer: PullHandle,
+    private readonly settings: IntakeSettings,
+    private readonly events: IntakeEvents,
+    public single: boolean,
+  ) {}
+
+  get healthy(): boolean {
+    return this.wanted && (this.session?.healthy ?? this.consumer.context.core.connected);
+  }
+
+  /** How many it may hold now. */
+  get limit(): number {
+    if (!this.wanted) return 0;
+    return this.single ? 1 : this.settings.capacity;
+  }
+
+  /** Throws what the first pull does. */
+  start(): void {
+    this.wanted = true;
+    this.open(this.sessionLimit);
+    this.adjust();
+  }
+
+  resume(): void {
+    this.wanted = true;
+    this.adjust();
+  }
+
+  /** Asks for no more, but leaves an open pull as it is. */
+  pause(): void {
+    this.wanted = false;
+    this.session?.setLimit(0);
+  }
+
+  /** Asks for no more, and withdraws an open pull. */
+  suspend(): void {
+    this.wanted = false;
+    this.withdraw();
+  }
+
+  /** Switches between pulling up to its capacity and pulling one message, only when it holds none. */
+  setSingle(single: boolean): void {
+    if (single === this.single) return;
+    this.single = single;
+    if (single) this.withdraw();
+    else this.adjust();
+  }
+
+  /** Has the session, or else the next one, look its consumer up. */
+  checkConsumer(): void {
+    this.checkDue = !this.session;
+    this.session?.checkConsumer();
+  }
+
+  /** Frees a job's place for another message. */
+  release(job: Job): void {
+    if (job.released) return;
+    job.released = true;
+    this.held--;
+    if (job.session && job.session === this.session) return job.session.release(job.message);
+    this.carried--;
+    this.adjust();
+  }
+
+  /** Asks for all the places that `action` frees in one pull. */
+  inOnePull(action: () => void): void {
+    this.session?.setLimit(0);
+    action();
+    this.adjust();
+  }
+
+  private get sessionLimit(): number {
+    // The server refuses a pull above `max_batch`.
+    return Math.min(this.limit - this.carried, this.consumer.cached.config.max_batch || Infinity);
+  }
+
+  private adjust(): void {
+    const { core } = this.consumer.context;
+    const limit = this.sessionLimit;
+    if (this.withdrawing || limit <= 0 || core.isClosed() || core.isDraining()) return;
+    try {
+      (this.session ?? this.open(limit)).setLimit(limit, Math.max(0, limit - 1 - this.settings.slack));
+    } catch (thrown) {
+      this.events.onFatal(asError(thrown));
+    }
+  }
+
+  private open(limit: number): PullSession {
+    const { pull, hooks } = this.settings;
+    const expires = Math.min(pull.expires, (this.consumer.cached.config.max_expires || Infinity) / 1e6);
+    const session: PullSession = this.consumer.startConsume(
+      {
+        ...pull,
+        max_messages: limit,
+        expires,
+        idle_heartbeat: Math.min(pull.idle_heartbeat ?? Infinity, expires / 2),
+        callback: (message) => this.accept(message as Delivery, session),
+      },
+      { ...hooks, managed: true, onLate: (message) => this.accept(message, undefined) },
+    );
+    void session.closed().then((error) => error && this.events.onFatal(error));
+    this.session = session;
+    if (this.checkDue) this.checkConsumer();
+    return session;
+  }
+
+  private accept(message: Delivery, session: PullSession | undefined): void {
+    // Someone has published to the inbox.
+    if (!message.hasMetadata) return session?.release(message);
+    this.held++;
+    if (!session) this.carried++;
+    this.events.onMessage(message, session);
+  }
+
+  private withdraw(): void {
+    const { session } = this;
+    if (!session) return;
+    this.session = undefined;
+    this.carried = this.held;
+    this.withdrawing = true;
+    session.stop();
+    // The next session waits for this, or its messages could overtake those still on their way.
+    const reopen = (): void => {
+      this.withdrawing = false;
+      this.events.onWithdrawn();
+      this.adjust();
+    };
+    session.settled().then(reopen, reopen);
+  }
+}

@@ -1,0 +1,55 @@
+import { deferred } from "@nats-io/nats-core";
+import { within } from "../util/waiting";
+
+/** What became of the messages that a worker held when it was told to stop, or that were on their way. */
+export interface StopResult {
+  /** Handlers that ended in time, by returning or by throwing. */
+  completed: number;
+  /** Messages handed back while no handler had them. */
+  returned: number;
+  /** Messages whose handler or dead letter was cut short, and that were then handed back. */
+  aborted: number;
+}
+
+/** How long past the deadline the last naks are waited for. */
+const FLUSH_GRACE_MS = 250;
+
+/** The deadline and the counts of a stop. */
+export class Shutdown {
+  readonly counts: StopResult = { completed: 0, returned: 0, aborted: 0 };
+  readonly result = deferred<StopResult>();
+  /** Whether the application's time has ended. */
+  over = false;
+  /** On the clock of `performance.now()`. */
+  deadline = Infinity;
+  private timer: NodeJS.Timeout | undefined;
+  private readonly timeUp = deferred<void>();
+
+  /** `finish` hands back whatever is left, and resolves when the server has it. It never rejects. */
+  constructor(private readonly finish: () => Promise<void>) {}
+
+  /** The earliest of these counts. */
+  endBy(deadline: number): void {
+    if (deadline >= this.deadline) return;
+    this.deadline = deadline;
+    clearTimeout(this.timer);
+    const expire = (): void => {
+      void this.end();
+      this.timeUp.resolve();
+    };
+    this.timer = setTimeout(expire, Math.max(0, deadline - performance.now()));
+  }
+
+  /** Nothing more will run. */
+  async end(): Promise<void> {
+    if (this.over) return;
+    this.over = true;
+    const finished = this.finish();
+    await Promise.race([finished, this.timeUp]);
+    await within(finished, performance.now() + FLUSH_GRACE_MS);
+    // A later call of `endBy` must not start the timer again.
+    this.deadline = -Infinity;
+    clearTimeout(this.timer);
+    this.result.resolve({ ...this.counts });
+  }
+}
