@@ -26,8 +26,16 @@ const matches = (scenario, name) => `${scenario.name}-`.startsWith(`${name}-`);
 if (!names.every((name) => SCENARIOS.some((scenario) => matches(scenario, name))))
   fail(`The scenarios are: ${SCENARIOS.map(({ name }) => name).join(", ")}.`);
 if (!(rounds >= 1 && scale > 0)) fail("--rounds and --scale take positive numbers.");
-if (flags.write && (names.length > 0 || flags.clients || flags.baseline || rounds < 5 || scale !== 1))
-  fail("--write takes a full run, without a baseline.");
+if (
+  flags.write &&
+  (names.length > 0 ||
+    flags.clients ||
+    flags.baseline ||
+    rounds < 5 ||
+    scale !== 1 ||
+    process.platform !== "linux")
+)
+  fail("--write takes a full run on Linux, without a baseline.");
 const baseline = flags.baseline && resolve(process.env.INIT_CWD ?? "", flags.baseline);
 if (baseline && !existsSync(join(baseline, "dist", "index.js")))
   fail(`--baseline takes a checkout that is built: run "npm run build" in ${baseline}.`);
@@ -76,7 +84,8 @@ if (flags.write) {
   const page = new URL("../docs/performance.md", import.meta.url);
   const figures = /(?<=<!-- figures -->\n)[^]*(?=<!-- end of figures -->)/;
   writeFileSync(page, readFileSync(page, "utf8").replace(figures, report));
-  writeFileSync(new URL("performance.svg", page), chart(results[0]));
+  const offered = results.filter(({ scenario }) => scenario.work.kind === "offered");
+  writeFileSync(new URL("performance.svg", page), chart(offered));
 }
 
 /** @param {string} message */
