@@ -1,8 +1,11 @@
 // The steps of the build. Each does next to nothing when its output is current.
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { createInterface } from "node:readline";
 import { buildInputs, localNodeDir } from "../../deps/build-inputs.mjs";
-import { sha256 } from "../../deps/download.mjs";
+import { SetupError, sha256 } from "../../deps/download.mjs";
 import { obtainCnats } from "../../deps/obtain-cnats.mjs";
 import { listFiles } from "../../deps/source-tree.mjs";
 import { root, run, runTool } from "./command.mjs";
@@ -30,13 +33,38 @@ export function compilerEnv() {
   return { GNUMAKEFLAGS: "--no-print-directory", ...process.env, npm_config_nodedir: localNodeDir() };
 }
 
-/** @param {string[]} args */
+/**
+ * @param {string[]} args
+ * @returns {[command: string, args: string[], options: import("node:child_process").SpawnOptionsWithoutStdio]}
+ */
 function nodeGyp(args) {
-  const env = compilerEnv();
+  const options = { cwd: root, env: compilerEnv() };
   const script = process.env.npm_config_node_gyp;
   const all = [...args, "--loglevel=error"];
-  if (script?.endsWith(".js")) run(process.execPath, [script, ...all], { env });
-  else run("node-gyp", all, { env, shell: process.platform === "win32" });
+  if (script?.endsWith(".js")) return [process.execPath, [script, ...all], options];
+  return ["node-gyp", all, { ...options, shell: process.platform === "win32" }];
+}
+
+/** Shows one line with a dot for each file, and the compiler's output only if it fails. */
+async function compile() {
+  const child = spawn(...nodeGyp(["build", "--jobs=max"]));
+  let printed = "";
+  let files = 0;
+  for (const input of [child.stdout, child.stderr]) {
+    createInterface({ input }).on("line", (line) => {
+      // make announces each object file, and MSBuild each source.
+      if (/^ +((CC|CXX)\(target\) .*\.o|\w+\.(c|cc|cpp))$/.test(line))
+        process.stderr.write(files++ === 0 ? "Compiling the addon ." : ".");
+      else printed += `${line}\n`;
+    });
+  }
+  const [status, signal] = await once(child, "close").catch((/** @type {Error} */ error) => {
+    throw new SetupError(`Cannot run node-gyp: ${error.message}. Is it installed and on PATH?`);
+  });
+  if (files > 0) process.stderr.write("\n");
+  if (status === 0) return;
+  process.stderr.write(printed);
+  throw new SetupError(`node-gyp failed (${signal ?? `exit status ${status}`}).`);
 }
 
 /** Obtains cnats, and compiles it and native/ into build/Release/nats_native.node. */
@@ -44,8 +72,8 @@ export async function buildAddon() {
   await obtainCnats();
   // The generated makefiles hold absolute paths, and do not notice a source file being added.
   const configuration = [root, process.version, localNodeDir(), read("binding.gyp"), buildInputs("linux")];
-  whenChanged("build/.stamp", configuration, () => nodeGyp(["configure"]));
-  nodeGyp(["build", "--jobs=max"]);
+  whenChanged("build/.stamp", configuration, () => run(...nodeGyp(["configure"])));
+  await compile();
 }
 
 /** Compiles lib/ into dist/. */
