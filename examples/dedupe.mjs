@@ -1,22 +1,16 @@
 // Bills each order once, though the shop sends some twice and the receiver is restarted in between.
 import { connect, jetstream, jetstreamManager, nuid } from "nats-native";
-import { NatsServer } from "../scripts/lib/nats-server.mjs";
 
-const server = process.env.NATS_URL ? undefined : await NatsServer.start();
+const nc = await connect({ servers: process.env.NATS_URL ?? "nats://127.0.0.1:4222" });
+const jsm = await jetstreamManager(nc);
+const stream = `ORDERS_${nuid.next()}`;
+await jsm.streams.add({ name: stream, subjects: [`${stream}.*`] });
 try {
-  const nc = await connect({ servers: server?.url ?? process.env.NATS_URL });
-  const jsm = await jetstreamManager(nc);
-  const stream = `ORDERS_${nuid.next()}`;
-  await jsm.streams.add({ name: stream, subjects: [`${stream}.*`] });
-  try {
-    await sendAndBill(jetstream(nc), stream, [1, 2, 1, 3]);
-    await sendAndBill(jetstream(nc), stream, [2, 3, 4]);
-  } finally {
-    await Promise.allSettled([jsm.streams.delete(stream), jsm.streams.delete(`KV_${stream}`)]);
-    await nc.drain();
-  }
+  await sendAndBill(jetstream(nc), stream, [1, 2, 1, 3]);
+  await sendAndBill(jetstream(nc), stream, [2, 3, 4]);
 } finally {
-  await server?.dispose();
+  await Promise.allSettled([jsm.streams.delete(stream), jsm.streams.delete(`KV_${stream}`)]);
+  await nc.drain();
 }
 
 /**

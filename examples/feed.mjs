@@ -4,30 +4,24 @@ import { createConnection, createServer } from "node:net";
 import { pipeline } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect, jetstream, jetstreamManager, nuid } from "nats-native";
-import { NatsServer } from "../scripts/lib/nats-server.mjs";
 
-const server = process.env.NATS_URL ? undefined : await NatsServer.start();
+const url = process.env.NATS_URL ?? "nats://127.0.0.1:4222";
+const line = await breakableLine(url);
+const publisher = await connect({ servers: url });
+const reader = await connect({
+  servers: line.url,
+  maxReconnectAttempts: -1,
+  reconnectTimeWait: 50,
+  ignoreClusterUpdates: true,
+});
+const jsm = await jetstreamManager(publisher);
+const stream = `PRICES_${nuid.next()}`;
+await jsm.streams.add({ name: stream, subjects: [`${stream}.*`] });
 try {
-  const url = server?.url ?? String(process.env.NATS_URL);
-  const line = await breakableLine(url);
-  const publisher = await connect({ servers: url });
-  const reader = await connect({
-    servers: line.url,
-    maxReconnectAttempts: -1,
-    reconnectTimeWait: 50,
-    ignoreClusterUpdates: true,
-  });
-  const jsm = await jetstreamManager(publisher);
-  const stream = `PRICES_${nuid.next()}`;
-  await jsm.streams.add({ name: stream, subjects: [`${stream}.*`] });
-  try {
-    await demonstrate(jsm, reader, stream, line.duringOutage);
-  } finally {
-    await jsm.streams.delete(stream);
-    await Promise.all([publisher.drain(), reader.drain()]);
-  }
+  await demonstrate(jsm, reader, stream, line.duringOutage);
 } finally {
-  await server?.dispose();
+  await jsm.streams.delete(stream);
+  await Promise.all([publisher.drain(), reader.drain()]);
 }
 
 /**

@@ -1,42 +1,36 @@
 // `npm start`: publishes orders, consumes them, and shows each way to settle a message.
 import { performance } from "node:perf_hooks";
 import { AckPolicy, connect, jetstream, jetstreamManager, nuid, StorageType } from "nats-native";
-import { NatsServer } from "../scripts/lib/nats-server.mjs";
 
 const ORDERS = 300_000;
 const WINDOW = 1000;
 
-const server = process.env.NATS_URL ? undefined : await NatsServer.start();
+const nc = await connect({ servers: process.env.NATS_URL ?? "nats://127.0.0.1:4222" });
+console.log(`Connected to nats-server ${nc.info?.version} at ${nc.getServer()}`);
+const jsm = await jetstreamManager(nc);
+
+// Names of its own, since NATS_URL may lead to a server that has other work.
+const stream = `ORDERS_${nuid.next()}`;
+await jsm.streams.add({ name: stream, subjects: [`${stream}.*`], storage: StorageType.Memory });
 try {
-  const nc = await connect({ servers: server?.url ?? process.env.NATS_URL });
-  console.log(`Connected to nats-server ${nc.info?.version} at ${nc.getServer()}`);
-  const jsm = await jetstreamManager(nc);
+  await jsm.consumers.add(stream, {
+    durable_name: "billing",
+    ack_policy: AckPolicy.Explicit,
+    max_ack_pending: 20_000,
+  });
+  const js = jetstream(nc);
+  const consumer = await js.consumers.get(stream, "billing");
+  await publishOrders(js, `${stream}.new`);
+  await consumeOrders(consumer);
+  await settleByHand(js, `${stream}.odd`, consumer);
 
-  // Names of its own, since NATS_URL may lead to a server that has other work.
-  const stream = `ORDERS_${nuid.next()}`;
-  await jsm.streams.add({ name: stream, subjects: [`${stream}.*`], storage: StorageType.Memory });
-  try {
-    await jsm.consumers.add(stream, {
-      durable_name: "billing",
-      ack_policy: AckPolicy.Explicit,
-      max_ack_pending: 20_000,
-    });
-    const js = jetstream(nc);
-    const consumer = await js.consumers.get(stream, "billing");
-    await publishOrders(js, `${stream}.new`);
-    await consumeOrders(consumer);
-    await settleByHand(js, `${stream}.odd`, consumer);
-
-    const { num_pending, num_ack_pending } = await consumer.info();
-    console.log(
-      `The server has ${num_pending} messages left to deliver, and waits for ${num_ack_pending} acks.`,
-    );
-  } finally {
-    await jsm.streams.delete(stream);
-    await nc.drain();
-  }
+  const { num_pending, num_ack_pending } = await consumer.info();
+  console.log(
+    `The server has ${num_pending} messages left to deliver, and waits for ${num_ack_pending} acks.`,
+  );
 } finally {
-  await server?.dispose();
+  await jsm.streams.delete(stream);
+  await nc.drain();
 }
 
 /**

@@ -7,20 +7,14 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { AckPolicy, connect, jetstream, jetstreamManager, nanos, nuid } from "nats-native";
 import sqlite from "node-sqlite3-wasm";
-import { NatsServer } from "../scripts/lib/nats-server.mjs";
 
-const { NATS_URL, STREAM, DATABASE } = process.env;
-const server = NATS_URL ? undefined : await NatsServer.start();
+const { STREAM, DATABASE } = process.env;
+const nc = await connect({ servers: process.env.NATS_URL ?? "nats://127.0.0.1:4222" });
 try {
-  const nc = await connect({ servers: server?.url ?? NATS_URL });
-  try {
-    if (STREAM && DATABASE) await archive(jetstream(nc), STREAM, DATABASE);
-    else await demonstrate(await jetstreamManager(nc));
-  } finally {
-    await nc.drain();
-  }
+  if (STREAM && DATABASE) await archive(jetstream(nc), STREAM, DATABASE);
+  else await demonstrate(await jetstreamManager(nc));
 } finally {
-  await server?.dispose();
+  await nc.drain();
 }
 
 /** @param {import("nats-native").JetStreamManager} jsm */

@@ -1,29 +1,23 @@
 // Sends at each quality of service to a file stream and a memory stream, and shows what each has stored.
 import { connect, jetstream, jetstreamManager, nuid, StorageType, StreamConfigError } from "nats-native";
-import { NatsServer } from "../scripts/lib/nats-server.mjs";
 
-const server = process.env.NATS_URL ? undefined : await NatsServer.start();
-try {
-  const nc = await connect({ servers: server?.url ?? process.env.NATS_URL });
-  const jsm = await jetstreamManager(nc);
-  for (const storage of [StorageType.File, StorageType.Memory]) {
-    const name = `PRICES_${nuid.next()}`;
-    await jsm.streams.add({ name, subjects: [`${name}.*`], storage });
-    try {
-      console.log(`To a ${storage} stream:`);
-      const subscription = nc.subscribe(`${name}.*`, { callback: () => undefined });
-      await sendEach(jetstream(nc), `${name}.eur`);
-      await subscription.drain();
-      const { state } = await jsm.streams.info(name);
-      console.log(`  a subscriber saw ${subscription.getReceived()}, and the stream has ${state.messages}`);
-    } finally {
-      await jsm.streams.delete(name);
-    }
+const nc = await connect({ servers: process.env.NATS_URL ?? "nats://127.0.0.1:4222" });
+const jsm = await jetstreamManager(nc);
+for (const storage of [StorageType.File, StorageType.Memory]) {
+  const name = `PRICES_${nuid.next()}`;
+  await jsm.streams.add({ name, subjects: [`${name}.*`], storage });
+  try {
+    console.log(`To a ${storage} stream:`);
+    const subscription = nc.subscribe(`${name}.*`, { callback: () => undefined });
+    await sendEach(jetstream(nc), `${name}.eur`);
+    await subscription.drain();
+    const { state } = await jsm.streams.info(name);
+    console.log(`  a subscriber saw ${subscription.getReceived()}, and the stream has ${state.messages}`);
+  } finally {
+    await jsm.streams.delete(name);
   }
-  await nc.drain();
-} finally {
-  await server?.dispose();
 }
+await nc.drain();
 
 /**
  * @param {import("nats-native").JetStreamClient} js

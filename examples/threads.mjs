@@ -12,42 +12,36 @@ if (isMainThread) await coordinate();
 else if (parentPort) await work(parentPort, workerData);
 
 async function coordinate() {
-  const { NatsServer } = await import("../scripts/lib/nats-server.mjs");
-  const server = process.env.NATS_URL ? undefined : await NatsServer.start();
+  const servers = process.env.NATS_URL ?? "nats://127.0.0.1:4222";
+  const nc = await connect({ servers });
+  const jsm = await jetstreamManager(nc);
+  // A name of its own, since NATS_URL may lead to a server that has other work.
+  const stream = `HASHES_${nuid.next()}`;
+  await jsm.streams.add({ name: stream, subjects: [stream], storage: StorageType.Memory });
   try {
-    const servers = server?.url ?? process.env.NATS_URL;
-    const nc = await connect({ servers });
-    const jsm = await jetstreamManager(nc);
-    // A name of its own, since NATS_URL may lead to a server that has other work.
-    const stream = `HASHES_${nuid.next()}`;
-    await jsm.streams.add({ name: stream, subjects: [stream], storage: StorageType.Memory });
-    try {
-      await jsm.consumers.add(stream, { durable_name: "hasher", ack_policy: AckPolicy.Explicit });
-      const threads = Array.from(
-        { length: THREADS },
-        () => new Worker(new URL(import.meta.url), { workerData: { servers, stream } }),
-      );
-      await Promise.all(threads.map((thread) => once(thread, "message")));
+    await jsm.consumers.add(stream, { durable_name: "hasher", ack_policy: AckPolicy.Explicit });
+    const threads = Array.from(
+      { length: THREADS },
+      () => new Worker(new URL(import.meta.url), { workerData: { servers, stream } }),
+    );
+    await Promise.all(threads.map((thread) => once(thread, "message")));
 
-      await Promise.all(
-        Array.from({ length: JOBS }, (_, job) => jsm.jetstream().publish(stream, `job ${job}`)),
-      );
-      for (;;) {
-        const { num_pending, num_ack_pending } = await jsm.consumers.info(stream, "hasher");
-        if (num_pending + num_ack_pending === 0) break;
-        await sleep(50);
-      }
-      for (const [index, thread] of threads.entries()) {
-        thread.postMessage("stop");
-        const [count] = await once(thread, "message");
-        console.log(`Thread ${index + 1} hashed ${count} of ${JOBS} jobs.`);
-      }
-    } finally {
-      await jsm.streams.delete(stream);
-      await nc.drain();
+    await Promise.all(
+      Array.from({ length: JOBS }, (_, job) => jsm.jetstream().publish(stream, `job ${job}`)),
+    );
+    for (;;) {
+      const { num_pending, num_ack_pending } = await jsm.consumers.info(stream, "hasher");
+      if (num_pending + num_ack_pending === 0) break;
+      await sleep(50);
+    }
+    for (const [index, thread] of threads.entries()) {
+      thread.postMessage("stop");
+      const [count] = await once(thread, "message");
+      console.log(`Thread ${index + 1} hashed ${count} of ${JOBS} jobs.`);
     }
   } finally {
-    await server?.dispose();
+    await jsm.streams.delete(stream);
+    await nc.drain();
   }
 }
 

@@ -1,6 +1,9 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { isBuiltin } from "node:module";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import sqlite from "node-sqlite3-wasm";
+import ts from "typescript";
 import { expect, test } from "vitest";
 import { runFixture, startFixture, startServer, tempDir } from "../support/index.js";
 import { numbered, open } from "./rig.js";
@@ -8,14 +11,23 @@ import { numbered, open } from "./rig.js";
 const server = await startServer();
 const example = (name: string) => new URL(`../../examples/${name}.mjs`, import.meta.url);
 
-async function output(name: string, env: NodeJS.ProcessEnv = { NATS_URL: server.url }) {
-  const { status, stdout, stderr } = await runFixture(example(name), { env });
+async function output(name: string) {
+  const { status, stdout, stderr } = await runFixture(example(name), { env: { NATS_URL: server.url } });
   expect({ status, stderr }).toEqual({ status: 0, stderr: "" });
   return stdout;
 }
 
-test("send, on a server of its own", async () => {
-  expect(await output("send", { NATS_URL: undefined })).toMatch(
+test("every example imports only Node's modules and published packages", () => {
+  const folder = new URL("../../examples/", import.meta.url);
+  const imports = readdirSync(folder).flatMap(
+    (file) => ts.preProcessFile(readFileSync(new URL(file, folder), "utf8")).importedFiles,
+  );
+  const packages = imports.map(({ fileName }) => fileName).filter((name) => !isBuiltin(name));
+  expect(new Set(packages)).toEqual(new Set(["nats-native", "node-sqlite3-wasm"]));
+});
+
+test("send", async () => {
+  expect(await output("send")).toMatch(
     /file stream.*saw 3, and the stream has 2.*refused.*saw 2, and the stream has 1/s,
   );
 });

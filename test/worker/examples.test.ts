@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { runFixture, startFixture, startServer, until } from "../support/index.js";
 
 const example = (name: string) => new URL(`../../examples/${name}.mjs`, import.meta.url);
-const env = (url = "") => ({ NATS_URL: url, PORT: "0", HOST: "127.0.0.1" });
+const env = (url: string) => ({ NATS_URL: url, PORT: "0", HOST: "127.0.0.1" });
 
 test("the service works, tells probes of an outage, outlives it and stops on SIGTERM", async () => {
   const server = await startServer();
@@ -33,8 +33,8 @@ test("the service works, tells probes of an outage, outlives it and stops on SIG
   await nc.close();
 });
 
-test("the threads share their jobs, on a server of the example's own", async () => {
-  const { status, stdout } = await runFixture(example("threads"), { env: env() });
+test("the threads share their jobs", async () => {
+  const { status, stdout } = await runFixture(example("threads"), { env: env((await startServer()).url) });
   const counts = [...stdout.matchAll(/hashed (\d+)/g)].map(([, count]) => Number(count));
   expect(status).toBe(0);
   expect(counts.filter((count) => count > 0)).toHaveLength(3);
