@@ -90,7 +90,6 @@ class Client extends OfficialClient implements JetStreamClient {
     super(connection, options);
     checkToken("apiPrefix", this.prefix);
     const context = (this.context = {
-      protocol: connection.protocol,
       core: connection.protocol,
       prefix: this.prefix,
       timeout: this.timeout,
@@ -128,7 +127,7 @@ class Client extends OfficialClient implements JetStreamClient {
 
   send(subject: string, payload?: Payload, options?: SendOptions): Promise<official.PubAck>;
   send(subject: string, payload?: Payload, options?: SendOptions): Promise<official.PubAck | undefined> {
-    return send(this, subject, payload, options);
+    return send(this.context, subject, payload, options);
   }
 
   feed(subject: string, options?: FeedOptions): Promise<Feed> {

@@ -1,5 +1,13 @@
 // All that JetStream and the features above it may ask of a connection.
-import type { Msg, MsgCallback, MsgHdrs, Payload, ServerInfo, Subscription } from "@nats-io/nats-core";
+import type {
+  Msg,
+  MsgCallback,
+  MsgHdrs,
+  Payload,
+  Publisher,
+  ServerInfo,
+  Subscription,
+} from "@nats-io/nats-core";
 import type { AckWriter, PreparedAck } from "../bridge/acks";
 import type { Batch } from "../bridge/batch";
 import type { StoredRecord } from "../bridge/stored";
@@ -10,10 +18,11 @@ import type { Settings } from "./options";
 
 export type { AckKind, AckWriter, PreparedAck } from "../bridge/acks";
 export { type Batch, RECORD_OVERHEAD } from "../bridge/batch";
+export { HeldRecords } from "../bridge/held-records";
 export type { StoredRecord } from "../bridge/stored";
 
 /** A core NATS connection, as the layers above see it. Only the `check` methods look at its state. */
-export interface CoreConnection {
+export interface CoreConnection extends Publisher {
   /** Whether a server has accepted the current socket. This can stay true while the connection closes. */
   readonly connected: boolean;
   /** False from the point in a close after which nothing is sent, not even an ack. */

@@ -100,17 +100,14 @@ export class IdBucket {
 
   private async write(timeout: number): Promise<void> {
     while (this.dirty) {
-      const ids = this.unsaved.splice(
-        0,
-        fitting(this.unsaved, this.host.context.protocol.maxPayload - OVERHEAD),
-      );
+      const ids = this.unsaved.splice(0, fitting(this.unsaved, this.host.context.core.maxPayload - OVERHEAD));
       const slot = this.free.pop() ?? this.nextSlot++;
       try {
         await this.kv.put(`${this.prefix}.${slot}`, JSON.stringify({ version: VERSION, ids }), { timeout });
       } catch (error) {
         this.free.push(slot);
         // An id that no value can hold would otherwise block all later ones.
-        if (fits(ids[0], this.host.context.protocol.maxPayload - OVERHEAD))
+        if (fits(ids[0], this.host.context.core.maxPayload - OVERHEAD))
           this.unsaved = ids.concat(this.unsaved);
         throw error;
       }

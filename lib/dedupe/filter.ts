@@ -81,5 +81,5 @@ export function duplicateFilter(option: unknown, consumer: ConsumerHandle): Dupl
   const options = parseDedupe(option, false);
   if (!options) return undefined;
   checkAckPolicy(consumer.cached.config);
-  return new DuplicateFilter(options, consumer.context.protocol.log);
+  return new DuplicateFilter(options, consumer.context.core.log);
 }

@@ -7,22 +7,20 @@ import {
   type Msg,
   type Subscription,
 } from "@nats-io/nats-core";
+import type { ConnectionListener, CoreConnection } from "../connection/core";
 import { DIRECT_MARKER } from "../connection/headers";
 import type { Message } from "../connection/message";
-import type { Participant } from "../connection/participant";
-import type { Protocol } from "../connection/protocol";
-import type { NativeSubscription } from "../connection/subscription";
-import { retryDelay, within } from "../util/waiting";
+import { Backoff, retry } from "../util/retry";
+import { within } from "../util/waiting";
 import { checkCount, checkFunction } from "../errors/arguments";
 import { asError } from "../errors/status";
 import { checkFilterSubject, checkFlag, checkKnownOptions } from "../errors/names";
 import { StreamConfigError } from "../errors/stream-config";
-import { attemptTimeout, classify, type Host } from "../jetstream/api";
-import { pullHandle } from "../jetstream/consumer/consumers";
+import { attemptTimeout, classify, type Host, type JetStreamContext } from "../jetstream/api";
 import { Broadcast } from "../util/broadcast";
 import { type Health, healthOf } from "../processing/health";
 import { Item } from "./message";
-import { Outlet } from "./outlet";
+import { FeedQueue } from "./queue";
 import { Source } from "./source";
 import { StreamQueries } from "./stream";
 import { Timeline } from "./timeline";
@@ -30,9 +28,9 @@ import type { Feed, FeedMessage, FeedOptions, FeedStatus } from "./types";
 
 const MARKER_LINE = Buffer.from(`\r\n${DIRECT_MARKER.name}: ${DIRECT_MARKER.value}\r\n`);
 /** How long `close()` waits for the consumer's deletion. */
-const CLOSE_PATIENCE = 1000;
-/** A consumer that lasted this long was no part of a busy loop. */
-const CALM = 5000;
+const CLOSE_TIMEOUT_MS = 1000;
+/** A consumer that lasted this long resets the backoff. */
+const STABLE_MS = 5000;
 
 export async function openFeed(host: Host, subject: string, given?: FeedOptions): Promise<Feed> {
   checkFilterSubject(subject);
@@ -44,59 +42,58 @@ export async function openFeed(host: Host, subject: string, given?: FeedOptions)
     throw InvalidArgumentError.format(["snapshot", "history"], "are mutually exclusive");
   }
   const { consumers } = await host.jetstreamManager(false);
-  host.context.protocol.checkCanSubscribe(subject);
-  return new SubjectFeed(host, consumers, subject, { ...options }).open();
+  host.context.core.checkCanSubscribe(subject);
+  return new SubjectFeed(host.context, consumers, subject, { ...options }).open();
 }
 
 /** Keeps a source going, and decides after each outage where the next one starts. */
-class SubjectFeed implements Feed, Participant {
-  private readonly protocol: Protocol;
-  private readonly outlet: Outlet;
+class SubjectFeed implements Feed, ConnectionListener {
+  private readonly core: CoreConnection;
+  private readonly queue: FeedQueue;
   private readonly timeline: Timeline<Item>;
-  private readonly board = new Broadcast<FeedStatus>();
-  private readonly taken = deferred<void>();
+  private readonly statuses = new Broadcast<FeedStatus>();
+  private readonly readiness = deferred<void>();
   private readonly ended = deferred<void | Error>();
   private state: "opening" | "up" | "down" | "ended" = "opening";
   private isReady = false;
   /** As the last source found it. */
   private stream: StreamInfo | undefined;
   private source: Source | undefined;
-  private readonly spent: ConsumerInfo[] = [];
+  private readonly obsolete: ConsumerInfo[] = [];
   private direct: Subscription | undefined;
-  /** Counts the outages, each of which makes an attempt that is under way worthless. */
-  private epoch = 0;
-  private failures = 0;
+  /** Aborts at the next outage, and with it any attempt that is under way. */
+  private attempt = new AbortController();
+  private readonly backoff = new Backoff({ ref: false });
   private upSince = 0;
-  private retry: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly host: Host,
+    private readonly context: JetStreamContext,
     private readonly api: ConsumerAPI,
     private readonly subject: string,
     private readonly options: FeedOptions,
   ) {
-    this.protocol = host.context.protocol;
-    this.outlet = new Outlet(options.conflate === true, {
+    this.core = context.core;
+    this.queue = new FeedQueue(options.conflate === true, {
       onReset: () => this.reset(),
       // Later, so that the loop's body has seen the last message by then.
       onReady: () => void setImmediate(() => this.becomeReady()),
       onRoom: () => this.source?.pull(),
       onEnd: () => void this.end(),
     });
-    this.timeline = new Timeline(this.outlet);
-    this.taken.catch(() => undefined);
+    this.timeline = new Timeline(this.queue);
+    this.readiness.catch(() => undefined);
   }
 
   async open(): Promise<this> {
     const { snapshot, history, direct } = this.options;
     if (snapshot || history) this.timeline.beginInitial(history ? "historical" : "snapshot", history ?? 1);
-    else this.outlet.initialDone();
-    this.protocol.participants.add(this);
+    else this.queue.initialDone();
+    this.core.addListener(this);
     try {
       const callback = (error: Error | null, message: Msg): void =>
         this.onCoreMessage(error, message as Message);
-      if (direct) this.direct = this.host.connection.subscribe(this.subject, { callback });
-      await this.connect(this.host.context.timeout);
+      if (direct) this.direct = this.core.subscribeCallback(this.subject, callback);
+      await this.connect(this.context.timeout, this.attempt.signal);
     } catch (error) {
       await this.end(asError(error));
     }
@@ -105,21 +102,21 @@ class SubjectFeed implements Feed, Participant {
   }
 
   ready(): Promise<void> {
-    return this.taken;
+    return this.readiness;
   }
 
   status(): AsyncIterable<FeedStatus> {
-    return this.board.listen();
+    return this.statuses.listen();
   }
 
   health(): Health {
     const ready = this.isReady && this.state === "up";
     const pending = this.source?.backlog.read() ?? 0;
-    return healthOf(this.protocol, { ready, inFlight: this.outlet.length, pending });
+    return healthOf(this.core, { ready, inFlight: this.queue.length, pending });
   }
 
   async close(): Promise<void> {
-    this.outlet.discard();
+    this.queue.discard();
     await this.end();
   }
 
@@ -132,16 +129,17 @@ class SubjectFeed implements Feed, Participant {
   }
 
   [Symbol.asyncIterator](): AsyncIterator<FeedMessage> {
-    return this.outlet[Symbol.asyncIterator]();
+    return this.queue[Symbol.asyncIterator]();
   }
 
   onDisconnect(): void {
-    this.lose();
+    this.onDown();
   }
 
   onReconnect(): void {
-    this.failures = 0;
-    if (this.state === "down") this.reconnectLater();
+    this.backoff.reset();
+    // After the subscriptions have been restored, or the answers would have nowhere to go.
+    queueMicrotask(() => this.state === "down" && this.reconnect());
   }
 
   onDrain(): Promise<unknown> {
@@ -149,20 +147,20 @@ class SubjectFeed implements Feed, Participant {
   }
 
   onClose(): void {
-    // `closed` has the reason only later, and a loop that just ended would pass for a feed that was closed.
+    // `closed` has the reason only later, and a loop that just ended would look like that of a feed that was closed.
     void this.stopSource();
-    void this.protocol.closed.then((error) => this.end(error ?? undefined));
+    void this.core.closed.then((error) => this.end(error ?? undefined));
   }
 
-  private async connect(timeout: number): Promise<void> {
-    const { epoch, timeline, stream: before } = this;
-    const queries = new StreamQueries(this.host, this.subject, timeout);
+  private async connect(timeout: number, signal: AbortSignal): Promise<void> {
+    const { timeline, stream: before } = this;
+    const queries = new StreamQueries(this.context, this.subject, timeout);
     const stream = await queries.find();
     void this.discard();
     const { name } = stream.config;
     const intact =
       !before || timeline.untouched || (await queries.isIntact(before, stream, timeline.position));
-    if (epoch !== this.epoch) return;
+    if (signal.aborted) return;
     if (!intact) timeline.resync();
     else if (!before && !timeline.untouched) timeline.beginLive(stream.state.last_seq);
 
@@ -170,54 +168,62 @@ class SubjectFeed implements Feed, Participant {
     let attached = false;
     try {
       const lastMatch = await queries.lastMatch(name);
-      if (epoch !== this.epoch) return;
-      const onLost = (error?: Error): void =>
-        classify(error) === "forbidden" ? void this.end(error) : this.lose();
-      this.source = new Source(pullHandle(this.host.context, this.api, info), timeline, this.outlet, onLost);
+      if (signal.aborted) return;
+      const source: Source = new Source(
+        this.context,
+        { api: this.api, info },
+        timeline,
+        this.queue,
+        (error) => {
+          if (this.source !== source) return;
+          if (classify(error) === "forbidden") void this.end(error);
+          else this.onDown();
+        },
+      );
+      this.source = source;
       attached = true;
       if (this.state === "down") {
         this.announce("server-up");
-        this.announce(timeline.owesReset ? "data-resync" : "data-sync");
+        this.announce(timeline.resetPending ? "data-resync" : "data-sync");
       }
       [this.state, this.stream, this.upSince] = ["up", stream, performance.now()];
       timeline.attach({ lastMatch, lastSequence: stream.state.last_seq }, before !== undefined);
     } finally {
       if (!attached) void this.discard(info);
     }
-    this.source.pull();
+    this.source?.pull();
   }
 
-  private lose(): void {
+  private onDown(): void {
     if (this.state === "ended") return;
     void this.stopSource();
-    if (this.state === "up" && performance.now() - this.upSince >= CALM) this.failures = 0;
+    if (this.state === "up" && performance.now() - this.upSince >= STABLE_MS) this.backoff.reset();
     if (this.state !== "down") this.announce("server-down");
     this.state = "down";
-    this.reconnectLater();
+    this.reconnect();
   }
 
-  private reconnectLater(): void {
-    clearTimeout(this.retry);
-    if (!this.protocol.connected) return;
-    const { epoch, failures } = this;
-    const attempt = (): void => {
-      this.connect(attemptTimeout(this.host.context, failures)).catch((thrown: unknown) => {
-        if (epoch !== this.epoch) return;
-        const error = asError(thrown);
-        this.protocol.log.info?.(`feed ${this.subject} cannot go on yet: ${error.message}`);
-        const hopeless = error instanceof StreamConfigError || error instanceof InvalidArgumentError;
-        if (hopeless || classify(error) === "forbidden") void this.end(error);
-        else this.reconnectLater();
-      });
+  private reconnect(): void {
+    if (!this.core.connected) return;
+    const { backoff } = this;
+    const { signal } = this.attempt;
+    const connect = (): Promise<void> =>
+      this.connect(attemptTimeout(this.context, backoff.attempts - 1), signal);
+    const retryIf = (error: unknown): boolean => {
+      this.core.log.info?.(`feed ${this.subject} cannot go on yet: ${asError(error).message}`);
+      const unusable = error instanceof StreamConfigError || error instanceof InvalidArgumentError;
+      return !unusable && classify(error) !== "forbidden";
     };
-    this.retry = setTimeout(attempt, retryDelay(this.failures++)).unref();
+    retry(connect, { backoff, signal, retryIf }).catch(
+      (error: unknown) => signal.aborted || this.end(asError(error)),
+    );
   }
 
   /** Resolves when its consumer has been deleted, or cannot be. */
   private async stopSource(): Promise<void> {
     const { source } = this;
-    this.epoch++;
-    clearTimeout(this.retry);
+    this.attempt.abort();
+    this.attempt = new AbortController();
     this.source = undefined;
     source?.stop();
     await this.discard(source?.consumer.cached);
@@ -225,26 +231,26 @@ class SubjectFeed implements Feed, Participant {
 
   /** Deletes a consumer, and with it those that had to wait for a connection. */
   private async discard(consumer?: ConsumerInfo): Promise<void> {
-    if (consumer) this.spent.push(consumer);
-    if (!this.protocol.connected || this.protocol.isClosed()) return;
-    const queries = new StreamQueries(this.host, this.subject, CLOSE_PATIENCE);
-    await Promise.all(this.spent.splice(0).map((each) => queries.deleteConsumer(each)));
+    if (consumer) this.obsolete.push(consumer);
+    if (!this.core.connected || this.core.isClosed()) return;
+    const queries = new StreamQueries(this.context, this.subject, CLOSE_TIMEOUT_MS);
+    await Promise.all(this.obsolete.splice(0).map((each) => queries.deleteConsumer(each)));
   }
 
   private onCoreMessage(error: Error | null, message: Message): void {
     if (error) return void this.end(error);
     // Any other message here is being stored, and comes through the consumer.
     if (!message.batch.headers(message.at)?.includes(MARKER_LINE)) return;
-    if (this.outlet.directBytes < this.protocol.settings.limits.subscriptionBytes) {
-      this.outlet.pushDirect(new Item(message));
+    if (this.queue.directBytes < this.core.limits.subscriptionBytes) {
+      this.queue.pushDirect(new Item(message));
     } else {
-      this.protocol.reportDropped(this.direct as NativeSubscription, 1);
+      this.core.reportDropped(this.direct as Subscription, 1);
     }
   }
 
   private reset(): void {
     const fail = (thrown: unknown): void => {
-      this.outlet.discard();
+      this.queue.discard();
       void this.end(asError(thrown));
     };
     try {
@@ -258,25 +264,25 @@ class SubjectFeed implements Feed, Participant {
 
   private becomeReady(): void {
     this.isReady = true;
-    this.taken.resolve();
+    this.readiness.resolve();
   }
 
   private announce(type: FeedStatus["type"]): void {
-    this.protocol.log.info?.(`feed ${this.subject}: ${type}`);
-    this.board.post({ type });
+    this.core.log.info?.(`feed ${this.subject}: ${type}`);
+    this.statuses.post({ type });
   }
 
   private async end(failure?: Error): Promise<unknown> {
     if (this.state === "ended") return this.ended;
     this.state = "ended";
-    this.protocol.participants.delete(this);
+    this.core.removeListener(this);
     this.direct?.unsubscribe();
     const stopped = this.stopSource();
-    this.outlet.end(failure);
-    this.board.end();
-    // Behind a `ready` that is on its way.
-    setImmediate(() => this.taken.reject(failure ?? new InvalidOperationError("the feed was closed")));
-    await within(stopped, performance.now() + CLOSE_PATIENCE);
+    this.queue.end(failure);
+    this.statuses.end();
+    // Deferred as `becomeReady` is, so that a call of it that is already scheduled wins.
+    setImmediate(() => this.readiness.reject(failure ?? new InvalidOperationError("the feed was closed")));
+    await within(stopped, performance.now() + CLOSE_TIMEOUT_MS);
     this.ended.resolve(failure);
     return failure;
   }

@@ -5,7 +5,6 @@ import {
   type ConsumerInfo,
   DeliverPolicy,
   JetStreamApiCodes,
-  JetStreamApiError,
   RetentionPolicy,
   type StreamInfo,
 } from "@nats-io/jetstream";
@@ -13,25 +12,25 @@ import { InvalidArgumentError, nanos, nuid } from "@nats-io/nats-core";
 import { identityOf, wasRecreated } from "../jetstream/stream-identity";
 import { nanosOf } from "../jetstream/time";
 import { StreamConfigError } from "../errors/stream-config";
-import { apiRequest, type Host, streamsOf } from "../jetstream/api";
+import { apiRequest, hasCode, type JetStreamContext, streamsOf } from "../jetstream/api";
 import type { Start } from "./timeline";
 
-/** The server lists a stream's holes one by one. With more than this, a gap counts as having one. */
-const MAX_HOLES = 100_000;
+/** The server lists deleted sequences one by one. With more than this, messages are taken to be missing. */
+const MAX_DELETED = 100_000;
 /** After this long without a pull the server removes the consumer. The feed makes another if it is still there. */
-const INACTIVITY = 60_000;
+const INACTIVE_THRESHOLD_MS = 60_000;
 
 /** The requests of one attempt to follow a subject. */
 export class StreamQueries {
   constructor(
-    private readonly host: Host,
+    private readonly context: JetStreamContext,
     private readonly subject: string,
     private readonly timeout: number,
   ) {}
 
   /** @throws StreamNotFoundError, StreamConfigError, or InvalidArgumentError if there are several. */
   async find(): Promise<StreamInfo> {
-    const names = await streamsOf(this.host.context, this.subject, this.timeout);
+    const names = await streamsOf(this.context, this.subject, this.timeout);
     if (names.length > 1) {
       throw InvalidArgumentError.format(
         "subject",
@@ -59,7 +58,7 @@ export class StreamQueries {
     if (state.last_seq === position) return true;
     if (state.first_seq > position + 1) return false;
     if (!state.num_deleted) return true;
-    if (state.num_deleted > MAX_HOLES) return false;
+    if (state.num_deleted > MAX_DELETED) return false;
     const detailed = await this.ask<StreamInfo>(`STREAM.INFO.${config.name}`, { deleted_details: true });
     const { first_seq, deleted = [] } = detailed.state as Partial<StreamInfo["state"]>;
     return Number(first_seq) <= position + 1 && deleted.every((seq) => seq <= position);
@@ -71,7 +70,7 @@ export class StreamQueries {
       name,
       filter_subject: this.subject,
       ack_policy: AckPolicy.None,
-      inactive_threshold: nanos(INACTIVITY),
+      inactive_threshold: nanos(INACTIVE_THRESHOLD_MS),
       num_replicas: 1,
       mem_storage: true,
       ...(start === "latest"
@@ -93,12 +92,12 @@ export class StreamQueries {
       const request = { last_by_subj: this.subject };
       return (await this.ask<{ message: { seq: number } }>(`STREAM.MSG.GET.${stream}`, request)).message.seq;
     } catch (error) {
-      if (error instanceof JetStreamApiError && error.code === JetStreamApiCodes.NoMessageFound) return 0;
+      if (hasCode(error, JetStreamApiCodes.NoMessageFound)) return 0;
       throw error;
     }
   }
 
   private ask<T>(path: string, body?: object): Promise<T> {
-    return apiRequest(this.host.context, path, body, this.timeout);
+    return apiRequest(this.context, path, body, this.timeout);
   }
 }

@@ -42,20 +42,17 @@ interface Initial<T> {
 export class Timeline<T extends Entry> {
   /** Nothing up to this sequence is still to come. */
   position = 0;
+  /** Whether the sink must be reset before it gets the next message. */
+  resetPending = false;
   private initial: Initial<T> | undefined;
-  private resetOwed = false;
   private bounds: Bounds = { lastMatch: 0, lastSequence: 0 };
   private recoveredUntil = 0;
 
   constructor(private readonly sink: TimelineSink<T>) {}
 
-  /** Whether it is in an initial phase that has given nothing, and so can start again at no one's loss. */
+  /** Whether it is in an initial phase that has given nothing, and so can start again with nothing lost. */
   get untouched(): boolean {
     return this.initial?.given.size === 0;
-  }
-
-  get owesReset(): boolean {
-    return this.resetOwed;
   }
 
   beginLive(lastSequence: number): void {
@@ -67,7 +64,7 @@ export class Timeline<T extends Entry> {
   }
 
   resync(): void {
-    this.resetOwed = true;
+    this.resetPending = true;
     this.beginInitial("snapshot", 1);
   }
 
@@ -104,7 +101,7 @@ export class Timeline<T extends Entry> {
       return this.scan(this.initial, this.initial.kept, seq, entry);
     } else {
       this.initial.given.add(entry.subject);
-      this.give(this.initial, entry);
+      this.emit(this.initial, entry);
     }
     this.advance(seq);
   }
@@ -134,21 +131,21 @@ export class Timeline<T extends Entry> {
 
   private endInitial(initial: Initial<T>): void {
     const kept = [...(initial.kept?.values() ?? [])].flatMap((entries) => entries.slice(-initial.depth));
-    for (const [, entry] of kept.sort(([a], [b]) => a - b)) this.give(initial, entry);
+    for (const [, entry] of kept.sort(([a], [b]) => a - b)) this.emit(initial, entry);
     this.position = Math.max(this.position, kept.at(-1)?.[0] ?? 0);
-    this.payReset();
+    this.flushReset();
     this.initial = undefined;
     this.sink.initialDone();
   }
 
-  private give({ type }: Initial<T>, entry: T): void {
-    this.payReset();
+  private emit({ type }: Initial<T>, entry: T): void {
+    this.flushReset();
     entry.type = type;
     this.sink.push(entry);
   }
 
-  private payReset(): void {
-    if (this.resetOwed) this.sink.reset();
-    this.resetOwed = false;
+  private flushReset(): void {
+    if (this.resetPending) this.sink.reset();
+    this.resetPending = false;
   }
 }

@@ -14,26 +14,20 @@ import {
   RequestError,
   TimeoutError,
 } from "@nats-io/nats-core";
-import { command } from "../bridge/command";
-import { Op } from "../bridge/layout";
 import { jserrors } from "../compat/jetstream";
-import type { Connection } from "../connection/connection";
 import type { CoreConnection } from "../connection/core";
-import type { Protocol } from "../connection/protocol";
 import { JsErrCode } from "../errors/codes";
 import { within } from "../util/waiting";
 
 /** The connection and the options of a JetStream client. */
 export interface JetStreamContext {
-  readonly protocol: Protocol;
   readonly core: CoreConnection;
   readonly prefix: string;
   readonly timeout: number;
 }
 
-/** The JetStream client that a send, feed or receiver was called on. */
+/** The JetStream client that a feed or receiver was called on. */
 export interface Host extends JetStreamClient {
-  readonly connection: Connection;
   readonly context: JetStreamContext;
 }
 
@@ -47,20 +41,20 @@ const NO_TIMEOUT_MS = 24 * 3600 * 1000;
  * @throws TimeoutError, RequestError, JetStreamApiError or ClosedConnectionError.
  */
 export async function apiRequest<T>(
-  { protocol, prefix }: JetStreamContext,
+  { core, prefix }: JetStreamContext,
   path: string,
   body: object | undefined,
   timeout: number,
 ): Promise<T> {
-  if (protocol.sealed) throw new ClosedConnectionError();
+  if (!core.writable) throw new ClosedConnectionError();
   const subject = `${prefix}.${path}`;
-  const pending = protocol.expectReply(subject, NO_TIMEOUT_MS);
+  const pending = core.expectReply(subject, NO_TIMEOUT_MS);
   try {
-    protocol.send(command(Op.PublishUnbuffered, subject), body ? JSON.stringify(body) : "", pending.inbox);
+    core.publishUnbuffered(subject, body ? JSON.stringify(body) : "", pending.inbox);
     const reply = pending.reply();
     const answered =
       (await within(reply, performance.now() + timeout)) ||
-      (await Promise.race([reply, new Promise<void>((resolve) => protocol.wire.afterArrivals(resolve))]));
+      (await Promise.race([reply, new Promise<void>((resolve) => core.afterArrivals(resolve))]));
     if (!answered) throw new TimeoutError();
     return checkResponse((await reply).json());
   } finally {
@@ -69,10 +63,8 @@ export async function apiRequest<T>(
 }
 
 /** `apiRequest` without a body, which blocks the thread. */
-export function apiRequestSync<T>({ protocol, prefix }: JetStreamContext, path: string, timeout: number): T {
-  return checkResponse(
-    JSON.parse(protocol.wire.callSync(command(Op.AskSync, `${prefix}.${path}`, 0, timeout))),
-  );
+export function apiRequestSync<T>({ core, prefix }: JetStreamContext, path: string, timeout: number): T {
+  return checkResponse(JSON.parse(core.requestSync(`${prefix}.${path}`, timeout)));
 }
 
 /** For a request that is repeated. One sent during an election is never answered, so the first waits are short. */

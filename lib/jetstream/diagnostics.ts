@@ -1,6 +1,6 @@
 // What is announced on node:diagnostics_channel. Each costs one check while no one listens.
 import { channel, tracingChannel } from "node:diagnostics_channel";
-import type { JsMsg, Settlement } from "./acks/message";
+import type { JsMsg, Settlement } from "./acks/types";
 
 /** The context of the tracing channel `nats-native:process`: one run of a callback or a worker's handler. */
 export interface ProcessContext {

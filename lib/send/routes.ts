@@ -1,8 +1,7 @@
 import { StorageType, type StreamInfo } from "@nats-io/jetstream";
-import type { Msg } from "@nats-io/nats-core";
-import { NativeSubscription } from "../connection/subscription";
+import type { Msg, Subscription } from "@nats-io/nats-core";
 import { StreamConfigError } from "../errors/stream-config";
-import { apiRequest, type Host, streamsOf } from "../jetstream/api";
+import { apiRequest, type JetStreamContext, streamsOf } from "../jetstream/api";
 import { tokensMatch } from "../util/subjects";
 
 /** Where a message is to go. */
@@ -54,13 +53,13 @@ const CHANGES = new Set(["CREATED", "UPDATED", "DELETED"]);
 
 /** The file-backed streams that this connection sends to, for as long as nothing says that they have changed. */
 export class Routes {
-  /** Counts the reasons for doubt. A look-up during which it moves may be out of date. */
+  /** Changes whenever a stream may have. A look-up during which it changes may be out of date. */
   version = 0;
   private readonly known = new Map<string, Route>();
-  private readonly advisories = new Map<string, NativeSubscription>();
+  private readonly advisories = new Map<string, Subscription>();
 
   constructor(
-    private readonly host: Host,
+    private readonly context: JetStreamContext,
     private readonly onLeader: (stream: string) => void,
   ) {}
 
@@ -82,14 +81,14 @@ export class Routes {
     this.known.clear();
   }
 
-  /** Nothing, if the stream changed meanwhile. A refusal is never kept: it must not outlast its cause. */
+  /** Nothing, if the stream changed meanwhile. A refusal is never kept: it the stream may be reconfigured. */
   async lookUp({ subject, stream }: Address, timeout: number): Promise<Route | undefined> {
-    const name = stream ?? (await streamsOf(this.host.context, subject, timeout))[0];
+    const name = stream ?? (await streamsOf(this.context, subject, timeout))[0];
     const { version } = this;
     // Before the question, so that no change falls between the two.
     this.watch(name);
     try {
-      const route = new Route(await apiRequest(this.host.context, `STREAM.INFO.${name}`, {}, timeout));
+      const route = new Route(await apiRequest(this.context, `STREAM.INFO.${name}`, {}, timeout));
       if (version !== this.version) return undefined;
       if (!route.refusal(true)) this.known.set(name, route);
       return route;
@@ -100,9 +99,8 @@ export class Routes {
 
   private watch(name: string): void {
     if (this.advisories.has(name)) return;
-    const { protocol } = this.host.context;
     const callback = (error: Error | null, message: Msg): void => {
-      // Without permission for advisories, reconnects and mismatches remain.
+      // Without permission for advisories, a change is still noticed at a reconnect or a mismatched ack.
       if (error) return;
       const event = message.subject.split(".")[4];
       if (event === "LEADER_ELECTED") this.onLeader(name);
@@ -111,11 +109,10 @@ export class Routes {
       this.known.delete(name);
       if (event === "DELETED") this.unwatch(name);
     };
-    const subscription = new NativeSubscription(protocol, `$JS.EVENT.ADVISORY.STREAM.*.${name}`, {
-      callback,
-    });
-    this.advisories.set(name, subscription);
-    protocol.subscribe(subscription);
+    this.advisories.set(
+      name,
+      this.context.core.subscribeCallback(`$JS.EVENT.ADVISORY.STREAM.*.${name}`, callback),
+    );
   }
 
   private unwatch(name: string): void {

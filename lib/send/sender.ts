@@ -1,53 +1,49 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { JetStreamApiError, type PubAck, PubHeaders } from "@nats-io/jetstream";
 import { ClosedConnectionError, type Deferred, deferred, TimeoutError } from "@nats-io/nats-core";
-import type { DrainTerms, Participant } from "../connection/participant";
-import type { Protocol } from "../connection/protocol";
-import type { PendingReply } from "../connection/request";
-import { retryDelay, within } from "../util/waiting";
+import type { ConnectionListener, CoreConnection, DrainLimits, ExpectedReply } from "../connection/core";
+import { Backoff } from "../util/retry";
+import { within } from "../util/waiting";
 import { JsErrCode } from "../errors/codes";
 import { asError } from "../errors/status";
-import { command } from "../bridge/command";
-import { Op } from "../bridge/layout";
-import { attemptTimeout, classify, type Host, parsePubAck } from "../jetstream/api";
+import { attemptTimeout, classify, hasCode, type JetStreamContext, parsePubAck } from "../jetstream/api";
 import { wasRecreated } from "../jetstream/stream-identity";
 import { withFirst } from "./headers";
-import { Flight, type Letter, type Parcel } from "./parcel";
+import { SendWindow, type SendRequest, type PendingSend } from "./window";
 import { type Route, Routes } from "./routes";
 import { findStored, isUnmetExpectation } from "./stored";
 
-/** Half of the shortest silence, in milliseconds, after which a message is sent again. */
-const PATIENCE = 500;
-const MAX_REST = 500;
+/** An unanswered message is sent again after this long, a flush, and this long again. */
+const RESEND_TIMEOUT_MS = 500;
 
 /**
- * Sees the acknowledged sends of one connection through. It alone resends: nothing is left in the addon for a later
- * connection, so a send that has timed out is not written afterwards.
+ * Writes the acknowledged sends of one connection until each is answered. It alone resends: nothing is left in the
+ * addon for a later connection, so a send that has timed out is not written afterwards.
  */
-export class Sender implements Participant {
-  private readonly protocol: Protocol;
-  private readonly flight = new Flight();
+export class Sender implements ConnectionListener {
+  private readonly core: CoreConnection;
+  private readonly window = new SendWindow();
   private readonly routes: Routes;
   private writes = 0;
   /** The look-up under way. There is one at a time, since its answer may serve the other subjects too. */
   private lookUp: object | undefined;
-  private resting: NodeJS.Timeout | undefined;
+  private readonly backoff = new Backoff({ maxDelay: 500, ref: false });
   private watching = false;
   private admitting = false;
   private idle: Deferred<void> | undefined;
 
-  constructor(private readonly host: Host) {
-    this.protocol = host.context.protocol;
-    this.routes = new Routes(host, (stream) => this.resend(({ route }) => route?.name === stream));
-    this.protocol.participants.add(this);
+  constructor(private readonly context: JetStreamContext) {
+    this.core = context.core;
+    this.routes = new Routes(context, (stream) => this.resend(({ route }) => route?.name === stream));
+    this.core.addListener(this);
   }
 
-  send(letter: Letter): Promise<PubAck> {
+  send(request: SendRequest): Promise<PubAck> {
     return new Promise((resolve, reject) => {
-      const expire = (): void => this.finish(parcel, new TimeoutError({ cause: parcel.lastError }));
-      const parcel: Parcel = {
+      const expire = (): void => this.finish(send, new TimeoutError({ cause: send.lastError }));
+      const send: PendingSend = {
         stage: "queued",
-        needsRoute: letter.persistent,
+        needsRoute: request.persistent,
         route: undefined,
         ack: undefined,
         reply: undefined,
@@ -55,12 +51,12 @@ export class Sender implements Participant {
         resent: false,
         failures: 0,
         lastError: undefined,
-        timer: setTimeout(expire, letter.timeout),
+        timer: setTimeout(expire, request.timeout),
         resolve,
         reject,
-        ...letter,
+        ...request,
       };
-      this.flight.enqueue(parcel);
+      this.window.enqueue(send);
       this.admit();
     });
   }
@@ -75,185 +71,178 @@ export class Sender implements Participant {
     queueMicrotask(() => this.resend(() => true));
   }
 
-  onDrain({ deadline }: DrainTerms): Promise<unknown> | undefined {
-    return this.flight.parcels.size > 0 ? within((this.idle = deferred()), deadline) : undefined;
+  onDrain({ deadline }: DrainLimits): Promise<unknown> | undefined {
+    return this.window.inFlight.size > 0 ? within((this.idle = deferred()), deadline) : undefined;
   }
 
   onClose(): void {
-    clearTimeout(this.resting);
-    for (const parcel of this.flight.abandon()) this.finish(parcel, new ClosedConnectionError());
+    this.backoff.cancel();
+    for (const send of this.window.clear()) this.finish(send, new ClosedConnectionError());
   }
 
   private admit(): void {
     if (this.admitting) return;
     this.admitting = true;
-    for (let parcel = this.flight.admit(); parcel; parcel = this.flight.admit()) {
-      parcel.stage = "due";
-      this.dispatch(parcel);
+    for (let send = this.window.admit(); send; send = this.window.admit()) {
+      send.stage = "due";
+      this.dispatch(send);
     }
     this.admitting = false;
   }
 
-  /** Takes the chosen parcels up again, and with them all that are due, in the order of their sends. */
-  private resend(chosen: (parcel: Parcel) => boolean): void {
-    const parcels = [...this.flight.parcels];
-    for (const parcel of parcels) if (chosen(parcel)) parcel.stage = "due";
-    this.dispatchAll(parcels, (parcel) => this.dispatch(parcel));
+  /** Dispatches the chosen sends again, and with them all that are due, in their original order. */
+  private resend(chosen: (send: PendingSend) => boolean): void {
+    const sends = [...this.window.inFlight];
+    for (const send of sends) if (chosen(send)) send.stage = "due";
+    this.dispatchAll(sends, (send) => this.dispatch(send));
   }
 
-  /** No new parcel is admitted meanwhile, since it would overtake these. */
-  private dispatchAll(parcels: Parcel[], action: (parcel: Parcel) => void): void {
+  /** No new send is admitted meanwhile, since it would overtake these. */
+  private dispatchAll(sends: PendingSend[], action: (send: PendingSend) => void): void {
     this.admitting = true;
-    for (const parcel of parcels) if (parcel.stage === "due") action(parcel);
+    for (const send of sends) if (send.stage === "due") action(send);
     this.admitting = false;
     this.admit();
   }
 
-  private dispatch(parcel: Parcel): void {
-    if (!this.protocol.connected) return;
-    if (!parcel.needsRoute) return this.write(parcel);
-    const route = this.routes.find(parcel);
-    if (route) this.proceed(parcel, route);
-    else if (!this.lookUp) void this.findRoute(parcel);
+  private dispatch(send: PendingSend): void {
+    if (!this.core.connected) return;
+    if (!send.needsRoute) return this.write(send);
+    const route = this.routes.find(send);
+    if (route) this.proceed(send, route);
+    else if (!this.lookUp) void this.findRoute(send);
   }
 
-  private async findRoute(asker: Parcel): Promise<void> {
+  private async findRoute(asker: PendingSend): Promise<void> {
     const lookUp = (this.lookUp = {});
     const found = await this.routes
-      .lookUp(asker, attemptTimeout(this.host.context, asker.failures))
+      .lookUp(asker, attemptTimeout(this.context, asker.failures))
       .catch(asError);
     if (this.lookUp !== lookUp) return;
     this.lookUp = undefined;
-    this.dispatchAll([...this.flight.parcels], (parcel) => {
-      const same = parcel.subject === asker.subject && parcel.stream === asker.stream;
-      if (!found || !parcel.needsRoute) this.dispatch(parcel);
-      else if (found instanceof Error) return same ? this.onNoRoute(parcel, found) : this.dispatch(parcel);
-      else if (same || found.serves(parcel)) this.proceed(parcel, found);
-      else this.dispatch(parcel);
+    this.dispatchAll([...this.window.inFlight], (send) => {
+      const same = send.subject === asker.subject && send.stream === asker.stream;
+      if (!found || !send.needsRoute) this.dispatch(send);
+      else if (found instanceof Error) return same ? this.onNoRoute(send, found) : this.dispatch(send);
+      else if (same || found.serves(send)) this.proceed(send, found);
+      else this.dispatch(send);
     });
   }
 
-  private onNoRoute(parcel: Parcel, error: Error): void {
-    if (classify(error) === "missing") return this.finish(parcel, parcel.ack ?? error);
-    // It only asked in order to fail sooner, and needs no access to the API.
-    if (!parcel.persistent) return this.write(parcel);
-    if (classify(error) === "transient") this.rest(parcel, error);
-    else this.finish(parcel, error);
+  private onNoRoute(send: PendingSend, error: Error): void {
+    if (classify(error) === "missing") return this.finish(send, send.ack ?? error);
+    // A non-persistent send looks its stream up only to fail sooner, and needs no access to the API.
+    if (!send.persistent) return this.write(send);
+    if (classify(error) === "transient") this.retryLater(send, error);
+    else this.finish(send, error);
   }
 
-  private proceed(parcel: Parcel, route: Route): void {
-    const outcome = route.refusal(parcel.persistent) ?? parcel.ack;
-    if (outcome) return this.finish(parcel, outcome);
-    parcel.route = route;
-    if (parcel.persistent)
-      parcel.headers = withFirst(PubHeaders.ExpectedStreamHdr, route.name, parcel.headers);
-    this.write(parcel);
+  private proceed(send: PendingSend, route: Route): void {
+    const outcome = route.refusal(send.persistent) ?? send.ack;
+    if (outcome) return this.finish(send, outcome);
+    send.route = route;
+    if (send.persistent) send.headers = withFirst(PubHeaders.ExpectedStreamHdr, route.name, send.headers);
+    this.write(send);
   }
 
-  private write(parcel: Parcel): void {
-    const { protocol } = this;
-    if (!parcel.reply) void this.awaitReply(parcel, protocol.expectReply(parcel.subject, parcel.timeout));
-    parcel.stage = "sent";
-    parcel.resent = parcel.serial > 0;
-    parcel.serial = ++this.writes;
-    parcel.needsRoute = parcel.persistent;
+  private write(send: PendingSend): void {
+    const { core } = this;
+    if (!send.reply) void this.awaitReply(send, core.expectReply(send.subject, send.timeout));
+    send.stage = "sent";
+    send.resent = send.serial > 0;
+    send.serial = ++this.writes;
+    send.needsRoute = send.persistent;
     try {
-      protocol.send(
-        command(Op.PublishUnbuffered, parcel.subject),
-        parcel.payload,
-        parcel.reply?.inbox,
-        parcel.headers,
-      );
+      core.publishUnbuffered(send.subject, send.payload, send.reply?.inbox, send.headers);
     } catch (error) {
-      return this.finish(parcel, asError(error));
+      return this.finish(send, asError(error));
     }
-    if (!this.watching) void this.watch();
+    if (!this.watching) void this.resendUnanswered();
   }
 
-  private async awaitReply(parcel: Parcel, reply: PendingReply): Promise<void> {
-    parcel.reply = reply;
+  private async awaitReply(send: PendingSend, reply: ExpectedReply): Promise<void> {
+    send.reply = reply;
     let outcome: PubAck | Error;
     try {
       outcome = parsePubAck(await reply.reply());
     } catch (error) {
       outcome = asError(error);
     }
-    if (parcel.resent && outcome instanceof Error && isUnmetExpectation(outcome)) {
-      const timeout = attemptTimeout(this.host.context, parcel.failures);
-      const stored = await findStored(this.host, parcel, timeout).catch(asError);
+    if (send.resent && outcome instanceof Error && isUnmetExpectation(outcome)) {
+      const timeout = attemptTimeout(this.context, send.failures);
+      const stored = await findStored(this.context, send, timeout).catch(asError);
       if (stored && (!(stored instanceof Error) || classify(stored) === "transient")) outcome = stored;
     }
-    parcel.reply = undefined;
-    if (parcel.stage === "done") return;
-    if (outcome instanceof Error) this.onRefused(parcel, outcome);
-    else this.onAccepted(parcel, outcome);
+    send.reply = undefined;
+    if (send.stage === "done") return;
+    if (outcome instanceof Error) this.onRefused(send, outcome);
+    else this.onAccepted(send, outcome);
   }
 
-  private onAccepted(parcel: Parcel, ack: PubAck): void {
-    const { route } = parcel;
-    if (!parcel.persistent || !route) return this.finish(parcel, ack);
+  private onAccepted(send: PendingSend, ack: PubAck): void {
+    const { route } = send;
+    if (!send.persistent || !route) return this.finish(send, ack);
     const recreated = wasRecreated({ lastSequence: ack.seq - 1 }, { sequence: route.lastSequence });
     if (recreated && !ack.duplicate) this.routes.forget(route);
     route.lastSequence = Math.max(route.lastSequence, ack.seq);
-    if (this.routes.isCurrent(route)) return this.finish(parcel, ack);
+    if (this.routes.isCurrent(route)) return this.finish(send, ack);
     // An ack does not tell the storage, and the stream may have been made again as another kind.
-    parcel.ack = ack;
-    parcel.stage = "due";
-    this.dispatch(parcel);
+    send.ack = ack;
+    send.stage = "due";
+    this.dispatch(send);
   }
 
-  private onRefused(parcel: Parcel, error: Error): void {
-    const mismatch = error instanceof JetStreamApiError && error.code === JsErrCode.JSStreamNotMatchErr;
-    const moved = mismatch && parcel.persistent && parcel.stream === undefined;
-    if (!moved && classify(error) !== "transient") return this.finish(parcel, error);
-    if (moved || !(error instanceof JetStreamApiError)) this.doubt(parcel);
-    this.rest(parcel, error);
+  private onRefused(send: PendingSend, error: Error): void {
+    const mismatch = hasCode(error, JsErrCode.JSStreamNotMatchErr);
+    const moved = mismatch && send.persistent && send.stream === undefined;
+    if (!moved && classify(error) !== "transient") return this.finish(send, error);
+    if (moved || !(error instanceof JetStreamApiError)) this.forgetRoute(send);
+    this.retryLater(send, error);
   }
 
   /** No stream has answered. It may be electing a leader, or there may be none. */
-  private doubt(parcel: Parcel): void {
-    if (parcel.route) this.routes.forget(parcel.route);
-    parcel.needsRoute = true;
+  private forgetRoute(send: PendingSend): void {
+    if (send.route) this.routes.forget(send.route);
+    send.needsRoute = true;
   }
 
-  private rest(parcel: Parcel, error: Error): void {
-    this.protocol.log.debug?.(`a send to ${parcel.subject} will be tried again: ${error.message}`);
-    parcel.stage = "resting";
-    parcel.lastError = error;
-    const delay = retryDelay(++parcel.failures, MAX_REST);
-    // One timer for all, so that they keep their order.
-    this.resting ??= setTimeout(() => {
-      this.resting = undefined;
-      this.resend(({ stage }) => stage === "resting");
-    }, delay).unref();
+  private retryLater(send: PendingSend, error: Error): void {
+    this.core.log.debug?.(`a send to ${send.subject} will be tried again: ${error.message}`);
+    send.stage = "failed";
+    send.lastError = error;
+    send.failures++;
+    // One pause for all, so that they keep their order. The first to fail sets its length.
+    if (this.backoff.waiting) return;
+    this.backoff.attempts = send.failures;
+    this.backoff.schedule(() => this.resend(({ stage }) => stage === "failed"));
   }
 
   /** Resends what the server has read and not answered. On a stalled connection, copies would only pile up. */
-  private async watch(): Promise<void> {
-    const pause = (): Promise<void> => sleep(PATIENCE, undefined, { ref: false });
+  private async resendUnanswered(): Promise<void> {
+    const pause = (): Promise<void> => sleep(RESEND_TIMEOUT_MS, undefined, { ref: false });
     this.watching = true;
-    while (this.flight.parcels.size > 0) {
+    while (this.window.inFlight.size > 0) {
       const { writes } = this;
-      const unanswered = ({ stage, serial }: Parcel): boolean => stage === "sent" && serial <= writes;
+      const unanswered = ({ stage, serial }: PendingSend): boolean => stage === "sent" && serial <= writes;
       await pause();
-      if (!this.protocol.connected || ![...this.flight.parcels].some(unanswered)) continue;
-      await this.protocol.flush().catch(() => undefined);
+      if (!this.core.connected || ![...this.window.inFlight].some(unanswered)) continue;
+      await this.core.flush().catch(() => undefined);
       await pause();
-      for (const parcel of this.flight.parcels) if (unanswered(parcel)) this.doubt(parcel);
+      for (const send of this.window.inFlight) if (unanswered(send)) this.forgetRoute(send);
       this.resend(unanswered);
     }
     this.watching = false;
   }
 
-  private finish(parcel: Parcel, outcome: PubAck | Error): void {
-    if (parcel.stage === "done") return;
-    parcel.stage = "done";
-    clearTimeout(parcel.timer);
-    parcel.reply?.cancel();
-    this.flight.remove(parcel);
-    if (outcome instanceof Error) parcel.reject(outcome);
-    else parcel.resolve(outcome);
+  private finish(send: PendingSend, outcome: PubAck | Error): void {
+    if (send.stage === "done") return;
+    send.stage = "done";
+    clearTimeout(send.timer);
+    send.reply?.cancel();
+    this.window.remove(send);
+    if (outcome instanceof Error) send.reject(outcome);
+    else send.resolve(outcome);
     this.admit();
-    if (this.flight.parcels.size === 0) this.idle?.resolve();
+    if (this.window.inFlight.size === 0) this.idle?.resolve();
   }
 }

@@ -1,5 +1,4 @@
 // Bounded waits. Deadlines are on the clock of `performance.now()`.
-import type { DrainTerms } from "../connection/participant";
 
 /** Whether the promise settled before the deadline. */
 export function within(promise: Promise<unknown>, deadline: number): Promise<boolean> {
@@ -13,20 +12,15 @@ export function within(promise: Promise<unknown>, deadline: number): Promise<boo
   });
 }
 
-/** Whether `done` settled by the deadline, giving up early once `progress` stays the same for too long. */
+/** Whether `done` settled by the deadline, giving up early once `progress` stays the same for `idleTimeout`. */
 export async function whileProgressing(
   done: Promise<unknown>,
   progress: () => number,
-  { deadline, patience }: DrainTerms,
+  { deadline, idleTimeout }: { deadline: number; idleTimeout: number },
 ): Promise<boolean> {
   for (;;) {
     const before = progress();
-    if (await within(done, Math.min(deadline, performance.now() + patience))) return true;
+    if (await within(done, Math.min(deadline, performance.now() + idleTimeout))) return true;
     if (progress() === before || performance.now() >= deadline) return false;
   }
-}
-
-/** The delay before a retry: none for the first, then doubling up to `max`, with jitter. */
-export function retryDelay(attempt: number, max = 2000): number {
-  return attempt === 0 ? 0 : Math.min(50 * 2 ** (attempt - 1), max) * (0.75 + Math.random() / 4);
 }

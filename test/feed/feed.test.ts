@@ -9,7 +9,7 @@ import {
   StreamConfigError,
 } from "nats-native";
 import { describe, expect, test } from "vitest";
-import { OUTLET_ROOM } from "../../lib/feed/outlet";
+import { QUEUE_LIMIT } from "../../lib/feed/queue";
 import { startServer, until } from "../support/index.js";
 import { collect, numbered, rig } from "../features/rig.js";
 
@@ -137,9 +137,9 @@ test("holds a bounded number for a slow reader, and loses none", async () => {
   const { js, name, put, admin } = await rig(server, { storage: StorageType.Memory });
   const feed = await js.feed(`${name}.*`);
   await put(...numbered(3000));
-  await until(() => feed.health().inFlight >= OUTLET_ROOM);
+  await until(() => feed.health().inFlight >= QUEUE_LIMIT);
   const [{ delivered }] = await admin.jsm.consumers.list(name).next();
-  expect(delivered.consumer_seq).toBeLessThanOrEqual(2 * OUTLET_ROOM);
+  expect(delivered.consumer_seq).toBeLessThanOrEqual(2 * QUEUE_LIMIT);
   expect(await collect(feed, (message) => message.string()).reach(3000)).toEqual(numbered(3000));
 });
 

@@ -1,6 +1,6 @@
 import { RetentionPolicy, StreamConfigError } from "nats-native";
 import { expect, test } from "vitest";
-import { OUTLET_ROOM } from "../../lib/feed/outlet";
+import { QUEUE_LIMIT } from "../../lib/feed/queue";
 import { blockThread, startServer, until } from "../support/index.js";
 import { collect, numbered, occurrences, open, rig } from "../features/rig.js";
 
@@ -133,12 +133,12 @@ test("ends with what onReset throws", async () => {
 
 test("finishes a snapshot that an outage interrupted", async () => {
   const { js, name, admin, goDown, proxy } = await rig(server);
-  const subjects = numbered(OUTLET_ROOM * 3);
+  const subjects = numbered(QUEUE_LIMIT * 3);
   const publish = (value: string) =>
     subjects.map((each) => admin.js.publish(`${name}.${each}`, `${value} ${each}`));
   await Promise.all([...publish("old"), ...publish("new")]);
   const feed = await js.feed(`${name}.*`, { snapshot: true });
-  await until(() => feed.health().inFlight >= OUTLET_ROOM);
+  await until(() => feed.health().inFlight >= QUEUE_LIMIT);
   await goDown();
   await Promise.all(publish("newer"));
   await proxy.accept();

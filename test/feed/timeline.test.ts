@@ -74,7 +74,7 @@ test("owes a reset across outages, and pays it once, for an empty snapshot too",
   timeline.beginLive(7);
   timeline.resync();
   timeline.attach({ lastMatch: 2, lastSequence: 2 }, true);
-  expect([seen, timeline.owesReset, timeline.start()]).toEqual([[], true, "latest"]);
+  expect([seen, timeline.resetPending, timeline.start()]).toEqual([[], true, "latest"]);
   timeline.attach({ lastMatch: 0, lastSequence: 2 }, true);
   expect([seen, timeline.position]).toEqual([["reset", "done"], 2]);
 });

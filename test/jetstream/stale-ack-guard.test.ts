@@ -1,155 +1,139 @@
-import { AckPolicy } from "@nats-io/jetstream";
-import { describe, expect, test } from "vitest";
-import { collect, failure, native, official, watch } from "../conformance/clients.js";
-import { notified, withStream } from "../conformance/streams.js";
-import { startProxy, startServer, startThreadedProxy, until } from "../support/index.js";
-import { acksIn, eager } from "./reading.js";
+// The guard's decisions, against a stand-in for the connection.
+import { NoRespondersError, PermissionViolationError, RequestError } from "@nats-io/nats-core";
+import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { StaleAckGuards } from "../../lib/jetstream/acks/stale-ack-guard.js";
 
-const server = await startServer();
+beforeEach(() => void vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "performance"] }));
+afterEach(() => void vi.useRealTimers());
 
-/** Five unsettled messages in hand, and a connection that is down until `reconnect()`. */
-async function disconnected(options: object = {}) {
-  const proxy = await startProxy(server);
-  const setup = await withStream(native, proxy, { messages: 5, connection: eager });
-  const held = await collect(await (await setup.consumer()).fetch({ max_messages: 5, ...options }));
-  const status = watch(setup.nc.status());
-  proxy.refuse();
-  proxy.cut();
-  await until(() => status.some(({ type }) => type === "disconnect"));
-  proxy.clear();
-  const reconnect = async () => {
-    await proxy.accept();
-    await until(() => status.some(({ type }) => type === "reconnect"));
+const SILENCE = new Promise(() => undefined);
+const NOT_READY = { error: { code: 503, err_code: 10008, description: "temporarily unavailable" } };
+const MISSING = { error: { code: 404, err_code: 10059, description: "stream not found" } };
+const failure = (cause: Error) => new RequestError(cause.message, { cause });
+
+/** A stream that was created 10 s after 1970. */
+const streamInfo = (config = {}) => ({
+  created: "1970-01-01T00:00:10Z",
+  config,
+  state: { messages: 0, last_seq: 0 },
+});
+const OLD = { subject: "$JS.ACK.S.C.1.1.1.9000000000.0", reply: "_INBOX.old" };
+const OLD_WITH_DOMAIN = { subject: "$JS.ACK.hub.hash.S.C.1.1.1.9000000000.0.token", reply: "" };
+const NEW = { subject: "$JS.ACK.S.C.1.1.1.11000000000.0", reply: "" };
+
+/** A guard whose connection has just been lost. Its requests get `answers`, the last of them again and again. */
+function disconnected(answers: unknown[], { bound = false } = {}) {
+  const seen = { sent: [] as object[], dropped: [] as object[], failed: [] as string[], requests: 0 };
+  const answer = () => answers[Math.min(seen.requests++, answers.length - 1)];
+  const core: any = {
+    connected: false,
+    writable: true,
+    log: {},
+    addListener: vi.fn(),
+    publishUnbuffered: vi.fn(),
+    afterArrivals: (callback: () => void) => callback(),
+    expectReply: () => ({
+      cancel: vi.fn(),
+      reply: async () => {
+        const body = await answer();
+        if (body instanceof Error) throw body;
+        return { json: () => body };
+      },
+    }),
+    requestSync: () => JSON.stringify(answer()),
+    failReply: (inbox: string) => seen.failed.push(inbox),
+    acks: {
+      sendPrepared: (ack: object) => seen.sent.push(ack),
+      discard: (ack: object) => seen.dropped.push(ack),
+    },
   };
-  return { ...setup, proxy, held, reconnect };
+  const guard = StaleAckGuards.of({ core, prefix: "$JS.API", timeout: 5000 } as any, bound ? undefined : "S");
+  const disconnect = () => {
+    core.connected = false;
+    core.ackKeeper.onDisconnect();
+  };
+  const reconnect = (wait = 0) => {
+    core.connected = true;
+    core.ackKeeper.onReconnect();
+    return vi.advanceTimersByTimeAsync(wait);
+  };
+  disconnect();
+  return { guard, core, seen, disconnect, reconnect };
 }
 
-/** Another stream of the same name, whose consumer waits for acks of the same sequences. */
-async function remake(stream: string, meanwhile?: () => Promise<void>) {
-  const jsm = await official.jetstreamManager(await official.connect({ servers: server.url }));
-  await jsm.streams.delete(stream);
-  await meanwhile?.();
-  await jsm.streams.add({ name: stream, subjects: [stream] });
-  await jsm.consumers.add(stream, { durable_name: "c", ack_policy: AckPolicy.Explicit });
-  for (let i = 0; i < 5; i++) await jsm.jetstream().publish(stream);
-  await collect(await (await jsm.jetstream().consumers.get(stream, "c")).fetch({ max_messages: 5 }));
-}
+test("holds acks until the stream is known, then drops those that are older than it", async () => {
+  const { guard, core, seen, reconnect } = disconnected([streamInfo()]);
+  for (const ack of [OLD, NEW, OLD_WITH_DOMAIN]) guard.submit(ack);
+  expect(core.ackKeeper.held()).toHaveLength(3);
+  expect(seen.requests).toBe(0);
+  await reconnect();
+  expect(seen).toMatchObject({ sent: [NEW], dropped: [OLD, OLD_WITH_DOMAIN], requests: 1 });
+  expect(seen.failed).toContain(OLD.reply);
 
-describe("acks issued while disconnected", () => {
-  test("are sent after the reconnect, each kind and in order", async () => {
-    const { held, proxy, reconnect, info } = await disconnected();
-    held[0].ack();
-    held[1].nak(60_000);
-    held[2].term("bad");
-    held[3].working();
-    const confirmed = held[4].ackAck({ timeout: 30_000 });
-    await reconnect();
-    expect(await confirmed).toBe(true);
-    const sent = acksIn(proxy.wire()).map((ack) => ack.replace(/ \{.*/, ""));
-    expect(sent).toEqual(["1 +ACK", "2 -NAK", "3 +TERM bad", "4 +WPI", "5 +ACK"]);
-    await until(async () => (await info()).num_ack_pending === 2);
-  });
-
-  test("are sent by a close that follows the reconnect at once", async () => {
-    const { nc, held, proxy, reconnect } = await disconnected();
-    for (const message of held) message.ack();
-    await reconnect();
-    await nc.close();
-    expect([await nc.closed(), acksIn(proxy.wire()).length]).toEqual([undefined, 5]);
-  });
-
-  test("are waited for by a drain", async () => {
-    const { nc, held, proxy } = await disconnected();
-    for (const message of held) message.ack();
-    const drained = nc.drain();
-    await proxy.accept();
-    await drained;
-    expect(acksIn(proxy.wire())).toHaveLength(5);
-  });
-
-  test("are waited for by a flush that was issued before the reconnect", async () => {
-    const { nc, held, proxy } = await disconnected();
-    // A dial that is held up, and so does not fail the flush.
-    const accepted = proxy.connections().accepted;
-    proxy.stall();
-    await proxy.accept();
-    await until(() => proxy.connections().accepted > accepted);
-    for (const message of held) message.ack();
-    const flushed = nc.flush();
-    proxy.resume();
-    await flushed;
-    expect(acksIn(proxy.wire())).toHaveLength(5);
-  });
-
-  test("are counted by a close that comes first", async () => {
-    const { nc, held } = await disconnected();
-    for (const message of held) message.ack();
-    await nc.close();
-    expect(await nc.closed()).toMatchObject({ name: "UnsentError", acks: 5 });
-  });
-
-  test("ask nothing of the JetStream API with bind", async () => {
-    const { held, proxy, reconnect } = await disconnected({ bind: true });
-    const confirmed = held[0].ackAck({ timeout: 30_000 });
-    await reconnect();
-    expect(await confirmed).toBe(true);
-    expect(proxy.wire()).not.toContain("$JS.API");
-  });
+  guard.submit(NEW);
+  expect(seen).toMatchObject({ sent: [NEW, NEW], requests: 1 });
 });
 
-describe("an ack for a stream that has been made again", () => {
-  test("is dropped, whether issued before or after the reconnect", async () => {
-    const { nc, stream, held, proxy, reconnect, info } = await disconnected();
-    held[0].ack();
-    held[1].term();
-    const refused = failure(held[2].ackAck({ timeout: 30_000 }));
-    await remake(stream);
-    await reconnect();
-    held[3].ack();
-    expect((await refused).message).toMatch(/made again/);
-    held[4].ack();
-    await nc.flush();
-    expect([acksIn(proxy.wire()), (await info()).num_ack_pending]).toEqual([[], 5]);
-  });
-
-  test("is dropped without any disconnect, once the loop has heard of the deletion", async () => {
-    const { nc, stream, consumer, info } = await withStream(native, server, { messages: 1 });
-    const held: any[] = [];
-    const messages = await (await consumer()).consume({ callback: (message) => void held.push(message) });
-    const events = watch(messages.status());
-    await until(() => held.length === 1);
-    await remake(stream, async () => {
-      await notified(events, "consumer_deleted");
-      await messages.close();
-    });
-    held[0].ack();
-    await nc.flush();
-    expect((await info()).num_ack_pending).toBe(5);
-  });
+test("drops nothing for a mirror, whose messages keep the times of their origin", async () => {
+  const { guard, seen, reconnect } = disconnected([streamInfo({ mirror: { name: "origin" } })]);
+  guard.submit(OLD);
+  await reconnect();
+  expect(seen.sent).toEqual([OLD]);
 });
 
-describe("ackSync of a message from before a reconnect", () => {
-  async function reconnected(meanwhile: (stream: string) => Promise<void>) {
-    const proxy = await startThreadedProxy(server);
-    const setup = await withStream(native, proxy, { messages: 1, connection: eager });
-    const [held] = await collect(await (await setup.consumer()).fetch({ max_messages: 1 }));
-    const status = watch(setup.nc.status());
-    await proxy.refuse();
-    await proxy.cut();
-    await meanwhile(setup.stream);
-    await proxy.accept();
-    await until(() => status.some(({ type }) => type === "reconnect"));
-    return { ...setup, held };
-  }
+test("asks again while JetStream is not ready or silent", async () => {
+  const { guard, seen, reconnect } = disconnected([NOT_READY, SILENCE, streamInfo()]);
+  guard.submit(OLD);
+  await reconnect(3000);
+  expect(seen).toMatchObject({ sent: [], dropped: [OLD], requests: 3 });
+});
 
-  test("is confirmed", async () => {
-    const { held, info } = await reconnected(async () => {});
-    expect([held.ackSync(), (await info()).num_ack_pending]).toEqual([true, 0]);
-  });
+test("sends unchecked after ten seconds without an answer", async () => {
+  const { guard, seen, reconnect } = disconnected([NOT_READY]);
+  guard.submit(OLD);
+  await reconnect(9900);
+  expect(seen.sent).toEqual([]);
+  await vi.advanceTimersByTimeAsync(200);
+  expect(seen.sent).toEqual([OLD]);
+});
 
-  test("is refused if its stream has been made again", async () => {
-    const { held, info } = await reconnected(remake);
-    expect(() => held.ackSync()).toThrow(/made again/);
-    expect((await info()).num_ack_pending).toBe(5);
-  });
+test.for([
+  ["the stream is missing", MISSING, 2],
+  ["nothing responds", failure(new NoRespondersError("subject")), 2],
+  ["it may not ask", failure(new PermissionViolationError("denied", "publish", "subject")), 1],
+] as const)("sends unchecked if %s, and asks again only if that may change", async ([, answer, requests]) => {
+  const { guard, seen, reconnect } = disconnected([answer]);
+  guard.submit(OLD);
+  await reconnect();
+  guard.submit(NEW);
+  await vi.advanceTimersByTimeAsync(0);
+  expect(seen).toMatchObject({ sent: [OLD, NEW], requests });
+});
+
+test("does not trust an answer from before the last disconnect", async () => {
+  let answer!: (info: object) => void;
+  const late = new Promise((resolve) => (answer = resolve));
+  const { guard, seen, disconnect, reconnect } = disconnected([late, streamInfo()]);
+  guard.submit(OLD);
+  await reconnect();
+  disconnect();
+  await reconnect();
+  answer({ ...streamInfo(), created: "1970-01-01T00:00:01Z" });
+  await vi.advanceTimersByTimeAsync(0);
+  expect(seen).toMatchObject({ sent: [], dropped: [OLD], requests: 2 });
+});
+
+test("asks nothing for a bound consumer", async () => {
+  const { guard, seen, reconnect } = disconnected([streamInfo()], { bound: true });
+  guard.submit(OLD);
+  await reconnect();
+  expect(seen).toMatchObject({ sent: [OLD], requests: 0 });
+});
+
+test("a blocking check fails until JetStream is ready, and is then not repeated", async () => {
+  const { guard, seen, reconnect } = disconnected([NOT_READY, streamInfo()]);
+  await reconnect();
+  expect([1, 2, 3].map(() => guard.checkSync(1000))).toEqual([false, true, true]);
+  expect(seen.requests).toBe(2);
+  expect([OLD, NEW].map(({ subject }) => guard.isStale(subject))).toEqual([true, false]);
 });

@@ -1,6 +1,6 @@
 import { ClosedConnectionError, StorageType, StreamConfigError, TimeoutError } from "nats-native";
 import { describe, expect, test } from "vitest";
-import { MAX_IN_FLIGHT } from "../../lib/send/parcel";
+import { MAX_IN_FLIGHT } from "../../lib/send/window";
 import { startServer, until } from "../support/index.js";
 import { numbered, occurrences, open, rig } from "../features/rig.js";
 

@@ -72,7 +72,7 @@ test.each([1, 5])(
     let stopping;
     const count = ({ settlement, message }: any) => {
       if (settlement !== "nak") return;
-      if (message.origin.protocol === stopping?.protocol) naks++;
+      if (message.origin.core === stopping?.protocol) naks++;
       else parted.push(message.info.deliveryCount);
     };
     subscribe("nats-native:settle", count);

@@ -1,12 +1,7 @@
-import {
-  type DeliveryInfo,
-  JetStreamError,
-  type JsMsg as OfficialJsMsg,
-  type PullOptions,
-} from "@nats-io/jetstream";
+import { type DeliveryInfo, JetStreamError, type PullOptions } from "@nats-io/jetstream";
 import { ClosedConnectionError, millis, nanos, RequestError } from "@nats-io/nats-core";
+import type { AckKind, Batch, CoreConnection } from "../../connection/core";
 import { MessageView } from "../../connection/message";
-import type { Protocol } from "../../connection/protocol";
 import {
   checkCount,
   checkDuration,
@@ -16,37 +11,15 @@ import {
   timeoutOr,
 } from "../../errors/arguments";
 import { errorFor } from "../../errors/status";
-import type { Batch } from "../../bridge/batch";
-import { type Command, command } from "../../bridge/command";
-import { Kind, Op, RecordFloat, RecordWord } from "../../bridge/layout";
 import { settleChannel, type SettleEvent } from "../diagnostics";
-import { type StaleAckGuard, streamRemade } from "./stale-ack-guard";
+import { type StaleAckGuard, streamRecreatedError } from "./stale-ack-guard";
+import type { JsMsg, Settlement } from "./types";
 
-/**
- * The JetStream message of nats.js. Its data and metadata stay valid for as long as it is held. The first final
- * ack (`ack`, `ackAck`, `ackSync`, `nak`, `term` or `next`) wins, and later ones send nothing.
- */
-export interface JsMsg extends OfficialJsMsg {
-  /** Shares its memory with the messages that arrived with it, 64 KiB at most. Copy what you keep for long. */
-  data: Buffer;
-  /** The subject to which its acks go. */
-  readonly reply: string;
-  /**
-   * `ackAck()` that blocks the thread until the server confirms, after every command issued before it.
-   *
-   * @returns false if the message was settled already.
-   * @throws TimeoutError; RequestError, at once if disconnected (the ack is still sent after the reconnect);
-   * ClosedConnectionError.
-   */
-  ackSync(options?: { timeout?: number }): boolean;
-}
+export type { JsMsg, Settlement };
 
-/** The kind of a message's final ack. */
-export type Settlement = "ack" | "nak" | "term";
-
-/** What the messages of one consume loop or fetch have in common. */
+/** What the messages of one consume or fetch have in common. */
 export interface Origin {
-  readonly protocol: Protocol;
+  readonly core: CoreConnection;
   readonly guard: StaleAckGuard;
   readonly ackTimeout: number;
   /** Names the consumer if its acks are cumulative, so that a run of them can collapse. Zero otherwise. */
@@ -54,10 +27,8 @@ export interface Origin {
   onSettled: ((message: Delivery, settlement: Settlement) => void) | undefined;
 }
 
-/** The longest delay whose nanoseconds the server can hold, give or take: a century. */
+/** A century, whose nanoseconds still fit the server's 64 bits. */
 const MAX_DELAY = 100 * 365 * 24 * 3600 * 1000;
-
-const ACK_LENGTH = 4;
 
 /** A message from a consumer. It holds nothing native: an ack carries a copy of the reply subject. */
 export class Delivery extends MessageView implements JsMsg {
@@ -76,15 +47,17 @@ export class Delivery extends MessageView implements JsMsg {
 
   /** False for a stray message on the consumer's subject, whose metadata getters throw. */
   get hasMetadata(): boolean {
-    return this.batch.kind(this.at) === Kind.Delivery;
+    return this.batch.hasMetadata(this.at);
   }
 
   get seq(): number {
-    return this.metadata(RecordFloat.StreamSequence);
+    this.requireMetadata();
+    return this.batch.streamSequence(this.at);
   }
 
   get deliveryCount(): number {
-    return this.metadata(RecordFloat.DeliveryCount);
+    this.requireMetadata();
+    return this.batch.deliveryCount(this.at);
   }
 
   get redelivered(): boolean {
@@ -105,9 +78,9 @@ export class Delivery extends MessageView implements JsMsg {
       deliveryCount,
       redelivered: deliveryCount > 1,
       streamSequence: this.seq,
-      deliverySequence: this.metadata(RecordFloat.DeliverySequence),
+      deliverySequence: this.batch.deliverySequence(this.at),
       timestampNanos: Number(this.timestampNanos),
-      pending: this.metadata(RecordFloat.Pending),
+      pending: this.batch.pending(this.at),
     });
   }
 
@@ -126,29 +99,28 @@ export class Delivery extends MessageView implements JsMsg {
 
   ack(): void {
     if (!this.settle("ack")) return;
-    const { cumulative } = this.origin;
-    this.send(Op.Ack, cumulative && this.batch.float(this.at, RecordFloat.StreamSequence), cumulative);
+    this.send("ack", 0, this.origin.cumulative);
     this.announce("ack");
   }
 
   nak(millis?: number): void {
     const delay = Math.ceil(checkDuration("millis", millis ?? 0, 0, MAX_DELAY));
     if (!this.settle("nak")) return;
-    this.send(Op.Nak, delay, 0);
+    this.send("nak", delay, 0);
     this.announce("nak");
   }
 
   working(): void {
-    if (this.isOpen()) this.send(Op.Working, 0, 0);
+    if (this.isOpen()) this.send("working", 0, 0);
   }
 
   term(given?: string): void {
     const reason: unknown = given ?? "";
     if (typeof reason !== "string") throw invalid("reason", "must be a string", reason);
     const body = `+TERM ${reason}`;
-    this.origin.protocol.checkSize("reason", Buffer.byteLength(body));
+    this.origin.core.checkSize("reason", Buffer.byteLength(body));
     if (!this.settle("term")) return;
-    if (reason === "") this.send(Op.Term, 0, 0);
+    if (reason === "") this.send("term", 0, 0);
     else this.sendText(body, "");
     this.announce("term");
   }
@@ -177,9 +149,9 @@ export class Delivery extends MessageView implements JsMsg {
 
   /** Sends a confirmed ack whether or not one was sent before: the server answers each. */
   confirm(timeout: number): Promise<unknown> {
-    const { protocol } = this.origin;
-    if (protocol.isClosed()) return Promise.reject(new ClosedConnectionError());
-    const pending = protocol.expectReply(this.reply, timeout);
+    const { core } = this.origin;
+    if (core.isClosed()) return Promise.reject(new ClosedConnectionError());
+    const pending = core.expectReply(this.reply, timeout);
     this.sendText("+ACK", pending.inbox);
     return pending.reply();
   }
@@ -197,8 +169,7 @@ export class Delivery extends MessageView implements JsMsg {
 
   /** Ends keep-alive for a message that will not be settled. */
   release(): void {
-    const lease = this.batch.word(this.at, RecordWord.Lease);
-    if (lease !== 0) this.origin.protocol.wire.ring.write({ ...command(Op.Release), lease });
+    this.origin.core.acks.releaseKeepAlive(this.batch, this.at);
   }
 
   protected describe(): [string, object] {
@@ -206,35 +177,30 @@ export class Delivery extends MessageView implements JsMsg {
   }
 
   private awaitConfirmation(timeout: number): void {
-    const { protocol, guard } = this.origin;
+    const { core, guard } = this.origin;
     const deadline = performance.now() + timeout;
     const old = this.epoch !== guard.epoch;
-    if (!protocol.connected || (old && !guard.checkSync(timeout))) {
-      this.send(Op.Ack, 0, 0);
-      throw errorFor(protocol.connected ? "NATS_TIMEOUT" : "NATS_CONNECTION_DISCONNECTED", "");
+    if (!core.connected || (old && !guard.checkSync(timeout))) {
+      this.send("ack", 0, 0);
+      throw errorFor(core.connected ? "NATS_TIMEOUT" : "NATS_CONNECTION_DISCONNECTED", "");
     }
-    if (old && guard.outdates(this.reply)) {
+    if (old && guard.isStale(this.reply)) {
       this.release();
-      const cause = streamRemade();
+      const cause = streamRecreatedError();
       throw new RequestError(cause.message, { cause });
     }
-    this.count(ACK_LENGTH);
-    protocol.wire.callSync(this.command(Op.AckSync, Math.max(1, Math.ceil(deadline - performance.now())), 0));
+    core.acks.sendSync(this.batch, this.at, guard.id, Math.max(1, Math.ceil(deadline - performance.now())));
   }
 
   /** The timeout, or nothing if there is no ack to send. */
   private beginConfirmed(options: { timeout?: number } | undefined): number | undefined {
     const timeout = timeoutOr(this.origin.ackTimeout, checkOptions("options", options).timeout);
-    if (this.settlement === undefined && this.origin.protocol.isClosed()) throw new ClosedConnectionError();
+    if (this.settlement === undefined && this.origin.core.isClosed()) throw new ClosedConnectionError();
     return this.settle("ack") ? timeout : undefined;
   }
 
   private isOpen(): boolean {
-    return (
-      this.settlement === undefined &&
-      !this.origin.protocol.sealed &&
-      this.batch.word(this.at, RecordWord.ReplyLength) > 0
-    );
+    return this.settlement === undefined && this.origin.core.writable && this.batch.hasReply(this.at);
   }
 
   private settle(settlement: Settlement): boolean {
@@ -244,51 +210,27 @@ export class Delivery extends MessageView implements JsMsg {
   }
 
   private announce(settlement: Settlement): void {
-    const { onSettled, protocol } = this.origin;
+    const { onSettled, core } = this.origin;
     onSettled?.(this, settlement);
     if (!settleChannel.hasSubscribers) return;
     settleChannel.publish({
       message: this,
       settlement,
-      server: protocol.server.listen,
+      server: core.serverAddress,
     } satisfies SettleEvent);
   }
 
-  private send(op: Op, value: number, extra: number): void {
-    const { protocol, guard } = this.origin;
-    this.count(op === Op.Term ? ACK_LENGTH + 1 : ACK_LENGTH);
-    if (this.epoch !== guard.epoch) guard.admit(this.command(op, value, 0));
-    else if (!protocol.wire.ring.acknowledge(op, this.batch, this.at, guard.id, value, extra)) {
-      protocol.wire.ring.write(this.command(op, value, extra));
-    }
+  private send(kind: AckKind, delay: number, cumulative: number): void {
+    const { core, guard } = this.origin;
+    if (this.epoch === guard.epoch) core.acks.send(kind, this.batch, this.at, guard.id, delay, cumulative);
+    else guard.submit(core.acks.prepare(kind, this.batch, this.at, guard.id, delay));
   }
 
   private sendText(body: string, reply: string): void {
-    const { protocol, guard } = this.origin;
-    const ack = this.command(Op.AckText, 0, 0);
-    ack.body = body;
-    ack.reply = reply;
-    this.count(body.length);
-    if (this.epoch === guard.epoch) protocol.wire.ring.write(ack);
-    else guard.admit(ack);
-  }
-
-  private command(op: Op, value: number, extra: number): Command {
-    const ack = command(op, this.reply, this.origin.guard.id, value);
-    ack.lease = this.batch.word(this.at, RecordWord.Lease);
-    ack.extra = extra;
-    return ack;
-  }
-
-  private count(bytes: number): void {
-    const { protocol } = this.origin;
-    protocol.outMsgs++;
-    protocol.outBytes += bytes;
-  }
-
-  private metadata(field: RecordFloat): number {
-    this.requireMetadata();
-    return this.batch.float(this.at, field);
+    const { core, guard } = this.origin;
+    const ack = core.acks.prepareText(body, reply, this.batch, this.at, guard.id);
+    if (this.epoch === guard.epoch) core.acks.sendPrepared(ack);
+    else guard.submit(ack);
   }
 
   private requireMetadata(): void {

@@ -1,18 +1,15 @@
-import { JetStreamApiError, JetStreamError, type StreamInfo } from "@nats-io/jetstream";
-import { type Msg, RequestError, TimeoutError } from "@nats-io/nats-core";
-import type { AckKeeper, Participant } from "../../connection/participant";
-import type { Protocol } from "../../connection/protocol";
-import { retryDelay, within } from "../../util/waiting";
+import { JetStreamError, type StreamInfo } from "@nats-io/jetstream";
+import { RequestError, TimeoutError } from "@nats-io/nats-core";
+import type { AckKeeper, ConnectionListener, CoreConnection, PreparedAck } from "../../connection/core";
 import { JsErrCode } from "../../errors/codes";
 import type { NativeErrorDetails } from "../../errors/status";
-import { type Command, command } from "../../bridge/command";
-import { Op } from "../../bridge/layout";
-import { apiRequest, apiRequestSync, classify, type JetStreamContext } from "../api";
+import { Backoff, retry } from "../../util/retry";
+import { apiRequest, apiRequestSync, classify, hasCode, type JetStreamContext } from "../api";
 import { identityOf, type StreamIdentity, wasRecreated } from "../stream-identity";
 
-const LOOKUP_TIMEOUT = 2000;
+const LOOKUP_TIMEOUT_MS = 2000;
 /** How long acks wait for JetStream to be ready after a reconnect. */
-const LOOKUP_PATIENCE = 10_000;
+const CHECK_TIMEOUT_MS = 10_000;
 
 /**
  * Decides what becomes of acks for one stream that were issued across a disconnect.
@@ -24,151 +21,145 @@ const LOOKUP_PATIENCE = 10_000;
 export class StaleAckGuard {
   /** Changes whenever the stream may have. An ack of a message from the current epoch goes straight out. */
   epoch = 0;
-  readonly kept: Command[] = [];
+  readonly held: PreparedAck[] = [];
   releasing: Promise<void> | undefined;
   private checkedEpoch = 0;
-  private stream: StreamIdentity | undefined;
+  private identity: StreamIdentity | undefined;
+  private check: AbortController | undefined;
 
-  /** Without an `infoSubject`, acks only wait for the connection. */
+  /** Without a `stream`, acks only wait for the connection. */
   constructor(
     private readonly context: JetStreamContext,
     readonly id: number,
-    private readonly infoSubject: string | undefined,
+    private readonly stream: string | undefined,
   ) {}
 
-  private get protocol(): Protocol {
-    return this.context.protocol;
-  }
-
+  /** The stream may have been made again, so the acks of all messages received so far need a check. */
   invalidate(): void {
     this.epoch = (this.epoch + 1) & 0x3fffffff;
+    this.check?.abort();
   }
 
   /** Sends an ack from an earlier epoch, now or when that is known to be safe. */
-  admit(ack: Command): void {
-    if (this.protocol.connected && this.checkedEpoch === this.epoch) return this.pass(ack);
-    this.kept.push(ack);
+  submit(ack: PreparedAck): void {
+    if (this.context.core.connected && this.checkedEpoch === this.epoch) return this.sendOrDrop(ack);
+    this.held.push(ack);
     this.release();
   }
 
   /** Whether an ack is known to be for an earlier stream of this name. */
-  outdates(ackSubject: string): boolean {
+  isStale(ackSubject: string): boolean {
     const tokens = ackSubject.split(".");
-    const stored = tokens.at(tokens.length === 9 ? 7 : 9) ?? "";
+    const time = tokens.at(tokens.length === 9 ? 7 : 9) ?? "";
     return (
-      /^\d+$/.test(stored) && this.stream !== undefined && wasRecreated(this.stream, { time: BigInt(stored) })
+      this.identity !== undefined && /^\d+$/.test(time) && wasRecreated(this.identity, { time: BigInt(time) })
     );
   }
 
+  /** Checks the stream, if there is a connection, and then sends or drops the acks that are held. */
   release(): void {
-    if (this.releasing || this.kept.length === 0 || !this.protocol.connected || this.protocol.sealed) return;
-    this.releasing = this.check().then(() => {
+    if (this.releasing || this.held.length === 0 || !canSend(this.context.core)) return;
+    const { signal } = (this.check = new AbortController());
+    this.releasing = this.checkStream(signal).then((conclusive) => {
       this.releasing = undefined;
-      this.release();
+      if (signal.aborted || !canSend(this.context.core)) return this.release();
+      if (conclusive) this.checkedEpoch = this.epoch;
+      for (const ack of this.held.splice(0)) this.sendOrDrop(ack);
     });
-  }
-
-  private async check(): Promise<void> {
-    const { protocol, epoch } = this;
-    const deadline = performance.now() + LOOKUP_PATIENCE;
-    const current = (): boolean => this.epoch === epoch && protocol.connected && !protocol.sealed;
-    let found: boolean | undefined;
-    for (let attempt = 1; current() && found === undefined && performance.now() < deadline; attempt++) {
-      found = await this.findStream();
-      if (found === undefined) await within(protocol.closed, performance.now() + retryDelay(attempt, 500));
-    }
-    if (!current()) return;
-    // A stream that is missing or out of reach may yet come back as another, so later acks ask again.
-    if (found) this.checkedEpoch = epoch;
-    for (const ack of this.kept.splice(0)) this.pass(ack);
   }
 
   /** Makes the check on this thread, for `ackSync`. False if JetStream was not ready to answer in time. */
   checkSync(timeout: number): boolean {
-    if (this.checkedEpoch === this.epoch || this.infoSubject === undefined) return true;
+    const { context, stream } = this;
+    if (this.checkedEpoch === this.epoch || stream === undefined) return true;
     try {
-      this.learn(apiRequestSync(this.context, this.infoSubject, Math.min(timeout, LOOKUP_TIMEOUT)));
+      this.learn(apiRequestSync(context, `STREAM.INFO.${stream}`, Math.min(timeout, LOOKUP_TIMEOUT_MS)));
       this.checkedEpoch = this.epoch;
       return true;
     } catch (error) {
       const lost = (error as Partial<NativeErrorDetails>).natsStatus === "NATS_CONNECTION_DISCONNECTED";
-      return !lost && verdictOn(error) !== undefined;
+      return !lost && !isNotReady(error);
     }
   }
 
-  private async findStream(): Promise<boolean | undefined> {
-    if (this.infoSubject === undefined) return true;
+  /** False if later acks must ask again: a stream that is missing or out of reach may yet come back as another. */
+  private async checkStream(signal: AbortSignal): Promise<boolean> {
+    const { context, stream } = this;
+    if (stream === undefined) return true;
+    const lookUp = (): Promise<StreamInfo> =>
+      apiRequest(context, `STREAM.INFO.${stream}`, undefined, LOOKUP_TIMEOUT_MS);
+    const backoff = new Backoff({ maxDelay: 500, ref: false });
+    const deadline = performance.now() + CHECK_TIMEOUT_MS;
     try {
-      this.learn(await apiRequest(this.context, this.infoSubject, undefined, LOOKUP_TIMEOUT));
+      this.learn(await retry(lookUp, { backoff, deadline, signal, retryIf: isNotReady }));
       return true;
     } catch (error) {
-      return verdictOn(error);
+      const absent =
+        classify(error) === "missing" || (error instanceof RequestError && error.isNoResponders());
+      return !absent && !isNotReady(error);
     }
   }
 
-  private learn(stream: StreamInfo): void {
+  private learn(info: StreamInfo): void {
     // A mirror's messages keep the times of their origin, and its sequences too.
-    if (!stream.config.mirror) this.stream = identityOf(stream);
+    if (!info.config.mirror) this.identity = identityOf(info);
   }
 
-  private pass(ack: Command): void {
-    const { protocol } = this;
-    if (!this.outdates(ack.subject)) return protocol.wire.ring.write(ack);
-    protocol.log.info?.(`dropped the ack ${ack.subject}: its stream has been made again`);
-    if (ack.lease !== 0) protocol.wire.ring.write({ ...command(Op.Release), lease: ack.lease });
-    const confirmation = protocol.muxSubscriptions.get(ack.reply.slice(ack.reply.lastIndexOf(".") + 1));
-    confirmation?.resolver(streamRemade(), {} as Msg);
+  private sendOrDrop(ack: PreparedAck): void {
+    const { core } = this.context;
+    if (!this.isStale(ack.subject)) return core.acks.sendPrepared(ack);
+    core.log.info?.(`dropped the ack ${ack.subject}: its stream has been made again`);
+    core.acks.discard(ack);
+    core.failReply(ack.reply, streamRecreatedError());
   }
 }
 
-/** Nothing if JetStream is not ready, false if there is no stream for now, and true if it cannot be known. */
-function verdictOn(failure: unknown): boolean | undefined {
-  if (classify(failure) === "missing" || (failure instanceof RequestError && failure.isNoResponders()))
-    return false;
-  const unready = failure instanceof JetStreamApiError && failure.code === JsErrCode.JSClusterNotAvailErr;
-  return unready || failure instanceof TimeoutError ? undefined : true;
+function canSend(core: CoreConnection): boolean {
+  return core.connected && core.writable;
 }
 
-export function streamRemade(): Error {
+/** Narrower than a transient error: only these are worth holding acks back for. */
+function isNotReady(error: unknown): boolean {
+  return error instanceof TimeoutError || hasCode(error, JsErrCode.JSClusterNotAvailErr);
+}
+
+export function streamRecreatedError(): Error {
   return new JetStreamError("the message's stream has been deleted and made again");
 }
 
 /** The guards of one connection: one for each stream that it has consumed from. */
-export class StaleAckGuards implements AckKeeper, Participant {
+export class StaleAckGuards implements AckKeeper, ConnectionListener {
   private readonly byId: StaleAckGuard[] = [];
-  private readonly bySubject = new Map<string | undefined, StaleAckGuard>();
+  private readonly byStream = new Map<string | undefined, StaleAckGuard>();
 
-  private constructor(private readonly protocol: Protocol) {
-    protocol.participants.add(this);
+  private constructor(private readonly core: CoreConnection) {
+    core.addListener(this);
   }
 
   /** `stream` is left out where the JetStream API must not be asked. */
   static of(context: JetStreamContext, stream: string | undefined): StaleAckGuard {
-    const { protocol, prefix } = context;
-    const guards = (protocol.ackKeeper ??= new StaleAckGuards(protocol)) as StaleAckGuards;
-    const subject = stream && `${prefix}.STREAM.INFO.${stream}`;
-    let guard = guards.bySubject.get(subject);
+    const guards = (context.core.ackKeeper ??= new StaleAckGuards(context.core)) as StaleAckGuards;
+    const key = stream && `${context.prefix} ${stream}`;
+    let guard = guards.byStream.get(key);
     if (!guard) {
-      guard = new StaleAckGuard(context, guards.byId.length, stream && `STREAM.INFO.${stream}`);
+      guard = new StaleAckGuard(context, guards.byId.length, stream);
       guards.byId.push(guard);
-      guards.bySubject.set(subject, guard);
+      guards.byStream.set(key, guard);
     }
     return guard;
   }
 
-  keep(ack: Command): void {
-    // Its caller has been told that there is no confirmation.
-    if (ack.op === Op.AckSync) Object.assign(ack, { op: Op.Ack, extra: 0, value: 0 });
-    this.byId[ack.id].kept.push(ack);
+  keep(ack: PreparedAck, guard: number): void {
+    this.byId[guard].held.push(ack);
   }
 
-  held(): Command[] {
-    return this.byId.flatMap(({ kept }) => kept);
+  held(): PreparedAck[] {
+    return this.byId.flatMap(({ held }) => held);
   }
 
   released(): Promise<unknown> | undefined {
     const releasing = this.byId.flatMap((guard) => guard.releasing ?? []);
-    if (releasing.length === 0 || !this.protocol.connected || this.protocol.sealed) return undefined;
+    if (releasing.length === 0 || !canSend(this.core)) return undefined;
     return Promise.all(releasing).then(() => this.released());
   }
 

@@ -66,7 +66,7 @@ export class PullHandle extends ConsumerHandle {
           )
         : InvalidArgumentError.format("group", "ordered consumers don't support priority groups");
     }
-    const pull = parsePullOptions(options, refills, this.context.protocol.features);
+    const pull = parsePullOptions(options, refills, this.context.core.features);
     return new PullSession(this, parseSessionOptions(options, this.cached.config, hooks), pull);
   }
 }

@@ -64,7 +64,7 @@ export abstract class ConsumerHandle {
   }
 
   private get connection(): string {
-    const { info } = this.context.protocol;
+    const { info } = this.context.core;
     return `${info?.server_id} ${info?.client_id}`;
   }
 
@@ -103,9 +103,9 @@ export abstract class ConsumerHandle {
 
   /** With `bind`, the JetStream API is never asked about the stream. */
   origin(bind: boolean): Origin {
-    const { protocol, timeout } = this.context;
+    const { core, timeout } = this.context;
     return {
-      protocol,
+      core,
       guard: StaleAckGuards.of(this.context, bind || this.parts.bound ? undefined : this.stream),
       ackTimeout: timeout,
       cumulative: this.cumulative,

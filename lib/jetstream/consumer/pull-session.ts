@@ -1,8 +1,5 @@
 import { type ConsumerInfo, JetStreamError, type PullOptions } from "@nats-io/jetstream";
-import { createInbox } from "@nats-io/nats-core";
 import { Backoff } from "../../util/retry";
-import { command } from "../../bridge/command";
-import { Op } from "../../bridge/layout";
 import type { JetStreamStatus } from "../../compat/jetstream";
 import { type Amount, PullCredit } from "./credit";
 import type { ConsumerHandle } from "./handle";
@@ -46,7 +43,7 @@ export class PullSession extends ConsumeSession {
 
   /** Whether it is pulling, or would if it had credit. */
   get healthy(): boolean {
-    return this.state === "running" && this.protocol.connected && this.monitor.state !== "recovering";
+    return this.state === "running" && this.core.connected && this.monitor.state !== "recovering";
   }
 
   /** Changes how many messages it may request and hold. Zero pauses; what was requested still arrives. */
@@ -63,7 +60,7 @@ export class PullSession extends ConsumeSession {
   }
 
   resubscribe(): void {
-    this.protocol.resub(this.subscription, freshInbox(this.consumer));
+    this.subscription.moveTo(freshInbox(this.consumer));
   }
 
   resume(): void {
@@ -189,7 +186,7 @@ export class PullSession extends ConsumeSession {
   }
 
   protected override recover(): void {
-    if (!this.protocol.connected) return;
+    if (!this.core.connected) return;
     this.forgetRequests();
     if (this.settings.bind) this.refill();
     else super.recover();
@@ -215,15 +212,14 @@ export class PullSession extends ConsumeSession {
     const { stream, name, context } = this.consumer;
     const options = { batch: amount.messages, max_bytes: amount.bytes, ...this.pull.request } as PullOptions;
     if (this.pinId) Object.assign(options, { id: this.pinId });
-    const reply = this.subscription.subject.slice(0, -1) + tagOf(this.generation, amount);
+    const reply = this.subscription.getSubject().slice(0, -1) + tagOf(this.generation, amount);
     const subject = `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`;
-    // A refusal of this subject then ends the session, where it would otherwise wait in silence.
-    this.subscription.requestSubject = subject;
-    // The addon reads a backlog in larger pieces when it knows that this many will come unprompted.
     const { max_ack_pending = 0 } = this.consumer.cached.config;
-    const coming = Math.min(this.credit.requested.messages, max_ack_pending > 0 ? max_ack_pending : Infinity);
-    const pull = command(Op.PublishUnbuffered, subject, this.subscription.sid, amount.bytes > 0 ? 0 : coming);
-    this.protocol.send(pull, JSON.stringify(options), reply);
+    const expected = Math.min(
+      this.credit.requested.messages,
+      max_ack_pending > 0 ? max_ack_pending : Infinity,
+    );
+    this.subscription.pull(subject, JSON.stringify(options), reply, amount.bytes > 0 ? 0 : expected);
     this.notify({ type: "next", options });
   }
 
@@ -242,5 +238,5 @@ function requiredBy({ cursor }: ConsumerHandle, settings: SessionSettings, pull:
 }
 
 function freshInbox({ context }: ConsumerHandle): string {
-  return `${createInbox(context.protocol.options.inboxPrefix)}.*`;
+  return `${context.core.newInbox()}.*`;
 }

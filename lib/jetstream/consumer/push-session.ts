@@ -1,9 +1,7 @@
 import { JsHeaders } from "@nats-io/jetstream";
 import { millis } from "@nats-io/nats-core";
 import { isToken } from "../../errors/arguments";
-import { command } from "../../bridge/command";
-import { HeldRecords } from "../../bridge/held-records";
-import { Op } from "../../bridge/layout";
+import { HeldRecords } from "../../connection/core";
 import type { JetStreamStatus } from "../../compat/jetstream";
 import type { ConsumerHandle } from "./handle";
 import { ConsumeSession } from "./session";
@@ -33,7 +31,7 @@ export class PushSession extends ConsumeSession {
   }
 
   resubscribe(deliverSubject = ""): void {
-    this.protocol.resub(this.subscription, deliverSubject);
+    this.subscription.moveTo(deliverSubject);
   }
 
   resume(): void {
@@ -60,9 +58,9 @@ export class PushSession extends ConsumeSession {
 
   protected onDelivery(message: Delivery): void {
     // Only flow control bounds what the server sends, and a consumer need not have it.
-    if (this.held.bytes >= this.protocol.settings.limits.subscriptionBytes && !this.consumer.cursor) {
+    if (this.held.bytes >= this.core.limits.subscriptionBytes && !this.consumer.cursor) {
       message.release();
-      return this.protocol.reportDropped(this.subscription, 1);
+      return this.core.reportDropped(this.subscription, 1);
     }
     this.held.add(message);
     this.offer(message);
@@ -111,6 +109,6 @@ export class PushSession extends ConsumeSession {
   }
 
   private answer(subject: string | undefined): void {
-    if (isToken(subject)) this.protocol.send(command(Op.PublishUnbuffered, subject));
+    if (isToken(subject)) this.core.publishUnbuffered(subject);
   }
 }

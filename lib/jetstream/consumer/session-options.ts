@@ -5,7 +5,7 @@ import {
   type ConsumerNotification,
 } from "@nats-io/jetstream";
 import { millis } from "@nats-io/nats-core";
-import type { RecordSink } from "../../connection/subscription";
+import type { RecordSink } from "../../connection/core";
 import { checkDuration, checkFunction, invalid } from "../../errors/arguments";
 import type { Delivery, JsMsg, Settlement } from "../acks/message";
 

@@ -4,15 +4,18 @@ import type {
   ConsumerNotification,
 } from "@nats-io/jetstream";
 import { deferred } from "@nats-io/nats-core";
+import type {
+  Batch,
+  ConnectionListener,
+  CoreConnection,
+  DrainLimits,
+  RecordSink,
+  RecordSubscription,
+} from "../../connection/core";
 import { Message } from "../../connection/message";
-import type { DrainTerms, Participant } from "../../connection/participant";
-import type { Protocol } from "../../connection/protocol";
 import { PacedQueue, refuseIteration } from "../../util/paced-queue";
-import { NativeSubscription, type RecordSink } from "../../connection/subscription";
 import { whileProgressing, within } from "../../util/waiting";
 import { asError, type KeepAliveExpiredError } from "../../errors/status";
-import type { Batch } from "../../bridge/batch";
-import { Kind, RecordFloat } from "../../bridge/layout";
 import { JetStreamStatus } from "../../compat/jetstream";
 import { processChannel, traceCall } from "../diagnostics";
 import type { ConsumerHandle } from "./handle";
@@ -34,13 +37,15 @@ export interface ConsumerMessages extends Omit<OfficialConsumerMessages, typeof 
 /** How long a stopped session waits for the messages that were already on their way. */
 const STOP_TIMEOUT_MS = 1000;
 
-/** What pull and push consumption share: handing messages to the user, and ending without stranding any. */
-export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Participant, RecoveryTarget {
+/** What pull and push consumption share: handing messages to the user, and ending without leaving any unsettled. */
+export abstract class ConsumeSession
+  implements ConsumerMessages, RecordSink, ConnectionListener, RecoveryTarget
+{
   readonly keepAlive: RecordSink["keepAlive"];
-  protected readonly protocol: Protocol;
+  protected readonly core: CoreConnection;
   protected readonly origin: Origin;
   private readonly recovery: Recovery;
-  protected readonly subscription: NativeSubscription;
+  protected readonly subscription: RecordSubscription;
   protected readonly monitor: ConsumerMonitor;
   protected readonly queue: PacedQueue<Delivery>;
   /** While `stopping`, it asks for no more but still accepts what comes. Once `stopped` it hands that back. */
@@ -57,8 +62,8 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
     protected readonly settings: SessionSettings,
     source: { subject: string; queue?: string } & Omit<MonitorSettings, "ordered">,
   ) {
-    const protocol = (this.protocol = consumer.context.protocol);
-    protocol.checkCanSubscribe(source.subject);
+    const core = (this.core = consumer.context.core);
+    core.checkCanSubscribe(source.subject);
     this.keepAlive = settings.keepAlive;
     this.origin = consumer.origin(settings.bind);
     this.origin.onSettled = settings.hooks.onSettled;
@@ -75,9 +80,8 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
       onFinished: (message) => this.release(message),
       onEnd: (unread) => this.onReaderLeft(unread),
     });
-    this.subscription = NativeSubscription.tapped(protocol, source.subject, source.queue, this);
-    protocol.subscribe(this.subscription);
-    protocol.participants.add(this);
+    this.subscription = core.subscribeRecords(source.subject, source.queue, this);
+    core.addListener(this);
     if (this.monitor.period > 0) this.timer = setInterval(() => this.tick(), this.monitor.period);
   }
 
@@ -100,9 +104,9 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
 
   onRecord(batch: Batch, at: number): void {
     this.monitor.onHeard();
-    const hasMetadata = batch.kind(at) === Kind.Delivery;
+    const hasMetadata = batch.hasMetadata(at);
     if (!hasMetadata) {
-      const status = JetStreamStatus.maybeParseStatus(new Message(batch, at, this.protocol));
+      const status = JetStreamStatus.maybeParseStatus(new Message(batch, at, this.core));
       if (status) return this.state === "running" ? this.onStatus(status) : undefined;
     }
     const message = new Delivery(batch, at, this.origin);
@@ -112,10 +116,7 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
     }
 
     const { cursor } = this.consumer;
-    if (
-      cursor &&
-      !(hasMetadata && cursor.advance(batch.float(at, RecordFloat.DeliverySequence), message.seq))
-    ) {
+    if (cursor && !(hasMetadata && cursor.advance(batch.deliverySequence(at), message.seq))) {
       return cursor.broken && this.state === "running" ? this.onGap() : undefined;
     }
     this.monitor.received++;
@@ -128,7 +129,7 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
     try {
       if (hooks.screen && !this.admits(message)) return this.release(message);
       if (hooks.managed) return callback(message);
-      if (processChannel.start.hasSubscribers) traceCall(callback, message, this.protocol.server.listen);
+      if (processChannel.start.hasSubscribers) traceCall(callback, message, this.core.serverAddress);
       else callback(message);
     } catch (thrown) {
       message.release();
@@ -144,12 +145,12 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
   }
 
   private get listening(): boolean {
-    return this.state === "running" && this.protocol.connected && this.expectsMessages();
+    return this.state === "running" && this.core.connected && this.expectsMessages();
   }
 
   private tick(): void {
     if (!this.monitor.tick(this.listening)) return;
-    this.protocol.wire.afterArrivals(() => {
+    this.core.afterArrivals(() => {
       const decision = this.listening && this.monitor.decide();
       if (decision === "probe") void this.probe();
       if (decision !== "heartbeats-missed") return;
@@ -172,12 +173,12 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
 
   /** Looks for the consumer as after a fault, but leaves open pulls as they are. */
   checkConsumer(): void {
-    if (this.state === "running" && this.protocol.connected) this.recovery.start("checking");
+    if (this.state === "running" && this.core.connected) this.recovery.start("checking");
   }
 
   /** Finds or replaces the consumer, and then calls `resume()`. */
   protected recover(): void {
-    if (this.state !== "running" || !this.protocol.connected) return;
+    if (this.state !== "running" || !this.core.connected) return;
     if (this.settings.hooks.onLost) this.settings.hooks.onLost();
     else this.recovery.start("recovering");
   }
@@ -208,18 +209,18 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
     this.end();
   }
 
-  onDrain(terms: DrainTerms): Promise<unknown> | undefined {
+  onDrain(limits: DrainLimits): Promise<unknown> | undefined {
     if (this.settings.hooks.managed) return undefined;
     // A callback, too, gets what is on its way.
-    this.beginStop(terms.deadline);
-    return this.finishDraining(terms);
+    this.beginStop(limits.deadline);
+    return this.finishDraining(limits);
   }
 
-  private async finishDraining(terms: DrainTerms): Promise<void> {
+  private async finishDraining(limits: DrainLimits): Promise<void> {
     await this.unsubscribed;
     const { queue } = this;
-    if (queue.state === "reading" && (await whileProgressing(this.ended, () => queue.handed, terms))) return;
-    // Its acks would come too late. What needs none is still yielded.
+    if (queue.state === "reading" && (await whileProgressing(this.ended, () => queue.handed, limits))) return;
+    // Acks would now come too late, so only messages that need none are still yielded.
     this.end();
     if (this.consumer.expectsAcks) this.handBack(queue.clear());
   }
@@ -250,7 +251,7 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
   }
 
   notify(notification: ConsumerNotification): void {
-    this.protocol.log[notification.type === "next" ? "trace" : "debug"]?.(
+    this.core.log[notification.type === "next" ? "trace" : "debug"]?.(
       `consumer ${this.consumer.name}: ${JSON.stringify(notification)}`,
     );
     this.settings.hooks.onNotification?.(notification);
@@ -319,20 +320,20 @@ export abstract class ConsumeSession implements ConsumerMessages, RecordSink, Pa
 
   /** Resolves when nothing more can arrive. Nothing, if that is so already. */
   private unsubscribe(): Promise<unknown> | undefined {
-    const { subscription, protocol } = this;
+    const { subscription, core } = this;
     clearInterval(this.timer);
     this.recovery.cancel();
-    if (protocol.connected && !protocol.isClosed() && !subscription.isClosed() && this.expectsMessages()) {
+    if (core.connected && !core.isClosed() && !subscription.isClosed() && this.expectsMessages()) {
       return (this.unsubscribed = subscription.drain());
     }
     subscription.unsubscribe();
     return undefined;
   }
 
-  /** Late arrivals are waited for, or closing the connection next would strand them. */
+  /** Late arrivals are waited for, or closing the connection next would leave them unsettled. */
   private finish(): void {
     const done = (): void => {
-      this.protocol.participants.delete(this);
+      this.core.removeListener(this);
       this.notifications.end();
       this.ended.resolve(this.failure);
     };

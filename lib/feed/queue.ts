@@ -1,11 +1,11 @@
+import { RECORD_OVERHEAD } from "../connection/core";
 import { PacedQueue } from "../util/paced-queue";
-import { Size } from "../bridge/layout";
 import type { Item } from "./message";
 import type { TimelineSink } from "./timeline";
 import type { FeedMessage } from "./types";
 
 /** How the feed follows its reader. */
-export interface OutletEvents {
+export interface QueueEvents {
   onReset(): void;
   /** The initial messages have been taken. Called at least once. */
   onReady(): void;
@@ -22,10 +22,10 @@ interface Slot {
 }
 
 /** How many messages may wait for the reader before the feed stops pulling. */
-export const OUTLET_ROOM = 256;
+export const QUEUE_LIMIT = 256;
 
 /** The messages of a feed that wait for its reader. */
-export class Outlet implements TimelineSink<Item>, AsyncIterable<FeedMessage> {
+export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage> {
   /** Of direct messages, which no credit holds back. */
   directBytes = 0;
   private readonly queue = new PacedQueue<Slot>({ onEnd: () => this.events.onEnd() });
@@ -37,11 +37,11 @@ export class Outlet implements TimelineSink<Item>, AsyncIterable<FeedMessage> {
 
   constructor(
     private readonly conflate: boolean,
-    private readonly events: OutletEvents,
+    private readonly events: QueueEvents,
   ) {}
 
   get full(): boolean {
-    return this.stored >= OUTLET_ROOM;
+    return this.stored >= QUEUE_LIMIT;
   }
 
   get length(): number {
@@ -119,7 +119,7 @@ export class Outlet implements TimelineSink<Item>, AsyncIterable<FeedMessage> {
       if (this.latest.get(item.subject) === slot) this.latest.delete(item.subject);
     } else if (item.seq === undefined) {
       this.directBytes -= weight(item);
-    } else if (--this.stored === OUTLET_ROOM - 1) {
+    } else if (--this.stored === QUEUE_LIMIT - 1) {
       this.events.onRoom();
     }
     const initial = item.type === "snapshot" || item.type === "historical";
@@ -129,5 +129,5 @@ export class Outlet implements TimelineSink<Item>, AsyncIterable<FeedMessage> {
 }
 
 function weight({ subject, data }: Item): number {
-  return Size.Record + subject.length + data.length;
+  return RECORD_OVERHEAD + subject.length + data.length;
 }

@@ -1,0 +1,23 @@
+import type { JsMsg as OfficialJsMsg } from "@nats-io/jetstream";
+
+/**
+ * The JetStream message of nats.js. Its data and metadata stay valid for as long as it is held. The first final
+ * ack (`ack`, `ackAck`, `ackSync`, `nak`, `term` or `next`) wins, and later ones send nothing.
+ */
+export interface JsMsg extends OfficialJsMsg {
+  /** Shares its memory with the messages that arrived with it, 64 KiB at most. Copy what you keep for long. */
+  data: Buffer;
+  /** The subject to which its acks go. */
+  readonly reply: string;
+  /**
+   * `ackAck()` that blocks the thread until the server confirms, after every command issued before it.
+   *
+   * @returns false if the message was settled already.
+   * @throws TimeoutError; RequestError, at once if disconnected (the ack is still sent after the reconnect);
+   * ClosedConnectionError.
+   */
+  ackSync(options?: { timeout?: number }): boolean;
+}
+
+/** The kind of a message's final ack. */
+export type Settlement = "ack" | "nak" | "term";
