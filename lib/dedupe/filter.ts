@@ -23,7 +23,7 @@ export class DuplicateFilter {
     this.identify = options.id ?? ((message) => message.headers?.get("Nats-Msg-Id"));
   }
 
-  /** False for a duplicate, which it has then acked. Ask as late as possible: its twin may be running still. */
+  /** False for a duplicate, which it has then acked. Ask as late as possible: the first copy may still be running. */
   readonly screen = (message: Delivery): boolean => {
     if (!message.hasMetadata || !this.window.has(this.idOf(message))) return true;
     this.log.trace?.(`acking message ${message.seq} of ${message.info.stream} as a duplicate`);
@@ -59,15 +59,15 @@ export class DuplicateFilter {
       if (id instanceof Promise) id.catch(() => undefined);
       // As text, all objects would be one id, and every message after the first a duplicate.
       const error = invalid("dedupe.id", "must return a string or a finite number", typeof id);
-      this.complain(message, error.message);
+      this.logFallback(message, error.message);
     } catch (thrown) {
       // Only its name: the text of a parser's error quotes the payload.
-      this.complain(message, `'dedupe.id' threw ${asError(thrown).name}`);
+      this.logFallback(message, `'dedupe.id' threw ${asError(thrown).name}`);
     }
     return "";
   }
 
-  private complain({ seq, info }: Delivery, problem: string): void {
+  private logFallback({ seq, info }: Delivery, problem: string): void {
     this.log.error?.(`message ${seq} of ${info.stream} is filtered by its sequence: ${problem}`);
   }
 }

@@ -1,4 +1,4 @@
-/** The last `capacity` distinct ids that were added. Adding one that it has does not make it any younger. */
+/** The last `capacity` distinct ids that were added. Adding one that it has does not renew it. */
 export class IdWindow implements Iterable<string> {
   private readonly members = new Set<string>();
   /** A ring once it is full. Taking a Set's first member again and again would rescan its deleted slots. */

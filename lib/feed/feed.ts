@@ -46,7 +46,7 @@ export async function openFeed(host: Host, subject: string, given?: FeedOptions)
   return new SubjectFeed(host.context, consumers, subject, { ...options }).open();
 }
 
-/** Keeps a source going, and decides after each outage where the next one starts. */
+/** Reads from one consumer at a time, and decides after each outage where the next one starts. */
 class SubjectFeed implements Feed, ConnectionListener {
   private readonly core: CoreConnection;
   private readonly queue: FeedQueue;
@@ -147,7 +147,7 @@ class SubjectFeed implements Feed, ConnectionListener {
   }
 
   onClose(): void {
-    // `closed` has the reason only later, and a loop that just ended would look like that of a feed that was closed.
+    // The reader is ended only once `closed` has the reason, so that a failure does not look like a normal close.
     void this.stopSource();
     void this.core.closed.then((error) => this.end(error ?? undefined));
   }

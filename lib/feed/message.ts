@@ -8,9 +8,9 @@ import type { FeedMessage, FeedMessageType } from "./types";
 export class Item implements FeedMessage {
   type: FeedMessageType = "update";
   readonly subject: string;
-  readonly seq: number | undefined;
+  seq: number | undefined;
   data: Buffer;
-  readonly #nanos: bigint | undefined;
+  #nanos: bigint | undefined;
   #rawHeaders: Buffer | undefined;
   #headers: MsgHdrs | undefined;
 
@@ -39,7 +39,16 @@ export class Item implements FeedMessage {
     return JSON.parse(this.string(), reviver) as T;
   }
 
-  /** Lets go of its batch. One survivor in each would otherwise keep all that it was picked from in memory. */
+  /** Becomes a later message of its subject. Only for one that the reader has not seen. */
+  replaceWith(later: Item): void {
+    this.type = later.type;
+    this.seq = later.seq;
+    this.data = later.data;
+    this.#nanos = later.#nanos;
+    this.#rawHeaders = later.#rawHeaders;
+  }
+
+  /** Copies its bytes out of their batch, which one message that is kept would otherwise hold in memory whole. */
   detach(): this {
     this.data = Buffer.from(new Uint8Array(this.data).buffer);
     this.#rawHeaders &&= Buffer.from(new Uint8Array(this.#rawHeaders).buffer);

@@ -15,22 +15,20 @@ export interface QueueEvents {
   onEnd(): void;
 }
 
-/** A place in the queue. Under conflation its message changes until it is taken. */
-interface Slot {
-  item: Item;
-  conflated: boolean;
-}
-
 /** How many messages may wait for the reader before the feed stops pulling. */
 export const QUEUE_LIMIT = 256;
 
 /** The messages of a feed that wait for its reader. */
 export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage> {
-  /** Of direct messages, which no credit holds back. */
+  /** The bytes of the direct messages that wait. No pull limit bounds those. */
   directBytes = 0;
-  private readonly queue = new PacedQueue<Slot>({ onEnd: () => this.events.onEnd() });
-  private readonly latest = new Map<string, Slot>();
-  /** Direct messages that came during a snapshot or history, which would otherwise overwrite them. */
+  private readonly queue = new PacedQueue<Item>({
+    admits: (item) => this.take(item),
+    onEnd: () => this.events.onEnd(),
+  });
+  /** Under conflation, the message of each subject that still waits. */
+  private readonly latest = new Map<string, Item>();
+  /** Direct messages that came during a snapshot or history, held back so that its older values do not follow them. */
   private early: Item[] | undefined = [];
   private stored = 0;
   private initial = 0;
@@ -50,17 +48,17 @@ export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage>
 
   reset(): void {
     this.early ??= [];
-    // What comes after the reset must not take a place before it.
+    // A message from after the reset must not be conflated into one from before it.
     this.latest.clear();
     this.queue.pushAction(() => this.events.onReset());
   }
 
   push(item: Item): void {
-    const live = item.type === "update" || item.type === "recovered";
+    const live = isLive(item);
     if (live && this.conflate) return this.replace(item.detach());
     if (!live) this.initial++;
     if (item.seq !== undefined) this.stored++;
-    this.queue.push({ item, conflated: false });
+    this.queue.push(item);
   }
 
   pushDirect(item: Item): void {
@@ -89,43 +87,33 @@ export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage>
     this.latest.clear();
   }
 
-  [Symbol.asyncIterator](): AsyncIterableIterator<FeedMessage, undefined> {
-    const slots = this.queue[Symbol.asyncIterator]();
-    const iterator: AsyncIterableIterator<FeedMessage, undefined> = {
-      next: () =>
-        slots
-          .next()
-          .then((result) => (result.done ? result : { value: this.take(result.value), done: false })),
-      return: async () => {
-        await slots.return?.();
-        return { value: undefined, done: true };
-      },
-      [Symbol.asyncIterator]: () => iterator,
-    };
-    return iterator;
+  [Symbol.asyncIterator](): AsyncIterator<FeedMessage> {
+    return this.queue[Symbol.asyncIterator]();
   }
 
   private replace(item: Item): void {
     const waiting = this.latest.get(item.subject);
-    if (waiting) return void (waiting.item = item);
-    const slot = { item, conflated: true };
-    this.latest.set(item.subject, slot);
-    this.queue.push(slot);
+    if (waiting) return waiting.replaceWith(item);
+    this.latest.set(item.subject, item);
+    this.queue.push(item);
   }
 
-  private take(slot: Slot): Item {
-    const { item } = slot;
-    if (slot.conflated) {
-      if (this.latest.get(item.subject) === slot) this.latest.delete(item.subject);
+  /** Accounts for a message that is about to be handed over, and never refuses one. */
+  private take(item: Item): true {
+    if (isLive(item) && this.conflate) {
+      if (this.latest.get(item.subject) === item) this.latest.delete(item.subject);
     } else if (item.seq === undefined) {
       this.directBytes -= weight(item);
     } else if (--this.stored === QUEUE_LIMIT - 1) {
       this.events.onRoom();
     }
-    const initial = item.type === "snapshot" || item.type === "historical";
-    if (initial && --this.initial === 0 && !this.early) this.events.onReady();
-    return item;
+    if (!isLive(item) && --this.initial === 0 && !this.early) this.events.onReady();
+    return true;
   }
+}
+
+function isLive({ type }: Item): boolean {
+  return type === "update" || type === "recovered";
 }
 
 function weight({ subject, data }: Item): number {

@@ -4,7 +4,6 @@ import {
   type ConsumerConfig,
   type ConsumerInfo,
   DeliverPolicy,
-  JetStreamApiCodes,
   RetentionPolicy,
   type StreamInfo,
 } from "@nats-io/jetstream";
@@ -12,7 +11,7 @@ import { InvalidArgumentError, nanos, nuid } from "@nats-io/nats-core";
 import { identityOf, wasRecreated } from "../jetstream/stream-identity";
 import { nanosOf } from "../jetstream/time";
 import { StreamConfigError } from "../errors/stream-config";
-import { apiRequest, hasCode, type JetStreamContext, streamsOf } from "../jetstream/api";
+import { apiRequest, findMessage, type JetStreamContext, streamsOf } from "../jetstream/api";
 import type { Start } from "./timeline";
 
 /** The server lists deleted sequences one by one. With more than this, messages are taken to be missing. */
@@ -88,13 +87,7 @@ export class StreamQueries {
 
   /** The sequence of the subject's last message, or zero. */
   async lastMatch(stream: string): Promise<number> {
-    try {
-      const request = { last_by_subj: this.subject };
-      return (await this.ask<{ message: { seq: number } }>(`STREAM.MSG.GET.${stream}`, request)).message.seq;
-    } catch (error) {
-      if (hasCode(error, JetStreamApiCodes.NoMessageFound)) return 0;
-      throw error;
-    }
+    return (await findMessage(this.context, stream, { last_by_subj: this.subject }, this.timeout))?.seq ?? 0;
   }
 
   private ask<T>(path: string, body?: object): Promise<T> {

@@ -30,17 +30,17 @@ export type Start = "latest" | number;
 interface Initial<T> {
   readonly type: "snapshot" | "historical";
   readonly depth: number;
-  /** Its last sequence at most. */
+  /** No message of the initial phase has a higher sequence. */
   end: number;
   /** The subjects that a snapshot has given. */
   readonly given: Set<string>;
-  /** What a scan keeps of each subject. Without a scan, the server has picked. */
+  /** The last messages of each subject, while the feed scans the stream. Absent if the server selects them. */
   kept: Map<string, [seq: number, entry: T][]> | undefined;
 }
 
 /** Gives each stored message its type, once and in order, across any number of consumers. */
 export class Timeline<T extends Entry> {
-  /** Nothing up to this sequence is still to come. */
+  /** Every message up to this sequence has been given or skipped. */
   position = 0;
   /** Whether the sink must be reset before it gets the next message. */
   resetPending = false;
@@ -108,12 +108,12 @@ export class Timeline<T extends Entry> {
 
   /** The consumer has nothing more to deliver, and has looked as far as `seq`. */
   caughtUp(seq: number): void {
-    // What was to end the initial phase has been removed.
+    // If the initial phase is still open, its last message has been removed from the stream.
     if (this.initial) this.endInitial(this.initial);
     this.advance(Math.max(seq, this.position));
   }
 
-  /** What it keeps does not count in `position` until it is given, so that a new consumer reads it again. */
+  /** A message that is kept does not count in `position` until it is given, so that a new consumer reads it again. */
   private scan(initial: Initial<T>, kept: NonNullable<Initial<T>["kept"]>, seq: number, entry: T): void {
     const entries = kept.get(entry.subject) ?? [];
     kept.set(entry.subject, entries);

@@ -31,6 +31,8 @@ export interface Host extends JetStreamClient {
   readonly context: JetStreamContext;
 }
 
+type FoundMessage = { seq: number; hdrs?: string };
+
 /** For the reply's own timer, which must not fire: `apiRequest` decides when the time is up. */
 const NO_TIMEOUT_MS = 24 * 3600 * 1000;
 
@@ -86,6 +88,22 @@ export async function streamsOf(
   );
   if (streams?.length) return streams;
   throw jserrors.StreamNotFoundError.fromMessage(`no stream covers the subject ${subject}`);
+}
+
+/** The sequence and base64 headers of the stored message that `query` selects, if there is one. */
+export async function findMessage(
+  context: JetStreamContext,
+  stream: string,
+  query: object,
+  timeout: number,
+): Promise<FoundMessage | undefined> {
+  try {
+    return (await apiRequest<{ message: FoundMessage }>(context, `STREAM.MSG.GET.${stream}`, query, timeout))
+      .message;
+  } catch (error) {
+    if (hasCode(error, JetStreamApiCodes.NoMessageFound)) return undefined;
+    throw error;
+  }
 }
 
 /** The reply to a publish. @throws JetStreamApiError for a refusal; JetStreamError if no stream sent it. */

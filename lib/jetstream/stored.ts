@@ -4,7 +4,7 @@ import {
   type MsgRequest,
   type StoredMsg as OfficialStoredMsg,
 } from "@nats-io/jetstream";
-import { headers, type Msg, type MsgHdrs, type ReviverFn } from "@nats-io/nats-core";
+import { headers, type MsgHdrs, type ReviverFn } from "@nats-io/nats-core";
 import type { StoredRecord } from "../connection/core";
 import { decodeHeaders } from "../connection/headers";
 import { checkCount, checkOptions, checkSubject } from "../errors/arguments";

@@ -1,5 +1,5 @@
 import { type PubAck, PubHeaders } from "@nats-io/jetstream";
-import { type MsgHdrs, nuid, type Payload } from "@nats-io/nats-core";
+import { nuid, type Payload } from "@nats-io/nats-core";
 import type { CoreConnection } from "../connection/core";
 import { isTraced, publishChannel, publishContext } from "../connection/diagnostics";
 import { copyHeaders, DIRECT_MARKER } from "../connection/headers";

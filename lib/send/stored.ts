@@ -1,7 +1,7 @@
 import { JetStreamApiCodes, type PubAck, PubHeaders } from "@nats-io/jetstream";
 import { decodeHeaders } from "../connection/headers";
 import { JsErrCode } from "../errors/codes";
-import { apiRequest, hasCode, type JetStreamContext, streamsOf } from "../jetstream/api";
+import { findMessage, hasCode, type JetStreamContext, streamsOf } from "../jetstream/api";
 import type { PendingSend } from "./window";
 
 const UNMET: readonly number[] = [
@@ -26,14 +26,9 @@ export async function findStored(
   const after =
     headers.get(PubHeaders.ExpectedLastSeqHdr) || headers.get(PubHeaders.ExpectedLastSubjectSequenceHdr);
   const request = after ? { seq: Number(after) + 1, next_by_subj: subject } : { last_by_subj: subject };
-  try {
-    type Reply = { message: { seq: number; hdrs?: string } };
-    const { seq, hdrs } = (await apiRequest<Reply>(context, `STREAM.MSG.GET.${stream}`, request, timeout))
-      .message;
-    const id = hdrs && decodeHeaders(Buffer.from(hdrs, "base64"))?.get(PubHeaders.MsgIdHdr);
-    return id === headers.get(PubHeaders.MsgIdHdr) ? { stream, seq, duplicate: true } : undefined;
-  } catch (error) {
-    if (hasCode(error, JetStreamApiCodes.NoMessageFound)) return undefined;
-    throw error;
-  }
+  const found = await findMessage(context, stream, request, timeout);
+  const id = found?.hdrs && decodeHeaders(Buffer.from(found.hdrs, "base64"))?.get(PubHeaders.MsgIdHdr);
+  return found && id === headers.get(PubHeaders.MsgIdHdr)
+    ? { stream, seq: found.seq, duplicate: true }
+    : undefined;
 }

@@ -112,7 +112,7 @@ describe("an ack for a stream that has been made again", () => {
     expect([acksIn(proxy.wire()), (await info()).num_ack_pending]).toEqual([[], 5]);
   });
 
-  test("is dropped without any disconnect, once the loop has heard of the deletion", async () => {
+  test("is dropped without any disconnect, once the session has heard of the deletion", async () => {
     const { nc, stream, consumer, info } = await withStream(native, server, { messages: 1 });
     const held: any[] = [];
     const messages = await (await consumer()).consume({ callback: (message) => void held.push(message) });

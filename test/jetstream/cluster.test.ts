@@ -6,14 +6,14 @@ import { cleanup, startCluster, until } from "../support/index.js";
 import { eager, read } from "./reading.js";
 
 const cluster = await startCluster();
-const patiently = { timeout: 45_000, interval: 50 };
+const longWait = { timeout: 45_000, interval: 50 };
 const admin = await official.connect({ servers: cluster.urls, ...eager });
 const jsm = await official.jetstreamManager(admin, { timeout: 1000 });
 
 const leaderOf = (stream: string, name: string) =>
-  until(async () => (await jsm.consumers.info(stream, name)).cluster?.leader, patiently);
+  until(async () => (await jsm.consumers.info(stream, name)).cluster?.leader, longWait);
 const stepDown = (subject: string) =>
-  until(async () => (await admin.request(`$JS.API.${subject}`)).json<any>().success, patiently);
+  until(async () => (await admin.request(`$JS.API.${subject}`)).json<any>().success, longWait);
 
 test("a step-down brings a new pull without waiting for heartbeats", async () => {
   const setup = await withStream(native, cluster.nodes[0], { messages: 1, stream: { num_replicas: 3 } });
@@ -65,7 +65,7 @@ test("under load, no kill or step-down loses a message or brings one back after 
   async function flowing() {
     const enough = confirmed.size + 40;
     await until(() => confirmed.size >= enough, {
-      ...patiently,
+      ...longWait,
       what: () => JSON.stringify(events.slice(-5)),
     });
   }
@@ -87,12 +87,12 @@ test("under load, no kill or step-down loses a message or brings one back after 
   await Promise.all(publishers);
 
   const lost = () => [...stored].filter((seq) => !delivered.has(seq));
-  await until(() => lost().length === 0, { ...patiently, what: () => `the delivery of ${lost()}` });
+  await until(() => lost().length === 0, { ...longWait, what: () => `the delivery of ${lost()}` });
   expect(cameBack).toEqual([]);
-  const { messages } = (await until(() => jsm.streams.info(stream), patiently)).state;
+  const { messages } = (await until(() => jsm.streams.info(stream), longWait)).state;
   for (const { seen } of ordered) {
     await until(() => seen.length >= messages, {
-      ...patiently,
+      ...longWait,
       what: () => `${messages}, not ${seen.length}`,
     });
     expect([seen.length, new Set(seen).size]).toEqual([messages, messages]);

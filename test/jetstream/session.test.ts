@@ -8,7 +8,7 @@ import { acksIn } from "./reading.js";
 const server = await startServer();
 const sorted = (numbers: number[]) => numbers.toSorted((a, b) => a - b);
 /** Longer than a test, so that whatever comes again was handed back. */
-const patient = { ack_wait: 300e9 };
+const longAckWait = { ack_wait: 300e9 };
 
 async function otherWorker(stream: string, count: number) {
   const js = official.jetstream(await official.connect({ servers: server.url }));
@@ -23,7 +23,7 @@ async function otherWorker(stream: string, count: number) {
 describe("leaving a loop", () => {
   test.each(["break", "throw"])("by %s unsubscribes, then hands back what is buffered", async (way) => {
     const proxy = await startProxy(server);
-    const { stream, consumer } = await withStream(native, proxy, { messages: 10, consumer: patient });
+    const { stream, consumer } = await withStream(native, proxy, { messages: 10, consumer: longAckWait });
     const messages = await (await consumer()).consume();
     const leave = async () => {
       for await (const message of messages) {
@@ -41,7 +41,10 @@ describe("leaving a loop", () => {
 
   test("hands back what was still on its way", async () => {
     const proxy = await startProxy(server);
-    const { stream, subject, consumer } = await withStream(native, proxy, { messages: 1, consumer: patient });
+    const { stream, subject, consumer } = await withStream(native, proxy, {
+      messages: 1,
+      consumer: longAckWait,
+    });
     const jsm = await official.jetstreamManager(await official.connect({ servers: server.url }));
     for await (const message of await (await consumer()).consume()) {
       message.ack();
@@ -59,7 +62,7 @@ describe("leaving a loop", () => {
     "by %s hands back late arrivals before the connection can close",
     async (way) => {
       const proxy = await startProxy(server);
-      const { nc, stream, subject, consumer } = await withStream(native, proxy, { consumer: patient });
+      const { nc, stream, subject, consumer } = await withStream(native, proxy, { consumer: longAckWait });
       const jsm = await official.jetstreamManager(await official.connect({ servers: server.url }));
       const callback = way === "close" ? () => {} : undefined;
       const messages = await (await consumer()).consume({ callback });
@@ -78,7 +81,10 @@ describe("leaving a loop", () => {
   );
 
   test("by a throw in the callback hands back all but the message that it threw on", async () => {
-    const { stream, consumer, info } = await withStream(native, server, { messages: 10, consumer: patient });
+    const { stream, consumer, info } = await withStream(native, server, {
+      messages: 10,
+      consumer: longAckWait,
+    });
     let calls = 0;
     const callback = () => {
       calls++;
@@ -91,7 +97,7 @@ describe("leaving a loop", () => {
   });
 
   test("of a push consumer hands back to the rest of its group", async () => {
-    const consumer = { ...patient, deliver_subject: "shared", deliver_group: "g" };
+    const consumer = { ...longAckWait, deliver_subject: "shared", deliver_group: "g" };
     const { js, stream } = await withStream(native, server, { messages: 10, consumer });
     const start = async () => (await js.consumers.getPushConsumer(stream, "c")).consume();
     const first = await start();
@@ -120,7 +126,10 @@ describe("ending a loop", () => {
   test.each(["close", "stop", "drain"])(
     "by %s yields all that the server had sent, and asks for no more",
     async (way) => {
-      const { nc, stream, consumer } = await withStream(native, server, { messages: 50, consumer: patient });
+      const { nc, stream, consumer } = await withStream(native, server, {
+        messages: 50,
+        consumer: longAckWait,
+      });
       const messages = await (await consumer()).consume({ max_messages: 20 });
       const seen = [];
       let ended: unknown;
@@ -141,7 +150,7 @@ describe("ending a loop", () => {
   );
 
   test("by a drain that the loop itself awaits hands back the rest", async () => {
-    const { nc, stream, consumer } = await withStream(native, server, { messages: 5, consumer: patient });
+    const { nc, stream, consumer } = await withStream(native, server, { messages: 5, consumer: longAckWait });
     const messages = await (await consumer()).consume();
     for await (const message of messages) {
       message.ack();
@@ -200,7 +209,10 @@ describe("a slow reader", () => {
 describe("under AckPolicy.All", () => {
   async function holding(count: number, ack_policy: AckPolicy = AckPolicy.All) {
     const proxy = await startThreadedProxy(server);
-    const setup = await withStream(native, proxy, { messages: count, consumer: { ...patient, ack_policy } });
+    const setup = await withStream(native, proxy, {
+      messages: count,
+      consumer: { ...longAckWait, ack_policy },
+    });
     const held = await collect(await (await setup.consumer()).fetch({ max_messages: count }));
     const sent = async () => (await setup.nc.flush(), acksIn(await proxy.wire()));
     return { ...setup, held, sent };

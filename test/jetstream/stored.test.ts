@@ -88,7 +88,7 @@ it("reports a deleted stream as nats.js does, with the codes of cnats", async ()
 
 it("times out off the JS thread, and fails when the connection closes", async () => {
   const { js, stream, proxy, nc } = await stored();
-  const patient = await (await js.jetstreamManager(false)).streams.get(stream);
+  const longTimeout = await (await js.jetstreamManager(false)).streams.get(stream);
   const source = await jetstream(nc, { timeout: 1500 }).streams.get(stream);
   proxy.stall("toClient");
   let ticks = 0;
@@ -97,7 +97,7 @@ it("times out off the JS thread, and fails when the connection closes", async ()
   clearInterval(ticker);
   expect(ticks).toBeGreaterThan(1);
 
-  const interrupted = patient.getMessage({ seq: 1 }).catch((error) => error);
+  const interrupted = longTimeout.getMessage({ seq: 1 }).catch((error) => error);
   await nc.close();
   expect(await interrupted).toBeInstanceOf(RequestError);
   await expect(source.getMessage({ seq: 1 })).rejects.toThrow(ClosedConnectionError);

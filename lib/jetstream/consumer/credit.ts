@@ -72,7 +72,7 @@ export class PullCredit {
     this.requested.messages = this.requested.bytes = 0;
   }
 
-  /** The next message is larger than this, so ask again only for over twice as much, or when all of the limit is free. */
+  /** The next message is larger than this: ask again only for over twice as much, or for the whole limit. */
   waitForRoom(bytes: number): void {
     this.tooSmall = Math.max(this.tooSmall, bytes);
   }

@@ -6,7 +6,7 @@ import { StaleAckGuards } from "../acks/stale-ack-guard";
 import { apiRequest, classify, type JetStreamContext } from "../api";
 import type { Origin } from "../acks/message";
 
-/** How long to wait for an answer that can be done without. A group with no leader gives none at all. */
+/** Short, because a consumer or stream without a leader never answers. */
 const PROBE_TIMEOUT_MS = 1000;
 
 let handles = 0;
@@ -48,7 +48,7 @@ export abstract class ConsumerHandle {
     return !this.cursor && (policy === AckPolicy.Explicit || policy === AckPolicy.All);
   }
 
-  /** Its number if its acks are cumulative, and zero otherwise. */
+  /** A number that identifies it if its acks are cumulative, and zero otherwise. */
   get cumulative(): number {
     return this.cached.config.ack_policy === AckPolicy.All ? this.id : 0;
   }

@@ -34,7 +34,7 @@ export function leftOver(status: JetStreamStatus, request: Amount): Amount | und
 export function showsLostPull(info: ConsumerInfo, knownLeader: string | undefined): boolean {
   const { config, cluster } = info;
   if (info.num_waiting === 0 || (knownLeader !== undefined && cluster?.leader !== knownLeader)) return true;
-  // Those that wait may be other workers'. If there is work that nothing holds back, none is ours.
+  // The waiting requests may be other workers'. If messages could be delivered and are not, ours is gone.
   const { max_ack_pending: window = -1 } = config;
   const heldBack =
     info.paused === true ||

@@ -139,7 +139,7 @@ export class PullSession extends ConsumeSession {
     // These end a request midway, and do not always say how much was left.
     const interrupted =
       status.isConsumerDeleted() || /leadership change|server shutdown/.test(status.description);
-    // A lost pin ends every request, and the later refusals must not cost the next pin.
+    // A lost pin ends every request. Their refusals must be ignored, or a late one would clear the next pin.
     if (interrupted || status.code === 423) this.forgetRequests();
     else if (left) this.credit.cancel(left.messages, left.bytes);
     else if (status.description !== "batch completed") this.credit.cancel(request.messages, request.bytes);

@@ -211,7 +211,7 @@ export abstract class ConsumeSession
 
   onDrain(limits: DrainLimits): Promise<unknown> | undefined {
     if (this.settings.hooks.managed) return undefined;
-    // A callback, too, gets what is on its way.
+    // Unlike `stop()`, this lets a callback have the messages that are on their way.
     this.beginStop(limits.deadline);
     return this.finishDraining(limits);
   }
@@ -304,7 +304,7 @@ export abstract class ConsumeSession
     if (this.state === "stopped") return;
     if (this.state === "running") void this.unsubscribe();
     this.state = "stopped";
-    // The server may yet deliver to no one, and the next session would wait for what has gone.
+    // The server may still send messages that no one receives, which leaves a gap for the next session.
     if (this.consumer.cursor && this.expectsMessages()) this.consumer.cursor.broken = true;
     this.queue.end(this.failure);
     if (this.queue.state === "unread") this.finish();
