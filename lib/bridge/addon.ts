@@ -8,6 +8,9 @@ export interface NativeSettings {
   maxPingOut: number;
 }
 
+/** Whether the JS thread may do the I/O of sparse traffic. Bun and Deno have only stand-ins for libuv. */
+export const INLINE_IO = !process.versions.bun && !process.versions.deno;
+
 export interface TlsSettings {
   ca: readonly string[];
   /** Whether OpenSSL's own store is trusted beside `ca`. */
@@ -40,7 +43,7 @@ export interface NativeConnection {
   close(patience: number): void;
   /** Frees everything, after `Closed`. */
   dispose(): void;
-  /** The ring's doorbell. */
+  /** The ring's doorbell. A lone command may be written to the socket at once. */
   wake(): void;
   /** Empties the ring into native memory, followed by one command in two parts, if `head` is not empty. */
   spill(head: Uint8Array, body: Uint8Array): void;
@@ -75,7 +78,7 @@ export interface LiveObjects {
 
 interface Addon {
   NativeConnection: new (
-    settings: NativeSettings,
+    settings: NativeSettings & { inlineIo: boolean },
     ring: Uint8Array,
     onRecords: () => void,
   ) => NativeConnection;

@@ -1,4 +1,4 @@
-import { addon, type NativeConnection, type NativeSettings } from "./addon";
+import { addon, INLINE_IO, type NativeConnection, type NativeSettings } from "./addon";
 import type { Batch } from "./batch";
 import { type Command, command, decodeCommand } from "./command";
 import { EventFloat, Kind, Op, RecordFloat } from "./layout";
@@ -48,7 +48,9 @@ export class NativeBridge {
     private readonly events: BridgeEvents,
   ) {
     const memory = ringMemory();
-    this.link = new (addon().NativeConnection)(settings, memory, () => dispatcher.run());
+    this.link = new (addon().NativeConnection)({ ...settings, inlineIo: INLINE_IO }, memory, () =>
+      dispatcher.run(),
+    );
     this.ring = new Ring(memory, this.link);
     const dispatcher = new Dispatcher(this.link, this);
     this.lookAhead = new LookAhead(dispatcher, (sid) => events.isInbox(sid));

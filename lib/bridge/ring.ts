@@ -140,6 +140,7 @@ export class Ring {
   }
 
   private ring(): void {
+    this.nudging = false; // Also in case fake timers have swallowed the tick.
     Atomics.store(this.control, Control.Sleep, Sleep.Awake);
     this.link.wake();
   }

@@ -46,7 +46,7 @@ EngineSettings ToEngineSettings(const Napi::Value& value) {
   const Napi::Object object = ToObject(value);
   return {ToCount(object.Get("inboundLimit")),
           std::max(Millis(1), ToMillis(ToNumber(object.Get("pingInterval")))),
-          ToCount(object.Get("maxPingOut"))};
+          ToCount(object.Get("maxPingOut")), object.Get("inlineIo").ToBoolean()};
 }
 
 DialSettings ToDialSettings(const Napi::Value& value) {

@@ -12,16 +12,19 @@ namespace nats_native {
 
 namespace {
 
-// Plain Node-API, since this also runs in a worker that is being terminated, where every call fails.
-void CallListener(napi_env env, napi_value listener, void* /*context*/, void* /*data*/) {
-  napi_value receiver = nullptr;
-  if (env == nullptr || napi_get_undefined(env, &receiver) != napi_ok) return;
-  if (napi_call_function(env, receiver, listener, 0, nullptr, nullptr) == napi_ok) return;
-  // Node would only warn of an exception here, and the connection would fall silent.
+// The listener is called through plain Node-API, since that also happens in a worker that is being
+// terminated, where every call fails. Node would only warn of an exception, and the connection would fall
+// silent.
+void RaiseIfThrown(napi_env env) {
   bool thrown = false;
   napi_value error = nullptr;
   napi_is_exception_pending(env, &thrown);
   if (thrown && napi_get_and_clear_last_exception(env, &error) == napi_ok) napi_fatal_exception(env, error);
+}
+
+void CallListener(napi_env env, napi_value listener, void* /*context*/, void* /*data*/) {
+  if (env == nullptr) return;
+  if (napi_call_function(env, listener, listener, 0, nullptr, nullptr) != napi_ok) RaiseIfThrown(env);
 }
 
 // Node-API has no direct way to ask, but refuses every call that could run JS in a worker told to stop.
@@ -67,7 +70,8 @@ Napi::Function NativeConnection::Define(Napi::Env env) {
 NativeConnection::NativeConnection(const Napi::CallbackInfo& info)
     : Napi::ObjectWrap<NativeConnection>(info) {
   const Napi::Env env = info.Env();
-  const EngineSettings settings = ToEngineSettings(info[0]);
+  EngineSettings settings = ToEngineSettings(info[0]);
+  inline_io_ = settings.inline_io = settings.inline_io && SocketWatcher::IsAvailable();
   char* const memory = RingMemory(info[1]);
   if (!info[2].IsFunction()) throw Napi::TypeError::New(env, "the addon expected a function");
   if (const Outcome opened = OpenLibrary(); !opened.ok()) throw Napi::Error::New(env, opened.text);
@@ -84,6 +88,7 @@ NativeConnection::NativeConnection(const Napi::CallbackInfo& info)
     throw Napi::Error::New(env, error.what());
   }
   napi_create_reference(env, info[1], 1, &ring_memory_);
+  napi_create_reference(env, info[2], 1, &listener_);
   exit_guard_.emplace(*engine_, env);
   // Hooks run in reverse, so this one comes before that which destroys the wake-up function.
   napi_add_env_cleanup_hook(env, OnEnvironmentEnd, this);
@@ -99,6 +104,7 @@ void NativeConnection::OnEnvironmentEnd(void* link) {
 
 void NativeConnection::Shut(Millis timeout) {
   if (!engine_) return;
+  watcher_.Stop();
   engine_->Stop(timeout);
   engine_->Join();
   exit_guard_.reset();
@@ -106,6 +112,34 @@ void NativeConnection::Shut(Millis timeout) {
   napi_release_threadsafe_function(wake_js_, napi_tsfn_abort);
   napi_remove_env_cleanup_hook(Env(), OnEnvironmentEnd, this);
   napi_delete_reference(Env(), ring_memory_);
+  napi_delete_reference(Env(), listener_);
+}
+
+// JS has caught up, which is when it may begin to read the socket itself.
+void NativeConnection::WatchIfLent() {
+  if (!inline_io_ || !engine_ || engine_->lent()) return;
+  watcher_.Stop();
+  const Socket socket = engine_->Borrow();
+  if (socket != kNoSocket && !watcher_.Start(Env(), socket)) engine_->GiveBack();
+}
+
+void NativeConnection::OnInput(bool ok) {
+  if (!ok) engine_->GiveBack();
+  const bool delivers = engine_->lent() && engine_->ReadInline();
+  if (!engine_->lent()) watcher_.Stop();
+  napi_env env = Env();
+  napi_handle_scope scope = nullptr;
+  if (!delivers || napi_open_handle_scope(env, &scope) != napi_ok) return;
+  // The handle keeps this object alive, should the listener dispose of it and let it go.
+  napi_value self = nullptr;
+  napi_value listener = nullptr;
+  napi_get_reference_value(env, *this, &self);
+  napi_get_reference_value(env, listener_, &listener);
+  // Unlike a plain call, this also runs the promises that the listener has resolved.
+  if (napi_make_callback(env, nullptr, listener, listener, 0, nullptr, nullptr) != napi_ok)
+    RaiseIfThrown(env);
+  if (engine_) engine_->FinishDelivery();
+  napi_close_handle_scope(env, scope);
 }
 
 void NativeConnection::Dial(const Napi::CallbackInfo& info) {
@@ -141,7 +175,7 @@ void NativeConnection::Close(const Napi::CallbackInfo& info) {
 void NativeConnection::Dispose(const Napi::CallbackInfo& /*info*/) { Shut(Millis(0)); }
 
 void NativeConnection::Wake(const Napi::CallbackInfo& /*info*/) {
-  if (engine_) engine_->poller.Wake();
+  if (engine_) engine_->OnDoorbell();
 }
 
 void NativeConnection::Spill(const Napi::CallbackInfo& info) {
@@ -160,7 +194,10 @@ Napi::Value NativeConnection::Take(const Napi::CallbackInfo& info) {
   const std::string_view shared = ToBytes(info[0]);
   const auto at = static_cast<size_t>(ToInteger(ToNumber(info[1])));
   const std::string_view batch = engine_ ? engine_->inbound.Take() : std::string_view();
-  if (batch.empty()) return Napi::Number::New(info.Env(), 0);
+  if (batch.empty()) {
+    WatchIfLent();
+    return Napi::Number::New(info.Env(), 0);
+  }
   if (at > shared.size() || batch.size() > shared.size() - at) {
     return {info.Env(), Napi::Buffer<char>::Copy(info.Env(), batch.data(), batch.size())};
   }

@@ -5,6 +5,7 @@
 
 #include "binding/exit_guard.h"
 #include "binding/node_addon.h"
+#include "binding/socket_watcher.h"
 #include "io/engine.h"
 
 namespace nats_native {
@@ -23,6 +24,8 @@ class NativeConnection : public Napi::ObjectWrap<NativeConnection> {
  private:
   static void OnEnvironmentEnd(void* link);
   void Shut(Millis timeout);
+  void WatchIfLent();
+  void OnInput(bool ok);
 
   void Dial(const Napi::CallbackInfo& info);
   void Secure(const Napi::CallbackInfo& info);
@@ -40,6 +43,9 @@ class NativeConnection : public Napi::ObjectWrap<NativeConnection> {
   Napi::Value Silence(const Napi::CallbackInfo& info);
 
   napi_ref ring_memory_ = nullptr;
+  napi_ref listener_ = nullptr;
+  bool inline_io_ = false;
+  SocketWatcher watcher_{[this](bool ok) { OnInput(ok); }};
   napi_threadsafe_function wake_js_ = nullptr;
   std::unique_ptr<Engine> engine_;
   std::optional<ExitGuard> exit_guard_;

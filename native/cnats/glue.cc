@@ -43,8 +43,8 @@ natsStatus Session::Glue::Install(natsOptions* options) {
   };
   options->hooks = &hooks;
 
-  // The I/O thread always reads, and writes whenever there is something to write. It needs telling only when
-  // a helper thread has filled the buffer.
+  // The engine always reads, and writes whenever there is something to write. It needs telling only when a
+  // helper thread has filled the buffer.
   const auto attach = [](void** data, void* loop, natsConnection* /*connection*/, natsSock /*socket*/) {
     *data = loop;
     return NATS_OK;
@@ -52,7 +52,7 @@ natsStatus Session::Glue::Install(natsOptions* options) {
   const auto read = [](void* /*data*/, bool /*add*/) { return NATS_OK; };
   const auto write = [](void* data, bool add) {
     const Glue& glue = *static_cast<Glue*>(data);
-    if (add && std::this_thread::get_id() != glue.io_thread) glue.poller.Wake();
+    if (add && !drives) glue.poller.Wake();
     return NATS_OK;
   };
   const auto detach = [](void* /*data*/) { return NATS_OK; };

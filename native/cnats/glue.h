@@ -2,7 +2,6 @@
 
 #include <new>
 #include <string_view>
-#include <thread>
 
 #include "cnats/private.h"
 #include "cnats/session.h"
@@ -47,9 +46,11 @@ struct Session::Glue {
   natsStatus Introduce(natsConnection* connection, char** line);
   void Deliver(natsConnection* connection, natsMsg* message);
 
+  // Whether this thread writes out what it adds to the buffer, as a helper does not.
+  static inline thread_local bool drives = false;
+
   Listener& listener;
   const Poller& poller;
-  const std::thread::id io_thread = std::this_thread::get_id();
   Handshake* handshake = nullptr;
   bool greeted = false;
   bool out_of_memory = false;  // Something read or written is incomplete, so the connection must end.

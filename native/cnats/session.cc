@@ -22,6 +22,11 @@ void Shrink(natsBuffer* buffer, int kept) {
   buffer->capacity = kCapacity;
 }
 
+// OpenSSL judges a failed call by the thread's error queue, in which Node may have left errors of its own.
+void ForgetTlsErrors(const natsConnection* connection) {
+  if (connection->sockCtx.ssl != nullptr) ERR_clear_error();
+}
+
 natsStatus Configure(natsOptions* options, const DialSettings& settings) {
   natsStatus status = natsOptions_SetURL(options, settings.url.c_str());
   IFOK(status, natsOptions_SetTimeout(options, settings.timeout.count()));
@@ -52,6 +57,8 @@ Session::~Session() {
   natsConnection_Destroy(connection_);
 }
 
+void Session::DriveFromThisThread() { Glue::drives = true; }
+
 Outcome Session::Connect(const DialSettings& settings, Handshake& handshake) {
   natsOptions* created = nullptr;
   natsStatus status = natsOptions_Create(&created);
@@ -77,6 +84,7 @@ void Session::Close() {
   natsConn_destroy(connection_, false);
   // cnats's reply thread may hold the last reference until the process is exiting: leave it no OpenSSL work.
   natsOptions_SetSecure(connection_->opts, false);
+  EndOutput(socket_);
   natsSock socket = socket_;
   natsConnection_ProcessCloseEvent(&socket);
   socket_ = kNoSocket;
@@ -85,6 +93,7 @@ void Session::Close() {
 Outcome Session::Read(bool& more) {
   constexpr int kCapacity = sizeof(glue_->read_buffer);
   int length = 0;
+  ForgetTlsErrors(connection_);
   natsStatus status = natsSock_Read(&connection_->sockCtx, glue_->read_buffer, kCapacity, &length);
   // TLS gives one record at a time, so only an empty read shows that the socket has no more.
   more = connection_->sockCtx.ssl != nullptr ? length > 0 : length == kCapacity;
@@ -106,6 +115,7 @@ Outcome Session::Write() {
   const auto length = static_cast<size_t>(buffer->len);
   connection_->el.writeAdded = false;
   while (written_ < length) {
+    ForgetTlsErrors(connection_);
     int count = 0;
     const natsStatus status = natsSock_Write(&connection_->sockCtx, buffer->data + written_,
                                              static_cast<int>(length - written_), &count);

@@ -28,7 +28,7 @@ class Handshake {
   virtual ~Handshake() = default;
 };
 
-// What a session hears, on the I/O thread.
+// What a session hears, on the thread that calls Read().
 class Listener {
  public:
   virtual void OnMessage(Record& message) = 0;
@@ -40,14 +40,17 @@ class Listener {
 // One cnats connection, from its handshake to its end. It never reconnects: JS dials a new one.
 //
 // cnats runs in its event-loop mode, so it starts no reader or flusher and never waits for the socket. The
-// I/O thread makes every call but the blocking ones, and is the only one to touch the socket. Those
-// meet it under cnats's connection lock, and end before the session is destroyed.
+// holder of the handover's lock makes every call but the blocking ones, and is the only one to touch the
+// socket. The blocking ones meet it under cnats's connection lock, and end before the session is destroyed.
 class Session {
  public:
   Session(Listener& listener, const Poller& poller);
   ~Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
+
+  // Says that this thread calls Write() after it adds to the buffer, so that no one need be woken for that.
+  static void DriveFromThisThread();
 
   Outcome Connect(const DialSettings& settings, Handshake& handshake);
 

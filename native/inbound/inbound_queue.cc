@@ -99,6 +99,11 @@ void InboundQueue::Notify() {
   wake_();
 }
 
+bool InboundQueue::ClaimWakeUp() {
+  const std::lock_guard lock(mutex_);
+  return !std::exchange(awake_, true);
+}
+
 std::string_view InboundQueue::Take() {
   std::optional<Batch> done = std::exchange(taken_, std::nullopt);  // Freed after the lock is released.
   const std::lock_guard lock(mutex_);

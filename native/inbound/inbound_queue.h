@@ -36,6 +36,9 @@ class InboundQueue {
   // Wakes JS if there are records, unless it is awake: it is from a wake-up until a Take() finds nothing.
   void Notify();
 
+  // JS thread: counts JS as awake, so that it is not woken. False if it was already.
+  bool ClaimWakeUp();
+
   // The next batch, or nothing. JS thread only, and valid until the next call.
   std::string_view Take();
 

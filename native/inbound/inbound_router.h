@@ -11,7 +11,8 @@
 
 namespace nats_native {
 
-// Offers arriving messages to the inbound, each with its subject key and lease. I/O thread only.
+// Offers arriving messages to the inbound, each with its subject key and lease. Guarded by the handover's
+// lock.
 class InboundRouter {
  public:
   InboundRouter(InboundQueue& inbound, Subscriptions& subscriptions, Leases& leases)

@@ -16,7 +16,7 @@ class Dialer final : public Handshake {
 
   natsStatus AwaitSocket(Socket socket, Poller::Events wanted, Time until) override {
     while (mailbox_.leave_by() == kNever) {
-      const Poller::Events ready = Wait(socket, wanted, until);
+      const Poller::Ready ready = Wait(socket, wanted, until);
       if (ready.read || ready.write) return NATS_OK;
       if (Clock::now() >= until) return NATS_TIMEOUT;
     }
@@ -37,7 +37,7 @@ class Dialer final : public Handshake {
 
  private:
   // A handshake can take long, and a request issued during it must not outlive its timeout.
-  Poller::Events Wait(Socket socket, Poller::Events wanted, Time until) {
+  Poller::Ready Wait(Socket socket, Poller::Events wanted, Time until) {
     return poller_.Wait(socket, wanted, outbound_.HoldAndSleep() ? until : Clock::now());
   }
 

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "io/dialer.h"
-#include "io/pace.h"
 
 #ifndef _WIN32
 #include <pthread.h>
@@ -58,6 +57,7 @@ void Engine::Join() {
 void Engine::Run() {
   const Counted<&LiveCounts::threads> counted;
   PrepareThread();
+  Session::DriveFromThisThread();
   double unconfirmed = 0;
   while (const auto dial = AwaitDial()) {
     const Outcome outcome = Attempt(*dial, unconfirmed);
@@ -94,6 +94,7 @@ std::optional<DialSettings> Engine::AwaitDial() {
 Outcome Engine::Attempt(const DialSettings& dial, double& unconfirmed) {
   Dialer dialer(inbound, mailbox, outbound_, poller);
   std::optional<Session> session;
+  Handover::Lock lock = handover_.Acquire();
   Outcome outcome = UnlessOutOfMemory([&] {
     overrun_ = false;
     Listener& listener = *this;
@@ -102,28 +103,31 @@ Outcome Engine::Attempt(const DialSettings& dial, double& unconfirmed) {
     }
     outbound_.Attach(*session);
     inbound.Post(Record::Event(Kind::kUp));
-    return Serve(*session);
+    return Serve(*session, lock);
   });
+  idle_session_ = nullptr;
+  handover_.Reclaim();
   unconfirmed = static_cast<double>(outbound_.unconfirmed());
   if (session) session->Close();
   outbound_.Detach();
   return outcome;
 }
 
-Outcome Engine::Serve(Session& session) {
+Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
   pings_out_ = 0;
   heard_.store(Clock::now(), std::memory_order_relaxed);
   next_ping_ = Clock::now() + settings_.ping_interval;
-  Pace pace;
-  bool readable = true;  // TLS may have read past the handshake.
+  pace_ = {};
+  failure_ = {};
+  readable_ = true;  // TLS may have read past the handshake.
   bool blocked = false;
   bool leaving = false;
   bool closing = false;
 
   for (;;) {
-    if (readable) {
-      if (Outcome outcome = Receive(session, readable); !outcome.ok()) return outcome;
-      pace.OnRead(readable ? 0 : router_.TakeOnTheirWay(), Clock::now());
+    if (!failure_.ok()) return failure_;
+    if (readable_) {
+      if (Outcome outcome = Receive(session); !outcome.ok()) return outcome;
     }
 
     // Commands from before the order to leave still go out; later ones are for the next connection, unless
@@ -137,45 +141,59 @@ Outcome Engine::Serve(Session& session) {
     const Time now = Clock::now();
     if (!blocked) {
       // Nothing is added while the socket is full: it would only pile up behind a stalled server.
-      pace.OnRun(outbound_.FillRun(), now);
+      const OutboundQueue::Run run = outbound_.FillRun();
+      pace_.OnRun(run.commands, run.published, now);
       if (now >= leases_.next_renewal()) leases_.Renew(session, inbound, now);
     }
     if (!PingIfDue(now)) return {NATS_STALE_CONNECTION, 0, "the server did not answer pings"};
     if (leaving && outbound_.empty() && outbound_.unconfirmed() > 0 && !outbound_.awaits_pong())
       outbound_.Ping(0);
 
-    if (Outcome outcome = session.Write(); !outcome.ok()) {
-      Receive(session, readable);  // The server may have said why.
-      return outcome;
-    }
+    if (Outcome outcome = Send(session); !outcome.ok()) return outcome;
     blocked = session.unwritten() > 0;
     if (leaving && (now >= leave_by || (outbound_.empty() && outbound_.unconfirmed() == 0 && !blocked)))
       return {};
 
     Time until = std::min({next_ping_, leave_by, blocked ? kNever : leases_.next_renewal()});
     bool listens = true;
-    if (readable || (!blocked && !outbound_.empty())) {
+    // A helper takes cnats's lock, for which JS must not wait, and its caller may be blocked until it is
+    // answered.
+    const bool shared = !blocked && !leaving && !outbound_.has_blocking_calls();
+    if (!shared) handover_.Reclaim();
+    if (readable_ || (!blocked && !outbound_.empty())) {
       until = now;
     } else if (!blocked && !leaving) {
-      const Pace::Rest rest = pace.RestFrom(Clock::now());
+      const Pace::Rest rest = pace_.RestFrom(Clock::now());
       if (rest.sleep == Sleep::kAsleep) session.Trim();
       listens = rest.listens;
-      until = ring.Announce(rest.sleep) ? std::min(until, rest.until) : now;
+      until = ring.Announce(sleep_ = rest.sleep) ? std::min(until, rest.until) : now;
+      if (shared) idle_session_ = &session;
     }
-    readable |= poller.Wait(session.socket(), {listens, blocked}, until).read;
+    const bool has_input = handover_.Wait(lock, poller, session.socket(), {listens, blocked}, until);
+    readable_ |= has_input;
+    idle_session_ = nullptr;
     ring.Announce(Sleep::kAwake);
   }
 }
 
-Outcome Engine::Receive(Session& session, bool& more) {
+Outcome Engine::Receive(Session& session) {
   Outcome outcome;
-  more = true;
-  for (int reads = 0; more && outcome.ok() && reads < kMaxReads; ++reads) {
-    outcome = session.Read(more);
+  readable_ = true;
+  for (int reads = 0; readable_ && outcome.ok() && reads < kMaxReads; ++reads) {
+    outcome = session.Read(readable_);
     inbound.Notify();  // Once per read, not per message.
     if (overrun_) outcome = {NATS_SLOW_CONSUMER, 0, "the server's errors and notices are not being read"};
   }
-  heard_.store(Clock::now(), std::memory_order_relaxed);
+  const Time now = Clock::now();
+  heard_.store(now, std::memory_order_relaxed);
+  pace_.OnRead(std::exchange(messages_read_, 0), router_.TakeOnTheirWay(), readable_, now);
+  if (now < pace_.dense_until()) handover_.Reclaim(pace_.dense_until());
+  return outcome;
+}
+
+Outcome Engine::Send(Session& session) {
+  Outcome outcome = session.Write();
+  if (!outcome.ok()) Receive(session);  // The server may have said why.
   return outcome;
 }
 

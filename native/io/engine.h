@@ -9,7 +9,9 @@
 #include "cnats/session.h"
 #include "inbound/inbound_queue.h"
 #include "inbound/inbound_router.h"
+#include "io/handover.h"
 #include "io/orders.h"
+#include "io/pace.h"
 #include "io/poller.h"
 #include "io/rendezvous.h"
 #include "io/settings.h"
@@ -24,7 +26,8 @@ namespace nats_native {
 // The I/O thread of one NatsConnection, which outlasts its sessions. It waits in the poller and nowhere else,
 // so Stop() is always prompt.
 //
-// The public members are safe from any thread. The private ones belong to the I/O thread, but for `heard_`.
+// The public members are safe from any thread, unless they name one. While there is a session the private
+// ones are guarded by the handover's lock, and otherwise they belong to the I/O thread.
 class Engine final : private Listener {
  public:
   // `ring_memory` and whatever `wake_js` uses must last until Join() has returned.
@@ -34,6 +37,19 @@ class Engine final : private Listener {
   // Sends what is queued, for at most `timeout`, then ends the thread.
   void Stop(Millis timeout);
   void Join();
+
+  // JS thread: a descriptor by which to watch the socket, if JS may read it from now on. The caller closes
+  // it.
+  Socket Borrow();
+  bool lent() const { return handover_.lent(); }
+  void GiveBack();
+
+  // JS thread: reads a lent socket. True if the caller must deliver the records. FinishDelivery() follows.
+  bool ReadInline();
+  void FinishDelivery();
+
+  // JS thread: there are commands in the ring.
+  void OnDoorbell();
 
   Clock::duration silence() const { return Clock::now() - heard_.load(std::memory_order_relaxed); }
 
@@ -47,11 +63,16 @@ class Engine final : private Listener {
   void Run();
   std::optional<DialSettings> AwaitDial();
   Outcome Attempt(const DialSettings& dial, double& unconfirmed);
-  Outcome Serve(Session& session);
-  Outcome Receive(Session& session, bool& more);
+  Outcome Serve(Session& session, Handover::Lock& lock);
+  Outcome Receive(Session& session);
+  Outcome Send(Session& session);
+  bool WriteInline(bool after_delivery);
   bool PingIfDue(Time now);
 
-  void OnMessage(Record& message) override { router_.Accept(message); }
+  void OnMessage(Record& message) override {
+    ++messages_read_;
+    router_.Accept(message);
+  }
   void OnEvent(const Record& event) override { overrun_ |= !inbound.OfferEvent(event); }
   void OnPong() override;
 
@@ -60,10 +81,22 @@ class Engine final : private Listener {
   Leases leases_;
   InboundRouter router_{inbound, subscriptions_, leases_};
   OutboundQueue outbound_{ring, inbound, subscriptions_, leases_, rendezvous};
+  Handover handover_;
+  Pace pace_;
+  Session* idle_session_ = nullptr;  // Set while the I/O thread waits with nothing left to do.
+  Sleep sleep_ = Sleep::kAsleep;     // How it waits then.
+  Outcome failure_;                  // What the JS thread's read or write came to.
+  bool readable_ = false;
+  size_t messages_read_ = 0;
   Time next_ping_ = kNever;
   size_t pings_out_ = 0;
   bool overrun_ = false;  // The inbound has refused an event, so this connection must end.
   std::atomic<Time> heard_{Clock::now()};
+
+  // JS thread only.
+  bool corked_ = false;
+  bool wants_checks_ = false;
+  Time last_inline_read_{};
 
   Counted<&LiveCounts::engines> counted_;
   std::mutex join_mutex_;

@@ -21,6 +21,12 @@ bool Helpers::Run(std::function<void()> job) {
   return true;
 }
 
+bool Helpers::busy() {
+  if (threads_.empty()) return false;
+  const std::lock_guard lock(mutex_);
+  return !jobs_.empty() || idle_ < threads_.size();
+}
+
 void Helpers::Join() {
   {
     const std::lock_guard lock(mutex_);

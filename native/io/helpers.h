@@ -21,6 +21,8 @@ class Helpers {
   // False if there is no thread and none can be started.
   bool Run(std::function<void()> job);
 
+  bool busy();
+
   // Finishes every job. Close their session first, so that none waits.
   void Join();
 

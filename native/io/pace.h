@@ -2,14 +2,16 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <utility>
 
 #include "layout.h"
 #include "util/clock.h"
 
 namespace nats_native {
 
-// How the I/O thread rests between events. Each wake-up of either thread costs as much as dozens of messages,
-// so under load it trades a moment for larger batches, and otherwise it reacts at once. I/O thread only.
+// Tells sparse traffic from dense, and says how the I/O thread waits between events. Each wake-up of a thread
+// costs as much as dozens of messages, so under load it trades a moment for larger batches, and otherwise it
+// reacts at once. Guarded by the handover's lock.
 class Pace {
  public:
   struct Rest {
@@ -18,30 +20,55 @@ class Pace {
     bool listens;  // Whether input ends it.
   };
 
-  // `on_their_way` is how many more messages the server has for the pull that it is answering.
-  void OnRead(double on_their_way, Time now) {
+  // `on_their_way` is how many more messages the server has for the pull that it is answering. `more` says
+  // that the socket was not emptied.
+  void OnRead(size_t messages, double on_their_way, bool more, Time now) {
     commands_ = 0;
-    const double micros = std::min(on_their_way * kGatherPerMessage, kMaxGather);
+    last_read_ = now;
+    const double micros = more ? 0 : std::min(on_their_way * kGatherPerMessage, kMaxGather);
     if (micros >= kMinGather) gather_until_ = now + std::chrono::microseconds(static_cast<int>(micros));
+
+    if (now - window_start_ >= kWindow) {
+      window_start_ = now;
+      messages_ = 0;
+    }
+    // The answer to a publish is part of a conversation, which only gets faster the fewer threads it crosses.
+    if (!std::exchange(published_, false) || messages > kMaxAnswer) messages_ += messages;
+    if (more || now < gather_until_ || messages_ > kDenseMessages) dense_until_ = now + 2 * kWindow;
   }
 
-  void OnRun(size_t commands, Time now) {
+  void OnRun(size_t commands, bool published, Time now) {
     if (commands == 0) return;
     if (now - last_run_ > 2 * kDoze) commands_ = 0;
     commands_ += commands;
+    published_ |= published;
     last_run_ = now;
+  }
+
+  Time dense_until() const { return dense_until_; }
+
+  // Whether a command is on its own, so that writing it at once is better than waking the I/O thread for it.
+  bool IsLoneCommand(Time now) const {
+    return now >= dense_until_ && (commands_ < kLoneCommands || now - last_run_ > 2 * kDoze);
   }
 
   Rest RestFrom(Time now) const {
     if (now < gather_until_) return {Sleep::kDozing, gather_until_, false};
+    const bool acks_follow = now < dense_until_ && now < last_read_ + 2 * kDoze;
+    if (acks_follow) return {Sleep::kDozing, now + 2 * kDoze, true};
     if (commands_ >= kSustained && now < last_run_ + kDoze) return {Sleep::kDozing, now + kDoze, true};
     return {Sleep::kAsleep, kNever, true};
   }
 
  private:
-  // Dozing: after this many commands with no reply between them, the thread looks at the ring again by
-  // itself, so that JS need not ring for each. Fewer are a conversation, in which setting the timer would add
-  // latency.
+  // Dense: above 10,000 messages a second, the system calls for each would take much of the JS thread.
+  static constexpr Millis kWindow{10};
+  static constexpr size_t kDenseMessages = 100;
+  static constexpr size_t kMaxAnswer = 2;
+  static constexpr size_t kLoneCommands = 2;
+
+  // Dozing: in dense traffic, or after this many commands with no reply between them, the thread looks at the
+  // ring again by itself, so that JS need not ring for each.
   static constexpr size_t kSustained = 4;
   static constexpr std::chrono::microseconds kDoze{100};
 
@@ -51,9 +78,14 @@ class Pace {
   static constexpr double kMinGather = 100;
   static constexpr double kMaxGather = 1000;
 
-  size_t commands_ = 0;
+  size_t commands_ = 0;  // since the last read or pause
+  size_t messages_ = 0;  // in the window
+  bool published_ = false;
+  Time window_start_{};
+  Time last_read_{};
   Time last_run_{};
   Time gather_until_{};
+  Time dense_until_{};
 };
 
 }  // namespace nats_native

@@ -70,8 +70,8 @@ bool Get(Socket socket, char* bytes, int size) { return read(socket, bytes, size
 
 int Poll(pollfd* descriptors, unsigned count, Time until) {
   using std::chrono::nanoseconds;
-  const nanoseconds left =
-      std::clamp<nanoseconds>(until - Clock::now(), nanoseconds(0), std::chrono::hours(24));
+  const Time now = Clock::now();
+  const nanoseconds left = std::min<nanoseconds>(std::max(until, now) - now, std::chrono::hours(24));
 #ifdef __linux__
   const timespec timeout{static_cast<time_t>(left.count() / 1'000'000'000),
                          static_cast<decltype(timespec::tv_nsec)>(left.count() % 1'000'000'000)};
@@ -98,20 +98,30 @@ void Poller::Wake() const {
   Put(wake_out_, reinterpret_cast<const char*>(&one), sizeof(one));
 }
 
-Poller::Events Poller::Wait(Socket socket, Events wanted, Time until) const {
+Poller::Ready Poller::Wait(Socket socket, Events wanted, Time until) const {
   pollfd descriptors[2] = {{wake_in_, POLLIN, 0}, {socket, 0, 0}};
   if (wanted.read) descriptors[1].events |= POLLIN;
   if (wanted.write) descriptors[1].events |= POLLOUT;
   if (Poll(descriptors, socket == kNoSocket ? 1 : 2, until) <= 0) return {};
 
-  if (descriptors[0].revents != 0) {
+  const bool woken = descriptors[0].revents != 0;
+  if (woken) {
     char discarded[512];
     Get(wake_in_, discarded, sizeof(discarded));
   }
   const auto ready = descriptors[1].revents;
   const bool failed = (ready & (POLLERR | POLLHUP | POLLNVAL)) != 0;
-  return {failed || (ready & POLLIN) != 0, wanted.write && (failed || (ready & POLLOUT) != 0)};
+  return {
+      {failed || (ready & POLLIN) != 0, wanted.write && (failed || (ready & POLLOUT) != 0)}, failed, woken};
 }
+
+#ifdef _WIN32
+Socket DuplicateSocket(Socket /*socket*/) { return kNoSocket; }
+void EndOutput(Socket /*socket*/) {}
+#else
+Socket DuplicateSocket(Socket socket) { return fcntl(socket, F_DUPFD_CLOEXEC, STDERR_FILENO + 1); }
+void EndOutput(Socket socket) { shutdown(socket, SHUT_WR); }
+#endif
 
 int SocketError(Socket socket) {
   int error = 0;

@@ -22,6 +22,11 @@ class Poller {
     bool write = false;
   };
 
+  struct Ready : Events {
+    bool failed = false;
+    bool woken = false;
+  };
+
   // Throws std::system_error when the process is out of descriptors.
   Poller();
   ~Poller();
@@ -33,12 +38,18 @@ class Poller {
 
   // Returns early on a wake-up or a signal. A socket that has failed is readable, and ready for whatever was
   // wanted.
-  Events Wait(Socket socket, Events wanted, Time until) const;
+  Ready Wait(Socket socket, Events wanted, Time until) const;
 
  private:
   Socket wake_in_ = kNoSocket;
   Socket wake_out_ = kNoSocket;
 };
+
+// A second descriptor for a socket, which child processes do not inherit, or kNoSocket.
+Socket DuplicateSocket(Socket socket);
+
+// Tells the peer that nothing more will come, which closing does not while a duplicate is open.
+void EndOutput(Socket socket);
 
 // The pending error of a socket, such as why it could not connect.
 int SocketError(Socket socket);

@@ -15,6 +15,7 @@ struct EngineSettings {
   size_t inbound_limit = 0;
   Millis ping_interval{};
   size_t max_pings_out = 0;
+  bool inline_io = false;  // Whether the JS thread may read and write the socket itself.
 };
 
 struct TlsSettings {

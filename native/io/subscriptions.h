@@ -9,7 +9,8 @@
 
 namespace nats_native {
 
-// What to subscribe to again on a new connection, as of the last command carried out. I/O thread only.
+// What to subscribe to again on a new connection, as of the last command carried out. Guarded by the
+// handover's lock.
 struct Subscription {
   std::string subject;
   std::string queue;

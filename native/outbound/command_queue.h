@@ -26,6 +26,9 @@ class CommandQueue {
   // The view lasts until the next call of any method. Malformed bytes end their block.
   std::optional<Command> Pop();
 
+  // Makes the command that was just popped the first again.
+  void PutBack(const Command& command) { offset_ -= command.size; }
+
  private:
   std::deque<Block> blocks_;
   size_t offset_ = 0;

@@ -16,7 +16,7 @@ struct KeepAlive {
   Millis limit{};
 };
 
-// The unsettled messages that are kept from redelivery. I/O thread only.
+// The unsettled messages that are kept from redelivery. Guarded by the handover's lock.
 class Leases {
  public:
   // The lease's number, never zero.

@@ -12,6 +12,8 @@ namespace {
 // Large enough to make the system call cheap, small enough that reading is never put off for long.
 constexpr uint32_t kRunBytes = 128 * 1024;
 
+constexpr uint32_t kShortRunBytes = 32 * 1024;
+
 const char* const kDisconnected = "connection disconnected";
 
 Record FailedRead(double call, const Outcome& outcome) {
@@ -62,20 +64,35 @@ void OutboundQueue::Detach() {
   sent_ = confirmed_ = 0;
 }
 
-size_t OutboundQueue::FillRun() {
-  size_t count = 0;
+template <typename Admit>
+OutboundQueue::Run OutboundQueue::Fill(Admit admit) {
+  Run run;
   uint32_t bytes = 0;
-  while (bytes < kRunBytes) {
-    const auto command = queue_.Pop();
-    if (!command) break;
+  while (const auto command = queue_.Pop()) {
+    if (!admit(*command, bytes)) {
+      queue_.PutBack(*command);
+      break;
+    }
     bytes += command->size;
-    ++count;
+    ++run.commands;
+    run.published |= command->op == Op::kPublish;
     Execute(*command);
   }
-  if (count == 0) return 0;
+  if (run.commands == 0) return run;
   SendCollapsed();
   ring_.Retire(bytes);
-  return count;
+  return run;
+}
+
+OutboundQueue::Run OutboundQueue::FillRun() {
+  return Fill([](const Command& /*next*/, uint32_t bytes) { return bytes < kRunBytes; });
+}
+
+OutboundQueue::Run OutboundQueue::FillShortRun() {
+  return Fill([](const Command& next, uint32_t bytes) {
+    const bool blocks = next.op == Op::kAckSync || next.op == Op::kAskSync || next.op == Op::kGetMessage;
+    return !blocks && bytes + next.size <= kShortRunBytes;
+  });
 }
 
 void OutboundQueue::Execute(const Command& command) {

@@ -17,12 +17,18 @@
 
 namespace nats_native {
 
-// Carries out JS's commands in order, and keeps those that must wait for a connection. I/O thread only.
+// Carries out JS's commands in order, and keeps those that must wait for a connection. Guarded by the
+// handover's lock while there is a session, and otherwise the I/O thread's.
 class OutboundQueue {
  public:
   struct Unsent {
     double acks = 0;
     double publishes = 0;
+  };
+
+  struct Run {
+    size_t commands = 0;
+    bool published = false;
   };
 
   OutboundQueue(Ring& ring, InboundQueue& inbound, Subscriptions& subscriptions, Leases& leases,
@@ -43,8 +49,14 @@ class OutboundQueue {
   void Collect() { ring_.Drain(queue_); }
   bool empty() const { return queue_.empty(); }
 
-  // Turns one run of collected commands into bytes in the session's buffer. Returns how many.
-  size_t FillRun();
+  // Turns one run of collected commands into bytes in the session's buffer.
+  Run FillRun();
+
+  // The same for the JS thread: it stops before much copying, and before a command that needs a helper.
+  Run FillShortRun();
+
+  // Whether a helper may be using the session.
+  bool has_blocking_calls() { return helpers_.busy(); }
 
   // While there is no session: returns acks to JS, drops what only the last session could use, holds the
   // rest. Then asks JS to ring for the next command. False if one has come already.
@@ -73,6 +85,8 @@ class OutboundQueue {
     std::string subject;
   };
 
+  template <typename Admit>
+  Run Fill(Admit admit);
   void Hold(const Command& command);
   void MoveHeld(CommandQueue& to);
   void Withdraw(int64_t request);
