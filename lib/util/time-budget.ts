@@ -8,8 +8,11 @@ import { scheduler } from "node:timers/promises";
 const BASE = 0.5;
 /** In a busy loop, delivery may take this many times as long as the other work: 97% of the thread. */
 const SHARE = 32;
-/** This much other work may be a garbage collection or a lost time slice, and does not show a busy loop. */
-const NOISE = 8;
+/**
+ * Bursts of other work that add up to this much earn delivery as long again. Its factor rises with the cube, so
+ * that a few garbage collections or lost time slices earn next to nothing, and a loop that is half busy nearly all.
+ */
+const BURSTS = 14;
 /** The time in which other work is forgotten. */
 const DECAY = 50;
 /** An idle pass can take this long on a slow machine, so it is no other work until a backlog has lasted a while. */
@@ -42,8 +45,8 @@ export class DeliveryScheduler {
   private passEnded = -Infinity;
   private consecutive = false;
   private watchingSince = 0;
-  /** The other work in the last three passes, latest first, and a decaying sum of that before the latest. */
-  private readonly other = [0, 0, 0];
+  /** The other work in the last four passes, latest first, and a decaying sum of that before the latest. */
+  private readonly other = [0, 0, 0, 0];
   private earlier = 0;
 
   constructor(readonly loop: EventLoop) {}
@@ -59,7 +62,7 @@ export class DeliveryScheduler {
    * would in a socket, so that a consumer that refills itself does not use up the whole of a large limit.
    */
   get hadEqualShare(): boolean {
-    return this.watching && this.used >= Math.max(2 * BASE, this.limit / SHARE);
+    return this.watching && this.used >= Math.max(2 * BASE, this.other[0]);
   }
 
   /** Starts to enforce the budgets. What was used so far may lie in earlier passes, and is not counted. */
@@ -68,16 +71,17 @@ export class DeliveryScheduler {
     this.watching = true;
     this.watchingSince = this.loop.now();
     this.earlier *= Math.exp((this.passEnded - this.watchingSince) / DECAY);
-    this.other[1] = this.other[2] = 0;
+    this.other.fill(0, 1);
     this.beginPass();
     this.loop.afterPass(this.endPass);
   }
 
   private beginPass(): void {
     // Only work that recurs counts: in every pass, or often of late. One long stall earns delivery nothing.
-    const [latest, second, third] = this.other;
-    const recurring = Math.min(latest, Math.max(Math.min(second, third), this.earlier - NOISE));
-    this.limit = Math.max(BASE, SHARE * recurring);
+    const { other } = this;
+    const steady = SHARE * Math.min(...other);
+    const bursty = Math.min(SHARE, (this.earlier / BURSTS) ** 3) * other[0];
+    this.limit = Math.max(BASE, steady, bursty);
     this.used = 0;
     this.pass++;
     for (const budget of this.budgets) budget.reset();
