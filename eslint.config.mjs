@@ -1,7 +1,9 @@
+import { join } from "node:path";
 import js from "@eslint/js";
 import { defineConfig, globalIgnores } from "eslint/config";
 import globals from "globals";
 import tseslint from "typescript-eslint";
+import { importRule } from "./scripts/lib/import-rule.mjs";
 
 export default defineConfig(
   globalIgnores([".cache/", "build/", "build-cmake/", "deps/cnats/", "dist/", "docs/api/"]),
@@ -11,7 +13,8 @@ export default defineConfig(
     files: ["lib/**/*.ts"],
     extends: [tseslint.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
-    rules: { "@typescript-eslint/explicit-module-boundary-types": "error" },
+    plugins: { local: { rules: { imports: importRule(join(import.meta.dirname, "lib")) } } },
+    rules: { "@typescript-eslint/explicit-module-boundary-types": "error", "local/imports": "error" },
   },
   {
     languageOptions: { globals: { ...globals.node, gc: "readonly" } },

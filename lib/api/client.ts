@@ -1,7 +1,6 @@
 import * as official from "@nats-io/jetstream";
 import {
   InvalidArgumentError,
-  type Msg,
   type NatsConnection as OfficialNatsConnection,
   type Payload,
 } from "@nats-io/nats-core";
@@ -84,15 +83,15 @@ class Client extends OfficialClient implements JetStreamClient {
   readonly context: JetStreamContext;
 
   constructor(
-    readonly connection: Connection,
-    options: official.JetStreamManagerOptions,
+    private readonly connection: Connection,
+    options: official.JetStreamManagerOptions & { timeout: number },
   ) {
     super(connection, options);
-    checkToken("apiPrefix", this.prefix);
+    checkToken("apiPrefix", this.apiPrefix);
     const context = (this.context = {
       core: connection.protocol,
-      prefix: this.prefix,
-      timeout: this.timeout,
+      prefix: this.apiPrefix,
+      timeout: options.timeout,
     });
     const { consumers, streams } = this as official.JetStreamClient;
     this.consumers = wrapConsumers(context, consumers);
@@ -140,12 +139,6 @@ class Client extends OfficialClient implements JetStreamClient {
     options?: ReceiverOptions,
   ): Promise<Receiver> {
     return openReceiver(this, stream, consumer, options);
-  }
-
-  /** The official method makes a TextDecoder for every reply. It is left the errors. */
-  override parseJsResponse(message: Msg): unknown {
-    const response = message.json<{ error?: unknown }>();
-    return response.error ? super.parseJsResponse(message) : response;
   }
 }
 

@@ -1,4 +1,5 @@
 import { addon, INLINE_IO, type NativeConnection, type NativeSettings } from "./addon";
+import { type PreparedAck, returnedAck } from "./acks";
 import type { Batch } from "./batch";
 import { type Command, command, decodeCommand } from "./command";
 import { EventFloat, Kind, Op, RecordFloat } from "./layout";
@@ -7,23 +8,41 @@ import { LookAhead } from "./look-ahead";
 import { Ring, ringMemory } from "./ring";
 import type { NatsStatus } from "../errors/codes";
 import { errorFor, statusName } from "../errors/status";
-import type { Peer } from "../connection/peer";
 
-/** The addon's records, decoded. They come in the order in which things happened. */
-export interface BridgeEvents {
-  onMessage(sid: number, batch: Batch, at: number): void;
-  /** Whether a subscription takes the replies to requests. */
-  isInbox(sid: number): boolean;
+/** What the TLS handshake found. */
+export interface Peer {
+  /** DER. */
+  certificate: Buffer;
+  /** OpenSSL's result of verifying the chain: zero if it holds. */
+  verifyResult: number;
+  reason: string;
+}
+
+/** With `SocketEvents`, all that decides how bytes reach a server. Nothing else in lib/ depends on that. */
+export type SocketControl = Pick<NativeConnection, "dial" | "secure" | "introduce" | "hangUp">;
+
+/** The records about the current socket. */
+export interface SocketEvents {
   onGreeting(json: string): void;
   onChallenge(peer: Peer): void;
   onUp(): void;
-  onDown(status: NatsStatus, errno: number, text: string, unconfirmed: number): void;
+  onDown(status: NatsStatus, errno: number, text: string): void;
   onInfo(json: string): void;
   onServerError(text: string): void;
   onPing(pending: number): void;
   onStale(): void;
+}
+
+/** All other records. Both kinds come in the order in which things happened. */
+export interface BridgeEvents {
+  onMessage(sid: number, batch: Batch, at: number): void;
+  /** Whether a subscription takes the replies to requests. */
+  isInbox(sid: number): boolean;
   onDropped(sid: number, count: number): void;
-  onReturned(ack: Command): void;
+  /** An ack found no connection. */
+  onReturned(ack: PreparedAck, guard: number): void;
+  /** A socket was lost with this many acks and publishes written, but not confirmed. */
+  onUnconfirmed(count: number): void;
   onRefused(status: NatsStatus, text: string): void;
   onLeaseExpired(sid: number, sequence: number, ackSubject: string): void;
   onClosed(acks: number, publishes: number, unconfirmed: number): void;
@@ -35,7 +54,7 @@ type Answer = (batch: Batch, at: number) => void;
 
 /** Both directions of the boundary with the addon, for one connection. */
 export class NativeBridge {
-  readonly link: NativeConnection;
+  readonly native: NativeConnection;
   readonly ring: Ring;
   private readonly lookAhead: LookAhead;
   private readonly answers = new Map<number, Answer>();
@@ -46,13 +65,14 @@ export class NativeBridge {
   constructor(
     settings: NativeSettings,
     private readonly events: BridgeEvents,
+    private readonly socket: SocketEvents,
   ) {
     const memory = ringMemory();
-    this.link = new (addon().NativeConnection)({ ...settings, inlineIo: INLINE_IO }, memory, () =>
+    this.native = new (addon().NativeConnection)({ ...settings, inlineIo: INLINE_IO }, memory, () =>
       dispatcher.run(),
     );
-    this.ring = new Ring(memory, this.link);
-    const dispatcher = new Dispatcher(this.link, this);
+    this.ring = new Ring(memory, this.native);
+    const dispatcher = new Dispatcher(this.native, this);
     this.lookAhead = new LookAhead(dispatcher, (sid) => events.isInbox(sid));
   }
 
@@ -68,7 +88,7 @@ export class NativeBridge {
   callSync(request: Command): string {
     request.extra = this.syncCalls = (this.syncCalls + 1) >>> 0;
     this.ring.write(request);
-    const { status, text } = this.link.awaitAck(request.extra, request.value);
+    const { status, text } = this.native.awaitAck(request.extra, request.value);
     if (status === 0) return text;
     // To cnats, a connection that is lost is closed.
     const name = statusName(status);
@@ -90,7 +110,7 @@ export class NativeBridge {
   /** Calls back once everything that has arrived by now has been dispatched, unless the connection closes. */
   afterArrivals(callback: () => void): void {
     this.markers.push(callback);
-    this.link.mark();
+    this.native.mark();
   }
 
   /** Dispatches now the replies on a subject that wait behind other records. */
@@ -111,7 +131,7 @@ export class NativeBridge {
   }
 
   private onEvent(kind: Kind, batch: Batch, at: number): void {
-    const { events } = this;
+    const { events, socket } = this;
     const id = batch.float(at, RecordFloat.Id);
     const first = batch.float(at, EventFloat.First);
     const second = batch.float(at, EventFloat.Second);
@@ -125,31 +145,36 @@ export class NativeBridge {
       case Kind.Marker:
         return this.markers.shift()?.();
       case Kind.Greeting:
-        return events.onGreeting(batch.text(at));
+        return socket.onGreeting(batch.text(at));
       case Kind.Challenge:
-        return events.onChallenge({ certificate: batch.data(at), verdict: first, reason: batch.text(at) });
+        return socket.onChallenge({
+          certificate: batch.data(at),
+          verifyResult: first,
+          reason: batch.text(at),
+        });
       case Kind.Up:
-        return events.onUp();
+        return socket.onUp();
       case Kind.Down:
-        return events.onDown(statusName(first), second, batch.text(at), batch.float(at, EventFloat.Third));
+        events.onUnconfirmed(batch.float(at, EventFloat.Third));
+        return socket.onDown(statusName(first), second, batch.text(at));
       case Kind.Info:
-        return events.onInfo(batch.text(at));
+        return socket.onInfo(batch.text(at));
       case Kind.ServerError:
-        return events.onServerError(batch.text(at));
+        return socket.onServerError(batch.text(at));
       case Kind.Ping:
-        return events.onPing(first);
+        return socket.onPing(first);
       case Kind.Stale:
-        return events.onStale();
+        return socket.onStale();
       case Kind.Dropped:
         return events.onDropped(id, first);
       case Kind.Returned:
-        return events.onReturned(decodeCommand(batch.data(at)));
+        return events.onReturned(...returnedAck(decodeCommand(batch.data(at))));
       case Kind.Refused:
         return events.onRefused(statusName(first), batch.text(at));
       case Kind.LeaseExpired:
         return events.onLeaseExpired(id, first, batch.text(at));
       case Kind.Closed:
-        this.link.dispose();
+        this.native.dispose();
         return events.onClosed(first, second, batch.float(at, EventFloat.Third));
       case Kind.Message:
       case Kind.Delivery:

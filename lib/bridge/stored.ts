@@ -1,7 +1,18 @@
 import type { NatsStatus } from "../errors/codes";
 import { statusName } from "../errors/status";
 import type { Batch } from "./batch";
-import { EventFloat } from "./layout";
+import { type Command, command } from "./command";
+import { EventFloat, Op } from "./layout";
+
+export interface StoredQuery {
+  /** That of the JetStream API. */
+  prefix: string;
+  stream: string;
+  /** Zero to read by subject. */
+  sequence: number;
+  subject: string;
+  timeout: number;
+}
 
 /** The outcome of reading a stored message. It has a message if the status is `NATS_OK`. */
 export interface StoredRecord {
@@ -13,6 +24,12 @@ export interface StoredRecord {
   timestampNanos: bigint;
   headers: Buffer | undefined;
   data: Buffer;
+}
+
+export function encodeQuery({ prefix, stream, sequence, subject, timeout }: StoredQuery): Command {
+  // cnats puts the subject into JSON as it is.
+  const body = JSON.stringify(subject).slice(1, -1);
+  return { ...command(Op.GetMessage, stream, 0, sequence), reply: prefix, extra: Math.ceil(timeout), body };
 }
 
 export function decodeStored(batch: Batch, at: number): StoredRecord {

@@ -1,53 +1,39 @@
-// What this package uses of @nats-io/nats-core beyond its public interface. The dependency is pinned to one
-// version; when it moves, read these classes again.
-import type { ConnectionOptions, Publisher, ServerInfo } from "@nats-io/nats-core";
-import { NatsConnectionImpl, parseOptions, ProtocolHandler, Servers } from "@nats-io/nats-core/internal";
+// What this package uses of @nats-io/nats-core beyond its public interface. test/compat checks each assumption.
+import type { Authenticator, ConnectionOptions } from "@nats-io/nats-core";
+import { Features, parseOptions, QueuedIteratorImpl } from "@nats-io/nats-core/internal";
 
-export {
-  checkOptions as checkServerOffers,
-  Connect,
-  parseSemVer,
-  QueuedIteratorImpl,
-  SubscriptionImpl,
-} from "@nats-io/nats-core/internal";
-export type { Features as ServerFeatures, MuxSubscription, Request } from "@nats-io/nats-core/internal";
+export { parseSemVer } from "@nats-io/nats-core/internal";
 
-/** An entry of the server pool. */
-export type PoolServer = ProtocolHandler["server"];
+/** What the server's version supports. */
+export type ServerFeatures = Features;
 
-/** The connection, whose constructor the typings hide. It delegates to its `protocol`. */
-export const OfficialConnection = NatsConnectionImpl as unknown as new (
-  options: ConnectionOptions,
-) => NatsConnectionImpl;
-
-/**
- * The protocol handler, kept for its policy: the server pool, the reconnect loop, the subscription table and
- * the meaning of each -ERR. A subclass replaces every method that touches a transport.
- */
-export abstract class OfficialProtocol extends ProtocolHandler {
-  protected encrypted = false;
-
-  constructor(options: ConnectionOptions, publisher: Publisher) {
-    super(options, publisher);
-    // With these, the inherited handling of INFO asks nothing else of a transport and sends no CONNECT.
-    this.transport = { isEncrypted: () => this.encrypted } as ProtocolHandler["transport"];
-    this.infoReceived = true;
-  }
-
-  /** Takes in an INFO: the pool, and the `update` and `ldm` statuses. */
-  learn(info: ServerInfo): void {
-    this.processInfo(Buffer.from(JSON.stringify(info)));
-  }
+export function noFeatures(): ServerFeatures {
+  return new Features({ major: 0, minor: 0, micro: 0 });
 }
 
-/** The `listen` that the pool gives to an address: its host and port, however they were spelled. */
-export function listenOf(address: string): string {
-  const pool = new Servers();
-  pool.setServers([address]);
-  return pool.getCurrentServer().listen;
+/** The options of nats.js once it has filled in its defaults. */
+export interface FullOptions extends ConnectionOptions {
+  servers: string[];
+  authenticator: Authenticator;
+  reconnectDelayHandler: () => number;
 }
 
 /** nats.js's defaults and checks. Its check of `resolve` asks a global transport, which this package lacks. */
-export function withOfficialDefaults(options: ConnectionOptions): ConnectionOptions {
-  return Object.assign(parseOptions({ ...options, resolve: false }), { resolve: options.resolve ?? true });
+export function withOfficialDefaults(options: ConnectionOptions): FullOptions {
+  const full = parseOptions({ ...options, resolve: false }) as FullOptions;
+  return Object.assign(full, { resolve: options.resolve ?? true });
+}
+
+/** The iterator that nats.js gives for statuses and replies. @nats-io/jetstream calls `stop()` on the former. */
+export class OfficialQueue<T> extends QueuedIteratorImpl<T> {
+  /** `onEnd` is called after the queue has ended, or its reader has left. */
+  constructor(onEnd: () => void) {
+    super();
+    void this.iterClosed.then(onEnd);
+  }
+
+  /** The reader gets what waits, then the end or the error. `stop()` would drop what came while it was busy. */
+  end(error?: Error): void {
+    this.push(() => this.stop(error));
+  }
 }

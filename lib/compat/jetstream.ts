@@ -1,5 +1,4 @@
-// What this package uses of @nats-io/jetstream beyond its public interface. The dependency is pinned to one
-// version; when it moves, read these classes again.
+// What this package uses of @nats-io/jetstream beyond its public interface. test/compat checks each assumption.
 import type {
   Consumer,
   ConsumerAPI,
@@ -13,18 +12,22 @@ import { JetStreamClientImpl } from "@nats-io/jetstream/internal";
 import type { Msg, NatsConnection } from "@nats-io/nats-core";
 
 export { Feature } from "@nats-io/nats-core/internal";
-export type { Features as ServerFeatures } from "@nats-io/nats-core/internal";
-export { JetStreamStatus, JetStreamStatusError, jserrors } from "@nats-io/jetstream/internal";
+export type { ServerFeatures } from "./core";
+export { JetStreamStatus, jserrors } from "@nats-io/jetstream/internal";
 
-interface ClientInternals extends JetStreamClient {
-  readonly prefix: string;
-  readonly timeout: number;
-  parseJsResponse(message: Msg): unknown;
-}
+const Base: new (
+  nc: NatsConnection,
+  options: JetStreamManagerOptions,
+) => JetStreamClient & { parseJsResponse(message: Msg): unknown } = JetStreamClientImpl;
 
 /** The client, kept for publishing, batches and its look-ups. @nats-io/kv and obj read more of it. */
-export const OfficialClient: new (nc: NatsConnection, options: JetStreamManagerOptions) => ClientInternals =
-  JetStreamClientImpl;
+export class OfficialClient extends Base {
+  /** The official method makes a TextDecoder for every reply. It is now called only to throw errors. */
+  override parseJsResponse(message: Msg): unknown {
+    const response = message.json<{ error?: unknown }>();
+    return response.error ? super.parseJsResponse(message) : response;
+  }
+}
 
 /** What the official code has found out or made by the time it returns a consumer. */
 export interface ConsumerParts {

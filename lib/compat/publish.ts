@@ -1,23 +1,22 @@
 // The official client turns publish options into headers only on its way to a request, so it is given a connection
 // that sends nothing.
-import type { JetStreamPublishOptions } from "@nats-io/jetstream";
-import { JetStreamClientImpl } from "@nats-io/jetstream/internal";
-import type { MsgHdrs } from "@nats-io/nats-core";
+import { jetstream, type JetStreamPublishOptions } from "@nats-io/jetstream";
+import type { MsgHdrs, NatsConnection } from "@nats-io/nats-core";
 
-type Options = Partial<JetStreamPublishOptions>;
+let requests = 0;
 
-const { _publish } = JetStreamClientImpl.prototype as unknown as {
-  _publish: (this: object, subject: string, data: undefined, options: Options) => Promise<unknown>;
-};
+const offline = jetstream({
+  options: {},
+  request: () => new Promise(() => requests++),
+} as unknown as NatsConnection);
 
 /** Writes the options into `headers` before it returns. If they are wrong, it gives a promise that rejects. */
 export function applyPublishOptions(
   subject: string,
-  options: Options,
+  options: Partial<JetStreamPublishOptions>,
   headers: MsgHdrs,
 ): Promise<never> | undefined {
-  const requests: string[] = [];
-  const nc = { request: (to: string) => requests.push(to) };
-  const outcome = _publish.call({ nc }, subject, undefined, { ...options, headers });
-  return requests.length > 0 ? undefined : (outcome as Promise<never>);
+  const before = requests;
+  const outcome = offline.publish(subject, undefined, { ...options, headers });
+  return requests > before ? undefined : (outcome as Promise<never>);
 }

@@ -1,7 +1,9 @@
 import {
+  RequestError,
+  type Server,
+  type ServerInfo,
+  type Stats,
   ClosedConnectionError,
-  createInbox,
-  DrainingConnectionError,
   InvalidArgumentError,
   type Msg,
   type MsgHdrs,
@@ -17,17 +19,17 @@ import {
 } from "@nats-io/nats-core";
 import { checkDuration, checkOptions, checkSubject, invalid, timeoutOr } from "../errors/arguments";
 import { asError } from "../errors/status";
-import { command } from "../bridge/command";
-import { Op } from "../bridge/layout";
-import { OfficialConnection, QueuedIteratorImpl, withOfficialDefaults } from "../compat/core";
+import { buffered } from "../bridge/commands";
+import { ConnectionInternals } from "../compat/connection";
 import { isTraced, publishChannel, publishContext } from "./diagnostics";
-import { Drain } from "./drain";
+import { drain } from "./drain";
 import { copyHeaders } from "./headers";
-import { type ConnectionOptions, parseSettings, type Settings } from "./options";
+import { type ConnectionOptions, parseSettings } from "./options";
 import { Protocol } from "./protocol";
 import { type Inbox, PrivateInbox } from "./replies";
-import { checkEnding, ManyReplies } from "./request-many";
-import { checkSubscriptionOptions, NativeSubscription } from "./subscription";
+import { checkStopRule, ManyReplies } from "./request-many";
+import { State } from "./state";
+import { NativeSubscription } from "./subscription";
 
 /** A subscription has more pending than its `slow` option allows, or has lost messages to a limit. */
 export type SlowConsumerStatus = OfficialSlowConsumerStatus & {
@@ -62,45 +64,31 @@ export interface NatsConnection extends OfficialNatsConnection {
   status(): AsyncIterable<Status>;
 }
 
-export class Connection extends OfficialConnection implements NatsConnection {
-  declare protocol: Protocol;
-  private drainage: Drain | undefined;
-
-  constructor(settings: Settings) {
-    super({ resolve: false });
-    this.options = withOfficialDefaults(settings.official);
-    this.protocol = new Protocol(this.options, this, settings);
+export class Connection extends ConnectionInternals implements NatsConnection {
+  constructor(readonly protocol: Protocol) {
+    super(protocol);
   }
 
-  override _check(subject: string, subscribing: boolean, publishing: boolean): void {
-    if (this.protocol._closed) throw new ClosedConnectionError();
-    if (this.draining) {
-      const refused = publishing
-        ? this.protocol.noMorePublishing || (subscribing && !this.drainage?.finishingWork)
-        : subscribing;
-      if (refused) throw new DrainingConnectionError();
-    }
-    checkSubject("subject", subject);
+  get info(): ServerInfo | undefined {
+    return this.isClosed() ? undefined : this.protocol.info;
   }
 
-  override publish(subject: string, payload?: Payload, given?: PublishOptions): void {
-    this._check(subject, false, true);
-    if (given === undefined && !isTraced(undefined))
-      return this.protocol.send(command(Op.Publish, subject), payload);
+  publish(subject: string, payload?: Payload, given?: PublishOptions): void {
+    this.protocol.checkCanPublish(subject);
+    if (given === undefined && !isTraced(undefined)) return this.protocol.publishBuffered(subject, payload);
 
     const options = checkOptions("options", given);
     const { reply } = options;
     if (reply) checkSubject("reply", reply);
     const headers = headersOf(options);
-    if (!isTraced(headers))
-      return this.protocol.send(command(Op.Publish, subject), payload, reply || "", headers);
-    this.announce(subject, payload, headers, (traced) =>
-      this.protocol.publish(subject, payload, { reply, headers: traced }),
+    if (!isTraced(headers)) return this.protocol.publishBuffered(subject, payload, reply || "", headers);
+    this.trace(subject, payload, headers, (traced) =>
+      this.protocol.publishBuffered(subject, payload, reply || "", traced),
     );
   }
 
   /** Calls `send` by way of the tracing channel, if anyone listens there. */
-  private announce(
+  private trace(
     subject: string,
     payload: Payload | undefined,
     headers: MsgHdrs | undefined,
@@ -111,24 +99,28 @@ export class Connection extends OfficialConnection implements NatsConnection {
     publishChannel.traceSync(() => send(context.headers), context);
   }
 
-  override publishMessage(message: Msg): void {
-    super.publishMessage(checkMessage(message));
+  publishMessage(message: Msg): void {
+    const { subject, data, reply, headers } = checkMessage(message);
+    this.publish(subject, data, { reply, headers });
   }
 
-  override respondMessage(message: Msg): boolean {
-    return super.respondMessage(checkMessage(message));
+  respondMessage(message: Msg): boolean {
+    const { data, reply, headers } = checkMessage(message);
+    if (reply) this.publish(reply, data, { reply, headers });
+    return Boolean(reply);
   }
 
-  override request(subject: string, payload?: Payload, given?: RequestOptions): Promise<Msg> {
+  request(subject: string, payload?: Payload, given?: RequestOptions): Promise<Msg> {
     try {
-      this._check(subject, true, true);
+      this.protocol.refuseFrom(State.Draining);
+      checkSubject("subject", subject);
       const options = checkOptions("options", given);
       const timeout = timeoutOr(1000, options.timeout);
       const { reply, noMux } = options;
       if (reply && !noMux) throw InvalidArgumentError.format(["reply", "noMux"], "are mutually exclusive");
       if (reply) checkSubject("reply", reply);
       const send = (headers: MsgHdrs | undefined): Promise<Msg> =>
-        this.protocol.ask(subject, payload, timeout, headers, this.inboxFor(noMux, reply));
+        this.protocol.requestBuffered(subject, payload, timeout, headers, this.inboxFor(noMux, reply));
 
       const headers = headersOf(options);
       if (!isTraced(headers)) return send(headers);
@@ -142,22 +134,27 @@ export class Connection extends OfficialConnection implements NatsConnection {
     }
   }
 
-  override requestMany(
+  requestMany(
     subject: string,
     payload?: Payload,
     given?: Partial<RequestManyOptions>,
-  ): Promise<QueuedIteratorImpl<Msg>> {
+  ): Promise<AsyncIterable<Msg>> {
     try {
-      this._check(subject, true, true);
+      this.protocol.refuseFrom(State.Draining);
+      checkSubject("subject", subject);
       const options = checkOptions("options", given);
-      const ending = checkEnding(options);
-      const request = new ManyReplies(this.inboxFor(options.noMux), subject, ending, this.protocol.withdraw);
+      const stopRule = checkStopRule(options);
+      const request = new ManyReplies(
+        this.inboxFor(options.noMux),
+        subject,
+        stopRule,
+        this.protocol.withdraw,
+      );
       try {
-        const message = command(Op.Publish, subject, request.serial, ending.maxWait);
-        this.announce(subject, payload, headersOf(options), (headers) => {
-          const length = this.protocol.complete(message, payload, "", headers);
-          message.reply = request.start();
-          this.protocol.write(message, length);
+        const message = buffered(subject, request.serial, stopRule.maxWait);
+        this.trace(subject, payload, headersOf(options), (headers) => {
+          const length = this.protocol.fill(message, payload, headers);
+          this.protocol.send(message, length, request.start());
         });
       } catch (error) {
         // As in nats.js, it is the iterator that tells of a request that could not be sent.
@@ -170,43 +167,78 @@ export class Connection extends OfficialConnection implements NatsConnection {
   }
 
   private inboxFor(noMux: boolean | undefined, reply?: string): Inbox {
-    const { protocol, options } = this;
-    return noMux
-      ? new PrivateInbox(protocol, reply || createInbox(options.inboxPrefix))
-      : protocol.sharedInbox;
+    const { protocol } = this;
+    return noMux ? new PrivateInbox(protocol, reply || protocol.newInbox()) : protocol.sharedInbox;
   }
 
-  override subscribe(subject: string, given?: SubscriptionOptions): Subscription {
+  subscribe(subject: string, given?: SubscriptionOptions): Subscription {
     this.protocol.checkCanSubscribe(subject);
-    const sub = new NativeSubscription(this.protocol, subject, checkSubscriptionOptions(given));
-    if (!sub.noIterator && typeof given?.slow === "number") {
-      sub.setSlowNotificationFn(given.slow, (pending) => {
-        this.protocol.dispatchStatus({ type: "slowConsumer", sub, pending });
-      });
-    }
-    return this.protocol.subscribe(sub);
+    return new NativeSubscription(this.protocol, subject, given);
   }
 
-  override async drain(options?: DrainOptions): Promise<void> {
+  flush(): Promise<void> {
+    return this.isClosed() ? Promise.reject(new ClosedConnectionError()) : this.protocol.flush();
+  }
+
+  async rtt(): Promise<number> {
+    this.protocol.refuseFrom(State.Closing);
+    if (!this.protocol.connected) throw new RequestError("connection disconnected");
+    const start = Date.now();
+    await this.flush();
+    return Date.now() - start;
+  }
+
+  // eslint-disable-next-line @typescript-eslint/require-await -- async, so that a refusal rejects
+  async reconnect(): Promise<void> {
+    this.protocol.refuseFrom(State.FinishingWork);
+    this.protocol.transport.forceReconnect();
+  }
+
+  async drain(options?: DrainOptions): Promise<void> {
     const { timeout } = checkOptions("options", options);
     if (timeout !== undefined) checkDuration("timeout", timeout);
-    if (this.isClosed()) throw new ClosedConnectionError();
-    if (this.draining) throw new DrainingConnectionError();
-    this.draining = this.protocol.draining = true;
-    this.drainage = new Drain(this.protocol, timeout);
-    await this.drainage.run();
+    this.protocol.refuseFrom(State.FinishingWork);
+    await drain(this.protocol, timeout);
   }
 
-  override status(): AsyncIterable<Status> {
-    if (!this.protocol.finished) return super.status();
-    // The official iterator would wait for ever.
-    const events = new QueuedIteratorImpl<Status>();
-    events.stop();
-    return events;
+  async [Symbol.asyncDispose](): Promise<void> {
+    if (!this.isClosed()) await (this.isDraining() ? this.closed() : this.drain());
   }
 
-  override setServers(servers: string[]): void {
-    this.protocol.setServers(servers);
+  close(): Promise<void> {
+    return this.protocol.close();
+  }
+
+  closed(): Promise<void | Error> {
+    return this.protocol.closed;
+  }
+
+  isClosed(): boolean {
+    return this.protocol.isClosed();
+  }
+
+  isDraining(): boolean {
+    return this.protocol.isDraining();
+  }
+
+  status(): AsyncIterable<Status> {
+    return this.protocol.statuses();
+  }
+
+  stats(): Stats {
+    return { ...this.protocol.stats };
+  }
+
+  getServer(): string {
+    return this.protocol.serverAddress;
+  }
+
+  getServers(): readonly Server[] {
+    return this.protocol.transport.pool.list();
+  }
+
+  setServers(servers: string[]): void {
+    this.protocol.transport.setServers(servers);
   }
 }
 
@@ -234,12 +266,12 @@ function headersOf({ headers, traceOnly, traceDestination }: PublishOptions): Ms
  * AuthorizationError or TimeoutError if no server accepts the connection.
  */
 export async function connect(options?: ConnectionOptions): Promise<NatsConnection> {
-  const connection = new Connection(parseSettings(options));
+  const protocol = new Protocol(parseSettings(options));
   try {
-    await connection.protocol.dialLoop();
+    await protocol.transport.loop.run();
   } catch (error) {
-    await connection.protocol.close(asError(error));
+    await protocol.close(asError(error));
     throw error;
   }
-  return connection;
+  return new Connection(protocol);
 }

@@ -10,7 +10,7 @@ import type {
 } from "@nats-io/nats-core";
 import type { AckWriter, PreparedAck } from "../bridge/acks";
 import type { Batch } from "../bridge/batch";
-import type { StoredRecord } from "../bridge/stored";
+import type { StoredQuery, StoredRecord } from "../bridge/stored";
 import type { ServerFeatures } from "../compat/core";
 import type { KeepAliveExpiredError } from "../errors/status";
 import type { Log } from "./log";
@@ -38,7 +38,7 @@ export interface CoreConnection extends Publisher {
 
   /** Host and port of the server that was last dialled. */
   readonly serverAddress: string;
-  readonly info?: ServerInfo;
+  readonly info: ServerInfo | undefined;
   readonly features: ServerFeatures;
   /** That of the last server, so that publishes are checked while disconnected too. */
   readonly maxPayload: number;
@@ -66,8 +66,6 @@ export interface CoreConnection extends Publisher {
   publishAtMostOnce(subject: string, payload: Payload, headers?: MsgHdrs): void;
   /** A request that waits for a connection until its timeout. Bad input throws at the call. */
   requestBuffered(subject: string, payload: Payload, timeout: number, headers?: MsgHdrs): Promise<Msg>;
-  /** A request that is sent as `publishUnbuffered` is. Bad input throws at the call. */
-  requestUnbuffered(subject: string, payload: Payload, timeout: number): Promise<Msg>;
   /** An empty request that blocks the thread, and returns the reply's text. */
   requestSync(subject: string, timeout: number): string;
   /** Awaits one reply to a request that the caller sends to `subject` itself, perhaps more than once. */
@@ -120,16 +118,6 @@ export interface ExpectedReply {
   reply(): Promise<Msg>;
   /** Forgets the request. `reply()` then never settles. */
   cancel(): void;
-}
-
-export interface StoredQuery {
-  /** That of the JetStream API. */
-  prefix: string;
-  stream: string;
-  /** Zero to read by subject. */
-  sequence: number;
-  subject: string;
-  timeout: number;
 }
 
 /** Takes a subscription's records as they are, in place of a callback. */

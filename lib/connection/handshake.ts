@@ -3,27 +3,28 @@ import { isIPv6 } from "node:net";
 import { getSystemErrorName } from "node:util";
 import {
   ConnectionError,
-  type ConnectionOptions,
   deferred,
   InvalidArgumentError,
   ProtocolError,
   type Server,
   type ServerInfo,
   TimeoutError,
+  type TokenAuth,
+  type UserPass,
 } from "@nats-io/nats-core";
 import type { NatsStatus } from "../errors/codes";
 import { asError, errorFor, withStatus } from "../errors/status";
-import type { NativeConnection } from "../bridge/addon";
-import { checkServerOffers, Connect, parseSemVer } from "../compat/core";
+import type { Peer, SocketControl } from "../bridge/native-bridge";
+import { type FullOptions, parseSemVer } from "../compat/core";
 import type { Address } from "./addresses";
-import { type Peer, verifyPeer } from "./peer";
+import { verifyPeer } from "./peer";
 import { loadTls, type TlsOptions } from "./tls";
 import { CLIENT } from "./version";
 
 /** Everything that decides how one server is dialled. */
 export interface Dial {
   server: Server;
-  options: ConnectionOptions;
+  options: FullOptions;
   /** Set where TLS is required, `null` where it is declined. */
   tls: TlsOptions | null | undefined;
   /** From the server's URL. */
@@ -35,15 +36,15 @@ export class Handshake {
   readonly done = deferred<void>();
   info: ServerInfo | undefined;
   encrypted = false;
-  /** Set if the user's authenticator threw, which no further attempt would mend. */
+  /** Set if the user's authenticator threw, in which case no further attempt is made. */
   fatal: Error | undefined;
   private failure: Error | undefined;
   private dialled = false;
-  private over = false;
+  private finished = false;
   private readonly timer: NodeJS.Timeout;
 
   constructor(
-    private readonly link: NativeConnection,
+    private readonly socket: SocketControl,
     private readonly dial: Dial,
   ) {
     const timeout = dial.options.timeout || 20_000;
@@ -55,7 +56,7 @@ export class Handshake {
       const tlsFirst = this.encrypted ? await loadTls(dial.tls ?? {}, this.tlsName) : undefined;
       return () => {
         const url = `nats://${isIPv6(address) ? `[${address}]` : address}:${port}`;
-        link.dial({ url, inboxPrefix: dial.options.inboxPrefix ?? "", timeout, tlsFirst });
+        socket.dial({ url, inboxPrefix: dial.options.inboxPrefix ?? "", timeout, tlsFirst });
         this.dialled = true;
       };
     });
@@ -63,9 +64,9 @@ export class Handshake {
 
   /** Fails the attempt. The first reason is the one reported. */
   abort(reason: Error): void {
-    if (this.over) return;
+    if (this.finished) return;
     this.failure ??= reason;
-    if (this.dialled) this.link.hangUp(0);
+    if (this.dialled) this.socket.hangUp(0);
     else this.finish(reason);
   }
 
@@ -73,11 +74,16 @@ export class Handshake {
     this.step(async () => {
       const { options, tls } = this.dial;
       const info = (this.info = parseInfo(json));
-      if (!this.encrypted) checkServerOffers(info, { ...options, tls: tls });
+      if (!this.encrypted) {
+        if (options.noEcho && !(info.proto >= 1))
+          throw new ConnectionError("server does not support 'noEcho'");
+        if (tls && !info.tls_required && !info.tls_available)
+          throw new ConnectionError("server does not support 'tls'");
+      }
       const upgrade = !this.encrypted && (info.tls_required || (info.tls_available && tls !== null));
       this.encrypted ||= upgrade === true;
       const settings = upgrade ? await loadTls(tls ?? {}, this.tlsName) : undefined;
-      return () => this.link.secure(settings);
+      return () => this.socket.secure(settings);
     });
   }
 
@@ -85,7 +91,7 @@ export class Handshake {
     if (this.failure) return;
     try {
       if (this.encrypted || this.dial.tls) verifyPeer(peer, this.tlsName, this.dial.tls ?? {});
-      this.link.introduce(this.connectLine());
+      this.socket.introduce(this.connectLine());
     } catch (error) {
       this.abort(asError(error));
     }
@@ -108,9 +114,21 @@ export class Handshake {
   private connectLine(): string {
     const { options, tls, credentials } = this.dial;
     try {
-      const fields = new Connect(CLIENT, { ...options, tls: tls }, this.info?.nonce);
-      if (!fields.user && !fields.auth_token) Object.assign(fields, credentials);
-      if (this.info?.headers) fields.headers = fields.no_responders = true;
+      const { authenticator, noEcho, verbose, pedantic, name } = options;
+      const auth: Partial<UserPass & TokenAuth> = { ...(authenticator(this.info?.nonce) as object) };
+      const fields = {
+        protocol: 1,
+        lang: CLIENT.lang,
+        version: CLIENT.version,
+        verbose,
+        pedantic,
+        name,
+        ...(noEcho && { echo: false }),
+        ...(tls && { tls_required: true }),
+        ...auth,
+        ...(!auth.user && !auth.auth_token && credentials),
+        ...(this.info?.headers && { headers: true, no_responders: true }),
+      };
       return `CONNECT ${JSON.stringify(fields)}\r\n`;
     } catch (error) {
       throw (this.fatal = asError(error));
@@ -121,13 +139,13 @@ export class Handshake {
   private step(prepare: () => Promise<() => void>): void {
     prepare()
       .then((tell) => {
-        if (!this.failure && !this.over) tell();
+        if (!this.failure && !this.finished) tell();
       })
       .catch((error: unknown) => this.abort(asError(error)));
   }
 
   private finish(failure: Error | undefined): void {
-    this.over = true;
+    this.finished = true;
     clearTimeout(this.timer);
     if (failure) this.done.reject(failure);
     else this.done.resolve();

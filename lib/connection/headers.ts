@@ -11,7 +11,7 @@ const NAME = /^[!-9;-~]+$/;
 const PLAIN_BLOCK = /^NATS\/1\.0\r\n(?:[!-9;-~]+:[^\r\n]*\r\n){0,256}\r\n$/;
 const LINE_BREAK = /[\r\n]/;
 
-/** The header block for the wire, or nothing. Checks it all, since headers can be built without any checks. */
+/** The header block to send, or nothing. Checks it all, since headers can be built without any checks. */
 export function encodeHeaders(headers: MsgHdrs): string {
   if (typeof headers !== "object" || typeof headers[Symbol.iterator] !== "function") {
     throw invalid("headers", "must come from headers()", headers);

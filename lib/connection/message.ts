@@ -2,7 +2,6 @@ import { isUtf8 } from "node:buffer";
 import { inspect, type InspectOptionsStylized } from "node:util";
 import type { Msg, MsgHdrs, Payload, Publisher, PublishOptions, ReviverFn } from "@nats-io/nats-core";
 import type { Batch } from "../bridge/batch";
-import { RecordFloat } from "../bridge/layout";
 import { decodeHeaders } from "./headers";
 
 /**
@@ -33,7 +32,7 @@ export abstract class MessageView {
   }
 
   get sid(): number {
-    return this.batch.float(this.at, RecordFloat.Id);
+    return this.batch.sid(this.at);
   }
 
   get data(): Buffer {

@@ -8,6 +8,7 @@ import {
   checkToken,
   invalid,
 } from "../errors/arguments";
+import { type FullOptions, withOfficialDefaults } from "../compat/core";
 import { type Address, parseAddresses } from "./addresses";
 import { createLog, type Log, type LogOptions } from "./log";
 import { checkTlsOptions, type TlsOptions } from "./tls";
@@ -41,7 +42,8 @@ export interface ConnectionOptions extends Omit<OfficialOptions, "tls"> {
 
 /** The options, checked. */
 export interface Settings {
-  official: OfficialOptions;
+  /** Those of nats.js, with its defaults. */
+  options: FullOptions;
   addresses: Address[];
   tls: TlsOptions | null | undefined;
   log: Log;
@@ -71,11 +73,6 @@ export function parseSettings(given: ConnectionOptions | undefined): Settings {
     checkCount(`limits.${name}`, checkOptions("limits", limits)[name] ?? DEFAULT_LIMIT, 1, 2 ** 31 - 1);
 
   return {
-    official: {
-      ...official,
-      servers: addresses.map(({ source }) => source),
-      tls: tls,
-    },
     addresses,
     tls: checkedTls,
     log: createLog(log ?? (official.debug ? { level: "trace" } : undefined)),
@@ -85,6 +82,7 @@ export function parseSettings(given: ConnectionOptions | undefined): Settings {
       outboundBytes: limit("outboundBytes"),
     },
     closeTimeout: checkDuration("closeTimeout", closeTimeout),
+    options: withOfficialDefaults({ ...official, servers: addresses.map(({ source }) => source), tls }),
   };
 }
 

@@ -1,20 +1,12 @@
-// Judges the server's certificate as Node would, before any credentials are sent.
+// Verifies the server's certificate as Node would, before any credentials are sent.
 import { X509Certificate } from "node:crypto";
 import { checkServerIdentity, type PeerCertificate } from "node:tls";
 import { ConnectionError } from "@nats-io/nats-core";
+import type { Peer } from "../bridge/native-bridge";
 import { withStatus } from "../errors/status";
 import type { TlsOptions } from "./tls";
 
-/** What the TLS handshake found. */
-export interface Peer {
-  /** DER. */
-  certificate: Buffer;
-  /** OpenSSL's result of verifying the chain: zero if it holds. */
-  verdict: number;
-  reason: string;
-}
-
-/** The `code` that Node gives to each verdict that a server can bring about. */
+/** The `code` that Node gives to each verification failure that a server can cause. */
 const CODES: Partial<Record<number, string>> = {
   2: "UNABLE_TO_GET_ISSUER_CERT",
   7: "CERT_SIGNATURE_FAILURE",
@@ -38,9 +30,9 @@ const LOOPBACK = /^(?:127(?:\.\d+){3}|::1)$/;
 export function verifyPeer(peer: Peer, hostname: string, options: TlsOptions): void {
   if (peer.certificate.length === 0) throw new ConnectionError("TLS is required, but was not negotiated");
   if (options.rejectUnauthorized === false) return;
-  if (peer.verdict !== 0) {
+  if (peer.verifyResult !== 0) {
     const error = withStatus(new ConnectionError(peer.reason), "NATS_SSL_ERROR");
-    throw Object.assign(error, { code: CODES[peer.verdict] ?? "UNSPECIFIED" });
+    throw Object.assign(error, { code: CODES[peer.verifyResult] ?? "UNSPECIFIED" });
   }
   const certificate = new X509Certificate(peer.certificate).toLegacyObject();
   const name = options.servername || hostname;

@@ -1,231 +1,167 @@
 import {
   ClosedConnectionError,
-  type ConnectionOptions,
   createInbox,
-  type MsgCallback,
-  type Subscription,
-  type Deferred,
   deferred,
   DrainingConnectionError,
   InvalidArgumentError,
   type Msg,
+  type MsgCallback,
   type MsgHdrs,
   type Payload,
-  type Publisher,
+  type PermissionViolationError,
   type PublishOptions,
+  type ServerInfo,
+  type Stats,
+  type Status,
+  type Subscription,
 } from "@nats-io/nats-core";
-import { checkCount, checkOptions, checkSubject } from "../errors/arguments";
+import { type AckWriter, isFinal, type PreparedAck, RingAckWriter } from "../bridge/acks";
+import type { Batch } from "../bridge/batch";
+import type { Command } from "../bridge/command";
+import * as commands from "../bridge/commands";
+import { type BridgeEvents, NativeBridge, type SocketControl } from "../bridge/native-bridge";
+import { decodeStored, encodeQuery, type StoredQuery, type StoredRecord } from "../bridge/stored";
+import { type FullOptions, OfficialQueue, type ServerFeatures } from "../compat/core";
+import { OfficialPublisher } from "../compat/publisher";
+import { checkOptions, checkSubject } from "../errors/arguments";
 import type { NatsStatus } from "../errors/codes";
 import { asError, errorFor, KeepAliveExpiredError, NatsStatusError, UnsentError } from "../errors/status";
-import type { Batch } from "../bridge/batch";
-import { type Command, command } from "../bridge/command";
-import { Op, RecordWord } from "../bridge/layout";
-import type { Request, SubscriptionImpl } from "../compat/core";
+import { within } from "../util/waiting";
+import type { AckKeeper, ConnectionListener, CoreConnection, RecordSink, RecordSubscription } from "./core";
+import { Flushes } from "./flushes";
 import { encodeHeaders } from "./headers";
-import type { Settings } from "./options";
-import type {
-  AckKeeper,
-  ConnectionListener,
-  CoreConnection,
-  RecordSink,
-  RecordSubscription,
-  StoredQuery,
-} from "./core";
-import { type AckWriter, isFinal, returnedAck, RingAckWriter } from "../bridge/acks";
-import { decodeStored, type StoredRecord } from "../bridge/stored";
+import type { Log } from "./log";
+import type { Limits, Settings } from "./options";
 import { payloadLength } from "./payload";
 import { type Inbox, SharedInbox } from "./replies";
-import { PendingReply, type Withdraw } from "./request";
+import { nextSerial, PendingReply, type Withdraw } from "./request";
+import { State } from "./state";
 import { NativeSubscription } from "./subscription";
 import { Transport } from "./transport";
-import { within } from "../util/waiting";
-import { NativeBridge, type BridgeEvents } from "../bridge/native-bridge";
 
-/** The protocol handler behind a connection, and the `publisher` of its messages. */
-export class Protocol extends Transport implements BridgeEvents, CoreConnection {
-  readonly wire: NativeBridge;
-  readonly sharedInbox: Inbox = new SharedInbox(this);
+/** Each read through cnats takes a thread. */
+const MAX_STORED_READS = 4;
+
+/** The connection behind the user's `NatsConnection`: its state, what it sends, and where what arrives goes. */
+export class Protocol implements CoreConnection, BridgeEvents {
+  state = State.Open;
+  readonly closed = deferred<void | Error>();
+  readonly options: FullOptions;
+  readonly limits: Limits;
+  readonly log: Log;
+  readonly features: ServerFeatures;
+  readonly transport: Transport;
+  readonly bridge: NativeBridge;
+  readonly socket: SocketControl;
   readonly acks: AckWriter;
-  private storedReads = 0;
+  readonly flushes: Flushes;
+  readonly publisher: OfficialPublisher;
+  readonly stats: Stats = { inBytes: 0, outBytes: 0, inMsgs: 0, outMsgs: 0 };
+  readonly listeners = new Set<ConnectionListener>();
+  readonly subscriptions = new Map<number, NativeSubscription>();
+  readonly sharedInbox: SharedInbox = new SharedInbox(this);
   ackKeeper: AckKeeper | undefined;
-  /** Whether the addon has been told to close: nothing written from then on is sent. */
-  sealed = false;
-  /** Whether the last status has been dispatched. */
-  finished = false;
-  draining = false;
+  lastSid = 0;
+  private stateBeforeClose = State.Open;
+  private storedReads = 0;
   private lostInDrain = 0;
-  private readonly dropped = new Map<NativeSubscription, number>();
-  private readonly leftBehind = deferred<[acks: number, publishes: number, unconfirmed: number]>();
+  private readonly statusQueues = new Set<OfficialQueue<Status>>();
+  private readonly dropped = new Map<Subscription, number>();
+  private readonly unsent = deferred<[acks: number, publishes: number, unconfirmed: number]>();
 
-  constructor(options: ConnectionOptions, publisher: Publisher, settings: Settings) {
-    super(options, publisher, settings);
-    const { interval: pingInterval, maxOut: maxPingOut } = this.heartbeats;
-    this.wire = new NativeBridge(
-      { inboundLimit: settings.limits.inboundBytes, pingInterval, maxPingOut },
-      this,
-    );
-    this.acks = new RingAckWriter(this.wire, this);
+  constructor(private readonly settings: Settings) {
+    const { options, limits } = settings;
+    this.options = options;
+    this.limits = limits;
+    this.log = settings.log;
+    this.transport = new Transport(settings, this);
+    this.features = this.transport.features;
+    const pings = { pingInterval: options.pingInterval || 120_000, maxPingOut: options.maxPingOut || 2 };
+    this.bridge = new NativeBridge({ inboundLimit: limits.inboundBytes, ...pings }, this, this.transport);
+    this.socket = this.bridge.native;
+    this.flushes = new Flushes(this, this.bridge);
+    this.publisher = new OfficialPublisher(this, this.sharedInbox, options);
+    this.acks = new RingAckWriter(this.bridge, this.stats);
+  }
+
+  get connected(): boolean {
+    return this.transport.connected;
   }
 
   get writable(): boolean {
-    return !this.sealed;
+    return this.state < State.Disconnecting;
+  }
+
+  get info(): ServerInfo | undefined {
+    return this.transport.info;
+  }
+
+  get maxPayload(): number {
+    return this.transport.maxPayload;
   }
 
   get serverAddress(): string {
-    return this.server.listen;
+    return this.transport.loop.server.listen;
   }
 
-  get limits(): Settings["limits"] {
-    return this.settings.limits;
+  isClosed(): boolean {
+    return this.state >= State.Closing;
   }
 
   isDraining(): boolean {
-    return this.draining;
+    return (this.isClosed() ? this.stateBeforeClose : this.state) !== State.Open;
   }
 
-  addListener(listener: ConnectionListener): void {
-    this.participants.add(listener);
-  }
-
-  removeListener(listener: ConnectionListener): void {
-    this.participants.delete(listener);
+  advance(state: State): void {
+    if (state > this.state) this.state = state;
   }
 
   silence(): number | undefined {
-    return this.isClosed() ? undefined : this.wire.link.silence();
+    return this.isClosed() ? undefined : this.bridge.native.silence();
   }
 
-  afterArrivals(callback: () => void): void {
-    this.wire.afterArrivals(callback);
+  addListener(listener: ConnectionListener): void {
+    this.listeners.add(listener);
   }
 
-  newInbox(): string {
-    return createInbox(this.options.inboxPrefix);
+  removeListener(listener: ConnectionListener): void {
+    this.listeners.delete(listener);
+  }
+
+  notify(event: Exclude<keyof ConnectionListener, "onDrain">): void {
+    for (const listener of [...this.listeners]) listener[event]?.();
+  }
+
+  statuses(): AsyncIterable<Status> {
+    const queue: OfficialQueue<Status> = new OfficialQueue(() => this.statusQueues.delete(queue));
+    if (this.state === State.Closed) queue.end();
+    else this.statusQueues.add(queue);
+    return queue;
+  }
+
+  emit(status: Status): void {
+    for (const queue of this.statusQueues) queue.push(status);
+  }
+
+  report(error: Error): void {
+    this.log.error?.(error.message);
+    this.emit({ type: "error", error });
+  }
+
+  /** Throws if the connection is in this state or a later one. */
+  refuseFrom(state: State): void {
+    if (this.state >= state)
+      throw this.isClosed() ? new ClosedConnectionError() : new DrainingConnectionError();
   }
 
   checkCanPublish(subject: string): void {
-    if (this.isClosed()) throw new ClosedConnectionError();
-    if (this.noMorePublishing) throw new DrainingConnectionError();
+    this.refuseFrom(State.Flushing);
     checkSubject("subject", subject);
   }
 
-  checkContent(payload: Payload, headers?: MsgHdrs): number {
-    return this.complete(command(Op.PublishUnbuffered), payload, "", headers);
-  }
-
-  publishUnbuffered(subject: string, payload?: Payload, reply?: string, headers?: MsgHdrs): void {
-    this.send(command(Op.PublishUnbuffered, subject), payload, reply, headers);
-  }
-
-  publishAtMostOnce(subject: string, payload: Payload, headers?: MsgHdrs): void {
-    const { outboundBytes } = this.limits;
-    if (this.connected && this.wire.ring.holds(outboundBytes)) {
-      throw new NatsStatusError(
-        "NATS_INSUFFICIENT_BUFFER",
-        `${outboundBytes} bytes already wait to be sent: await flush(), or raise 'limits.outboundBytes'`,
-      );
-    }
-    const message = command(Op.PublishUnbuffered, subject);
-    message.extra = 1;
-    const length = this.complete(message, payload, "", headers);
-    if (this.connected) this.write(message, length);
-  }
-
-  requestBuffered(subject: string, payload: Payload, timeout: number, headers?: MsgHdrs): Promise<Msg> {
-    return this.ask(subject, payload, timeout, headers);
-  }
-
-  requestUnbuffered(subject: string, payload: Payload, timeout: number): Promise<Msg> {
-    const message = command(Op.PublishUnbuffered, subject);
-    const length = this.complete(message, payload);
-    const pending = this.expectReply(subject, timeout);
-    message.reply = pending.inbox;
-    this.write(message, length);
-    return pending.reply();
-  }
-
-  requestSync(subject: string, timeout: number): string {
-    return this.wire.callSync(command(Op.AskSync, subject, 0, timeout));
-  }
-
-  failReply(inbox: string, cause: Error): void {
-    this.muxSubscriptions.get(inbox.slice(inbox.lastIndexOf(".") + 1))?.resolver(cause, {} as Msg);
-  }
-
-  readStored({ prefix, stream, sequence, subject, timeout }: StoredQuery): Promise<StoredRecord> | undefined {
-    // Each read takes a helper thread.
-    if (this.storedReads >= 4 || !this.connected || this.isClosed()) return undefined;
-    this.storedReads++;
-    // The pending reply gets no message: it gives the read the timeout, refusals and close of any request.
-    const pending = this.expectReply(`${prefix}.STREAM.MSG.GET.${stream}`, timeout);
-    const request = command(Op.GetMessage, stream, 0, sequence);
-    request.reply = prefix;
-    request.extra = Math.ceil(timeout);
-    // cnats puts the subject into JSON as it is.
-    request.body = JSON.stringify(subject).slice(1, -1);
-    let record: StoredRecord;
-    this.wire.call(request, (batch, at) => {
-      this.storedReads--;
-      record = decodeStored(batch, at);
-      pending.resolver(null, {} as Msg);
-    });
-    return pending.reply().then(() => record);
-  }
-
-  subscribeCallback(subject: string, callback: MsgCallback<Msg>): Subscription {
-    return this.subscribe(new NativeSubscription(this, subject, { callback }));
-  }
-
-  subscribeRecords(subject: string, queue: string | undefined, sink: RecordSink): RecordSubscription {
-    const subscription = NativeSubscription.tapped(this, subject, queue, sink);
-    this.subscribe(subscription);
-    return Object.assign(subscription, {
-      pull: (to: string, body: string, reply: string, expected: number) => {
-        subscription.requestSubject = to;
-        this.send(command(Op.PublishUnbuffered, to, subscription.sid, expected), body, reply);
-      },
-      moveTo: (to: string) => this.resub(subscription, to),
-    });
-  }
-
-  override publish(subject: string, payload?: Payload, options?: PublishOptions): void {
-    const { reply, headers } = checkOptions("options", options);
-    if (reply) checkSubject("reply", reply);
-    this.send(command(Op.Publish, subject), payload, reply || "", headers);
-  }
-
-  /** Gives a command whose subjects have been checked its content, or throws. Returns the payload's length. */
-  complete(message: Command, payload: unknown = "", reply = "", headers?: MsgHdrs): number {
-    // The headers go first: reading them may run the caller's code, which could change the payload.
-    if (headers) message.headers = encodeHeaders(headers);
-    const length = payloadLength(payload);
-    message.body = payload as Payload;
-    message.reply = reply;
-    this.checkSize("payload", length + headerLength(message));
-
-    const { outboundBytes } = this.settings.limits;
-    const full = message.op === Op.Publish && this.wire.ring.holds(outboundBytes);
-    // The official JetStream client acks by publishing.
-    if (full && !this.sealed && !message.subject.startsWith("$JS.ACK.")) {
-      throw new NatsStatusError(
-        "NATS_INSUFFICIENT_BUFFER",
-        `${outboundBytes} bytes already wait to be sent: await flush(), or raise 'limits.outboundBytes'`,
-      );
-    }
-    return length;
-  }
-
-  send(message: Command, payload?: unknown, reply?: string, headers?: MsgHdrs): void {
-    this.write(message, this.complete(message, payload, reply, headers));
-  }
-
-  /** Sends a command straight after `complete`, which gave the length. */
-  write(message: Command, length: number): void {
-    if (this.sealed) return;
-    this.outMsgs++;
-    this.outBytes += length + headerLength(message);
-    this.wire.ring.write(message, length);
-    this.log.trace?.(`publishing ${length} bytes to ${message.subject}`);
+  checkCanSubscribe(subject: string): void {
+    this.refuseFrom(State.FinishingWork);
+    checkSubject("subject", subject);
   }
 
   checkSize(name: string, size: number): void {
@@ -236,142 +172,175 @@ export class Protocol extends Transport implements BridgeEvents, CoreConnection 
     );
   }
 
-  checkCanSubscribe(subject: string): void {
-    if (this.isClosed()) throw new ClosedConnectionError();
-    if (this.draining) throw new DrainingConnectionError();
-    checkSubject("subject", subject);
+  checkContent(payload: Payload, headers?: MsgHdrs): number {
+    return this.fill(commands.unbuffered(""), payload, headers);
   }
 
-  /** A request, which is not sent if its timeout passes while the connection is down. Throws for bad input. */
-  ask(
+  private checkOutboundLimit(subject: string): void {
+    const { outboundBytes } = this.limits;
+    // The official JetStream client acks by publishing.
+    if (!this.bridge.ring.holds(outboundBytes) || !this.writable || subject.startsWith("$JS.ACK.")) return;
+    throw new NatsStatusError(
+      "NATS_INSUFFICIENT_BUFFER",
+      `${outboundBytes} bytes already wait to be sent: await flush(), or raise 'limits.outboundBytes'`,
+    );
+  }
+
+  /** Gives a message its content, or throws. Returns the payload's length, for `send`. */
+  fill(message: commands.Publication, payload: Payload = "", headers?: MsgHdrs): number {
+    // The headers go first: reading them may run the caller's code, which could change the payload.
+    if (headers) message.headers = encodeHeaders(headers);
+    const length = payloadLength(payload);
+    message.body = payload;
+    this.checkSize("payload", length + headerLength(message));
+    if (commands.isBuffered(message)) this.checkOutboundLimit(message.subject);
+    return length;
+  }
+
+  /** Sends a message straight after `fill`. */
+  send(message: commands.Publication, length: number, reply = ""): void {
+    if (!this.writable) return;
+    message.reply = reply;
+    this.stats.outMsgs++;
+    this.stats.outBytes += length + headerLength(message);
+    this.bridge.ring.write(message, length);
+    this.log.trace?.(`publishing ${length} bytes to ${message.subject}`);
+  }
+
+  write(command: Command): void {
+    if (this.writable) this.bridge.ring.write(command);
+  }
+
+  publish(subject: string, payload?: Payload, options?: PublishOptions): void {
+    const { reply, headers } = checkOptions("options", options);
+    if (reply) checkSubject("reply", reply);
+    this.publishBuffered(subject, payload, reply || "", headers);
+  }
+
+  publishBuffered(subject: string, payload?: Payload, reply?: string, headers?: MsgHdrs): void {
+    const message = commands.buffered(subject);
+    this.send(message, this.fill(message, payload, headers), reply);
+  }
+
+  publishUnbuffered(subject: string, payload?: Payload, reply?: string, headers?: MsgHdrs): void {
+    const message = commands.unbuffered(subject);
+    this.send(message, this.fill(message, payload, headers), reply);
+  }
+
+  publishAtMostOnce(subject: string, payload: Payload, headers?: MsgHdrs): void {
+    if (this.connected) this.checkOutboundLimit(subject);
+    const message = commands.atMostOnce(subject);
+    const length = this.fill(message, payload, headers);
+    if (this.connected) this.send(message, length);
+  }
+
+  requestBuffered(
     subject: string,
-    payload: unknown,
+    payload: Payload | undefined,
     timeout: number,
     headers?: MsgHdrs,
-    inbox = this.sharedInbox,
+    inbox: Inbox = this.sharedInbox,
   ): Promise<Msg> {
-    const message = command(Op.Publish, subject, 0, timeout);
-    const length = this.complete(message, payload, "", headers);
-    const pending = new PendingReply(inbox, subject, timeout, this.withdraw);
-    message.id = pending.serial;
-    message.reply = pending.inbox;
-    this.write(message, length);
+    const serial = nextSerial();
+    const message = commands.buffered(subject, serial, timeout);
+    const length = this.fill(message, payload, headers);
+    const pending = new PendingReply(serial, inbox, subject, timeout, this.withdraw);
+    this.send(message, length, pending.inbox);
     return pending.reply();
   }
 
-  readonly withdraw: Withdraw = (serial) => {
-    if (!this.sealed) this.wire.ring.write(command(Op.Release, "", serial));
-  };
+  readonly withdraw: Withdraw = (serial) => this.write(commands.withdraw(serial));
+
+  requestSync(subject: string, timeout: number): string {
+    return this.bridge.callSync(commands.requestSync(subject, timeout));
+  }
 
   expectReply(subject: string, timeout: number): PendingReply {
-    return new PendingReply(this.sharedInbox, subject, timeout);
+    return new PendingReply(nextSerial(), this.sharedInbox, subject, timeout);
   }
 
-  /** Whether any request still waits. */
-  awaitsReplies(): boolean {
-    return this.muxSubscriptions.size() > 0 || this.subscriptions.all().some((each) => each.requestSubject);
+  failReply(inbox: string, cause: Error): void {
+    this.sharedInbox.find(inbox)?.onReply(cause);
   }
 
-  override request(request: Request): Request {
-    this.openInbox();
-    this.muxSubscriptions.add(request);
-    return request;
+  readStored(query: StoredQuery): Promise<StoredRecord> | undefined {
+    if (this.storedReads >= MAX_STORED_READS || !this.connected || this.isClosed()) return undefined;
+    this.storedReads++;
+    // The pending reply gets no message: it gives the read the timeout, refusals and close of any request.
+    const pending = this.expectReply(`${query.prefix}.STREAM.MSG.GET.${query.stream}`, query.timeout);
+    let record: StoredRecord;
+    this.bridge.call(encodeQuery(query), (batch, at) => {
+      this.storedReads--;
+      record = decodeStored(batch, at);
+      pending.onReply({} as Msg);
+    });
+    return pending.reply().then(() => record);
   }
 
-  private openInbox(): void {
-    if (this.subscriptions.getMux()) return;
-    const subject = `${this.muxSubscriptions.init(this.options.inboxPrefix)}*`;
-    const callback = this.muxSubscriptions.dispatcher();
-    const inbox = new NativeSubscription(this, subject, { callback });
-    this.subscriptions.setMux(inbox);
-    this.subscribe(inbox);
+  flush(): Promise<void> {
+    return this.flushes.start();
   }
 
-  override _sub(subscription: NativeSubscription): void {
-    const { subject, sid, queue = "", tap } = subscription;
-    const subscribe = command(Op.Subscribe, subject, sid, tap?.keepAlive?.interval);
-    subscribe.reply = queue;
-    subscribe.extra = tap?.keepAlive?.max ?? 0;
-    this.wire.ring.write(subscribe);
-    this.log.debug?.(`subscribing to ${subject}`);
+  afterArrivals(callback: () => void): void {
+    this.bridge.afterArrivals(callback);
   }
 
-  override unsub(subscription: SubscriptionImpl, max?: number): void {
-    if (max) checkCount("max", max, 1);
-    // Also while closing, or the naks that a consumer sends then would come back to its own open pull.
-    if (this.sealed) return;
-    const later = max !== undefined && max > subscription.received ? max : undefined;
-    this.log.debug?.(`unsubscribing from ${subscription.subject}${later ? ` after ${later}` : ""}`);
-    this.wire.ring.write(command(Op.Unsubscribe, "", subscription.sid, later));
-    subscription.max = max || undefined;
+  newInbox(): string {
+    return createInbox(this.options.inboxPrefix);
   }
 
-  override onServerError(text: string): void {
-    // A subscription that the server refused is dropped without an unsubscribe, but the addon must forget it too.
-    const before = this.subscriptions.all();
-    super.onServerError(text);
-    for (const subscription of before)
-      if (!this.subscriptions.get(subscription.sid)) this.unsub(subscription);
+  subscribeCallback(subject: string, callback: MsgCallback<Msg>): Subscription {
+    return new NativeSubscription(this, subject, { callback });
   }
 
-  override flush(flushed: Deferred<void> = deferred()): Promise<void> {
-    // Kept acks go out some time after the reconnect, and the flush must follow them.
-    const earlier = this.connected || !this.ackKeeper ? this.ackKeeper?.released() : this.roundTrip();
-    if (!earlier) return this.roundTrip(flushed);
-    earlier.then(
-      () => {
-        void this.flush(flushed);
-        if (this.sealed) this.failFlushes();
-      },
-      (error: Error) => {
-        if (this.isClosed()) flushed.catch(() => undefined);
-        flushed.reject(error);
-      },
-    );
-    return flushed;
+  subscribeRecords(subject: string, queue: string | undefined, sink: RecordSink): RecordSubscription {
+    const callback = (error: Error | null): void => void (error && sink.onError(error));
+    return new NativeSubscription(this, subject, { queue, callback }, sink);
   }
 
   onMessage(sid: number, batch: Batch, at: number): void {
-    this.inMsgs++;
-    this.inBytes += batch.contentSize(at);
+    this.stats.inMsgs++;
+    this.stats.inBytes += batch.contentSize(at);
     this.log.trace?.(`received ${batch.contentSize(at)} bytes on ${batch.subject(at)}`);
-    const subscription = this.subscription(sid);
-    if (subscription) return subscription.receive(batch, at);
+    const subscription = this.subscriptions.get(sid);
+    if (subscription) subscription.receive(batch, at);
     // No one will settle it, and a keep-alive would withhold it from every other worker.
-    const lease = batch.word(at, RecordWord.Lease);
-    if (lease !== 0) this.wire.ring.write({ ...command(Op.Release), lease });
+    else this.acks.releaseKeepAlive(batch, at);
   }
 
   isInbox(sid: number): boolean {
-    const subscription = this.subscription(sid);
-    if (!subscription || subscription.tap) return false;
-    return subscription === this.subscriptions.getMux() || subscription.requestSubject !== undefined;
+    return this.subscriptions.get(sid)?.onInboxClosed !== undefined;
+  }
+
+  onPermissionViolation(error: PermissionViolationError): void {
+    [...this.subscriptions.values()].find((each) => each.isRefusedBy(error))?.refuse(error);
+    this.sharedInbox.onPermissionViolation(error);
   }
 
   onDropped(sid: number, count: number): void {
-    const subscription = this.subscription(sid);
+    const subscription = this.subscriptions.get(sid);
     if (!subscription) return;
     this.reportDropped(subscription, count);
-    subscription.missed(count);
+    subscription.onDropped(count);
   }
 
   /** One status per subscription tells of all that it lost in a pass of the event loop. */
-  reportDropped(subscription: NativeSubscription, count: number): void {
-    if (this.dropped.size === 0) setImmediate(() => this.announceDropped());
+  reportDropped(subscription: Subscription, count: number): void {
+    if (this.dropped.size === 0) setImmediate(() => this.emitDropped());
     this.dropped.set(subscription, (this.dropped.get(subscription) ?? 0) + count);
   }
 
-  private announceDropped(): void {
+  private emitDropped(): void {
     for (const [sub, dropped] of this.dropped) {
-      this.log.error?.(`dropped ${dropped} messages for ${sub.subject}: the application is too slow`);
+      this.log.error?.(`dropped ${dropped} messages for ${sub.getSubject()}: the application is too slow`);
       const status = { type: "slowConsumer", sub, pending: sub.getPending(), dropped } as const;
-      this.dispatchStatus(status);
+      this.emit(status);
     }
     this.dropped.clear();
   }
 
-  onReturned(ack: Command): void {
-    this.ackKeeper?.keep(...returnedAck(ack));
+  onReturned(ack: PreparedAck, guard: number): void {
+    this.ackKeeper?.keep(ack, guard);
   }
 
   onRefused(status: NatsStatus, text: string): void {
@@ -381,7 +350,7 @@ export class Protocol extends Transport implements BridgeEvents, CoreConnection 
   onLeaseExpired(sid: number, sequence: number, ackSubject: string): void {
     const error = new KeepAliveExpiredError(sequence, ackSubject);
     this.report(error);
-    this.subscription(sid)?.tap?.onKeepAliveExpired(error);
+    this.subscriptions.get(sid)?.sink?.onKeepAliveExpired(error);
   }
 
   onThrow(thrown: unknown): void {
@@ -389,59 +358,51 @@ export class Protocol extends Transport implements BridgeEvents, CoreConnection 
     console.error("nats-native: a subscription's callback threw", thrown);
     // Its message may quote a payload, as that of JSON.parse does.
     this.log.error?.(`a subscription's callback threw ${asError(thrown).name}`);
-    this.dispatchStatus({ type: "error", error: asError(thrown) });
+    this.emit({ type: "error", error: asError(thrown) });
   }
 
-  override onDown(status: NatsStatus, errno: number, text: string, unconfirmed = 0): void {
+  onUnconfirmed(count: number): void {
     // A flush on the next connection says nothing of these. At a close the addon reports them itself.
-    if (this.draining && !this.sealed) this.lostInDrain += unconfirmed;
-    super.onDown(status, errno, text);
+    if (this.isDraining() && this.writable) this.lostInDrain += count;
   }
 
   onClosed(acks: number, publishes: number, unconfirmed: number): void {
-    const kept = this.ackKeeper?.held().filter(isFinal).length ?? 0;
-    this.leftBehind.resolve([acks + kept, publishes, unconfirmed + this.lostInDrain]);
+    const held = this.ackKeeper?.held().filter(isFinal).length ?? 0;
+    this.unsent.resolve([acks + held, publishes, unconfirmed + this.lostInDrain]);
   }
 
-  override async close(cause?: Error, patience = this.settings.closeTimeout): Promise<void> {
-    if (!this._closed) void this.shut(cause, patience);
+  async close(cause?: Error, timeout = this.settings.closeTimeout): Promise<void> {
+    if (!this.isClosed()) void this.shutDown(cause, performance.now() + timeout);
     await this.closed;
   }
 
-  private async shut(cause: Error | undefined, patience: number): Promise<void> {
-    const deadline = performance.now() + patience;
-    this._closed = true;
-    this.abandonDialling(cause ?? errorFor("NATS_CONNECTION_CLOSED", ""));
-    for (const participant of [...this.participants]) participant.onClose?.();
-    // The inbox goes last: acks that were kept over a reconnect may still wait for a look at their stream.
-    const { subscriptions } = this;
-    for (const each of subscriptions.all()) if (each !== subscriptions.getMux()) subscriptions.cancel(each);
+  private async shutDown(cause: Error | undefined, deadline: number): Promise<void> {
+    this.stateBeforeClose = this.state;
+    this.advance(State.Closing);
+    this.transport.stopDialling(cause ?? errorFor("NATS_CONNECTION_CLOSED", ""));
+    this.notify("onClose");
+    // The shared inbox goes last: acks that were held over a reconnect may still wait for their stream's info.
+    for (const each of this.subscriptions.values()) if (each !== this.sharedInbox.subscription) each.close();
     const released = this.ackKeeper?.released();
     if (released) await within(released, deadline);
-    this.muxSubscriptions.close();
-    for (const each of subscriptions.all()) subscriptions.cancel(each);
+    for (const each of this.subscriptions.values()) each.close();
 
-    this.sealed = true;
-    this.wire.link.close(deadline - performance.now());
-    const counts = await this.leftBehind;
+    this.advance(State.Disconnecting);
+    this.bridge.native.close(deadline - performance.now());
+    const counts = await this.unsent;
     const unsent = counts.some((count) => count > 0) ? new UnsentError(...counts) : undefined;
-    this.failFlushes();
-    this.announceDropped();
+    this.flushes.failAll();
+    this.emitDropped();
     if (unsent) this.report(unsent);
     if (cause) this.log.error?.(`closed: ${cause.message}`);
     else this.log.info?.("closed");
-    this.dispatchStatus({ type: "close" });
-    // In line behind the events: stopping at once would drop those that came while the reader was busy.
-    for (const listener of this.listeners) listener.push(() => listener.stop());
-    this.finished = true;
+    this.emit({ type: "close" });
+    for (const queue of this.statusQueues) queue.end();
+    this.advance(State.Closed);
     this.closed.resolve(cause ?? unsent);
-  }
-
-  private subscription(sid: number): NativeSubscription | undefined {
-    return this.subscriptions.get(sid) as NativeSubscription | undefined;
   }
 }
 
-function headerLength({ headers }: Command): number {
+function headerLength({ headers }: commands.Publication): number {
   return headers === "" ? 0 : Buffer.byteLength(headers);
 }

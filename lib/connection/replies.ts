@@ -1,8 +1,14 @@
 // Where the replies to a request arrive: the connection's shared inbox, or a subscription of the request's own.
-import { type Msg, NoRespondersError, RequestError } from "@nats-io/nats-core";
-import type { MuxSubscription, Request } from "../compat/core";
-import type { Protocol } from "./protocol";
-import { NativeSubscription } from "./subscription";
+import { type Msg, NoRespondersError, type PermissionViolationError, RequestError } from "@nats-io/nats-core";
+import { NativeSubscription, type SubscriptionHost } from "./subscription";
+
+/** A request that waits for replies. */
+export interface Request {
+  /** Unique on the connection: the last token of its reply subject. */
+  readonly token: string;
+  readonly requestSubject: string;
+  onReply(outcome: Msg | Error): void;
+}
 
 /** Hands a request its replies, a refusal by the server or the connection's close, until it is cancelled. */
 export interface Inbox {
@@ -13,24 +19,55 @@ export interface Inbox {
   expedite(request: Request): void;
 }
 
+/** One wildcard subscription for all requests. It is made for the first, and again after the server refused it. */
 export class SharedInbox implements Inbox {
-  constructor(private readonly protocol: Protocol) {}
+  subscription: NativeSubscription | undefined;
+  prefix = "";
+  private readonly requests = new Map<string, Request>();
 
-  add(request: Request): string {
-    this.protocol.request(request);
-    return this.mux.baseInbox + request.token;
+  constructor(private readonly host: SubscriptionHost) {}
+
+  get size(): number {
+    return this.requests.size;
   }
 
-  cancel(request: Request): void {
-    this.mux.cancel(request);
+  add(request: Request): string {
+    if (!this.subscription) this.subscribe();
+    this.requests.set(request.token, request);
+    return this.prefix + request.token;
+  }
+
+  cancel(request: Pick<Request, "token">): void {
+    this.requests.delete(request.token);
   }
 
   expedite(request: Request): void {
-    this.protocol.wire.expedite(this.mux.baseInbox + request.token);
+    this.host.bridge.expedite(this.prefix + request.token);
   }
 
-  private get mux(): MuxSubscription {
-    return this.protocol.muxSubscriptions;
+  find(replySubject: string): Request | undefined {
+    return replySubject.startsWith(this.prefix)
+      ? this.requests.get(replySubject.slice(this.prefix.length))
+      : undefined;
+  }
+
+  /** The server names only the subject, so the oldest request to it is taken to be the one refused. */
+  onPermissionViolation(error: PermissionViolationError): void {
+    if (error.operation !== "publish") return;
+    [...this.requests.values()].find((each) => each.requestSubject === error.subject)?.onReply(error);
+  }
+
+  private subscribe(): void {
+    const callback = (error: Error | null, message: Msg): void => {
+      const request = error ? undefined : this.find(message.subject);
+      request?.onReply(outcomeOf(request, message));
+    };
+    this.prefix = `${this.host.newInbox()}.`;
+    this.subscription = new NativeSubscription(this.host, `${this.prefix}*`, { callback });
+    this.subscription.onInboxClosed = (error = new RequestError("connection closed")) => {
+      this.subscription = undefined;
+      for (const request of [...this.requests.values()]) request.onReply(error);
+    };
   }
 }
 
@@ -39,28 +76,23 @@ export class PrivateInbox implements Inbox {
   private subscription: NativeSubscription | undefined;
 
   constructor(
-    private readonly protocol: Protocol,
+    private readonly host: SubscriptionHost,
     private readonly subject: string,
   ) {}
 
   add(request: Request): string {
-    const callback = (error: Error | null, message: Msg): void => {
-      const unheard = !error && message.data.length === 0 && message.headers?.code === 503;
-      request.resolver(unheard ? new NoRespondersError(request.requestSubject) : error, message);
+    const callback = (error: Error | null, message: Msg): void =>
+      request.onReply(error ?? outcomeOf(request, message));
+    this.subscription = new NativeSubscription(this.host, this.subject, { callback });
+    this.subscription.requestSubject = request.requestSubject;
+    this.subscription.onInboxClosed = () => {
+      if (this.subscription) request.onReply(new RequestError("connection closed"));
     };
-    const subscription = (this.subscription = new NativeSubscription(this.protocol, this.subject, {
-      callback,
-    }));
-    subscription.requestSubject = request.requestSubject;
-    subscription.cleanupFn = () => {
-      if (this.subscription) request.resolver(new RequestError("connection closed"), {} as Msg);
-    };
-    this.protocol.subscribe(subscription);
     return this.subject;
   }
 
   expedite(): void {
-    this.protocol.wire.expedite(this.subject);
+    this.host.bridge.expedite(this.subject);
   }
 
   cancel(): void {
@@ -68,4 +100,10 @@ export class PrivateInbox implements Inbox {
     this.subscription = undefined;
     subscription?.unsubscribe();
   }
+}
+
+function outcomeOf(request: Request, reply: Msg): Msg | Error {
+  return reply.data.length === 0 && reply.headers?.code === 503
+    ? new NoRespondersError(request.requestSubject)
+    : reply;
 }

@@ -1,20 +1,20 @@
 import type { Msg, RequestManyOptions, RequestStrategy } from "@nats-io/nats-core";
 import { checkCount, invalid, timeoutOr } from "../errors/arguments";
-import { QueuedIteratorImpl, type Request } from "../compat/core";
-import type { Inbox } from "./replies";
+import { OfficialQueue } from "../compat/core";
+import type { Inbox, Request } from "./replies";
 import { nextSerial, type Withdraw } from "./request";
 
 const STRATEGIES: readonly RequestStrategy[] = ["timer", "count", "stall", "sentinel"];
 
 /** When a request has had all of its replies. */
-export interface Ending {
+export interface StopRule {
   strategy: RequestStrategy;
   maxWait: number;
   maxMessages: number;
   stall: number;
 }
 
-export function checkEnding(options: Partial<RequestManyOptions>): Ending {
+export function checkStopRule(options: Partial<RequestManyOptions>): StopRule {
   const strategy = options.strategy || "timer";
   if (!STRATEGIES.includes(strategy)) {
     throw invalid("strategy", `must be one of ${STRATEGIES.join(", ")}`, strategy);
@@ -33,27 +33,26 @@ export function checkEnding(options: Partial<RequestManyOptions>): Ending {
 export class ManyReplies implements Request {
   readonly serial = nextSerial();
   readonly token = this.serial.toString(36);
-  readonly replies = new QueuedIteratorImpl<Msg>();
-  received = 0;
+  readonly replies = new OfficialQueue<Msg>(() => this.cancel());
+  private received = 0;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly route: Inbox,
     readonly requestSubject: string,
-    private readonly ending: Ending,
+    private readonly stopRule: StopRule,
     private readonly withdraw: Withdraw,
   ) {}
 
   /** Returns the reply subject. */
   start(): string {
-    this.timer = setTimeout(this.expire, this.ending.maxWait);
-    void this.replies.iterClosed.then(() => this.cancel());
+    this.timer = setTimeout(this.expire, this.stopRule.maxWait);
     return this.route.add(this);
   }
 
-  resolver(error: Error | null, message: Msg): void {
-    if (error) return this.cancel(error);
-    const { strategy, maxMessages, stall } = this.ending;
+  onReply(message: Msg | Error): void {
+    if (message instanceof Error) return this.cancel(message);
+    const { strategy, maxMessages, stall } = this.stopRule;
     this.replies.push(message);
     this.received++;
     if (strategy === "stall") {
@@ -75,6 +74,6 @@ export class ManyReplies implements Request {
     clearTimeout(this.timer);
     this.route.cancel(this);
     if (this.received === 0) this.withdraw(this.serial);
-    this.replies.push(() => this.replies.stop(error));
+    this.replies.end(error);
   }
 }

@@ -1,6 +1,5 @@
 import { type Msg, RequestError, TimeoutError } from "@nats-io/nats-core";
-import type { Request } from "../compat/core";
-import type { Inbox } from "./replies";
+import type { Inbox, Request } from "./replies";
 
 const TIMED_OUT = Symbol("timed out");
 
@@ -15,23 +14,24 @@ export type Withdraw = (serial: number) => void;
 
 /**
  * One awaited reply. The official class captures two stack traces for every request; this
- * one makes its error after the await, where V8 supplies the caller's stack for nothing.
+ * one makes its error after the await, where V8 supplies the caller's stack at no cost.
  */
 export class PendingReply implements Request {
-  readonly serial = nextSerial();
-  readonly token = this.serial.toString(36);
+  readonly token: string;
   readonly inbox: string;
-  received = 0;
+  private answered = false;
   private readonly outcome: Promise<Msg | Error | typeof TIMED_OUT>;
   private settle!: (outcome: Msg | Error | typeof TIMED_OUT) => void;
   private readonly timer: NodeJS.Timeout;
 
   constructor(
+    private readonly serial: number,
     private readonly route: Inbox,
     readonly requestSubject: string,
     timeout: number,
     private readonly withdraw?: Withdraw,
   ) {
+    this.token = serial.toString(36);
     this.outcome = new Promise((resolve) => (this.settle = resolve));
     this.timer = setTimeout(PendingReply.expire, timeout, this);
     this.inbox = route.add(this);
@@ -45,10 +45,10 @@ export class PendingReply implements Request {
     return outcome;
   }
 
-  resolver(error: Error | null, message: Msg): void {
-    this.received++;
+  onReply(outcome: Msg | Error): void {
+    this.answered = true;
     this.cancel();
-    this.settle(error ?? message);
+    this.settle(outcome);
   }
 
   /** Forgets the request, without an outcome. */
@@ -59,7 +59,7 @@ export class PendingReply implements Request {
 
   private static expire(this: void, request: PendingReply): void {
     request.route.expedite(request);
-    if (request.received > 0) return;
+    if (request.answered) return;
     request.cancel();
     request.withdraw?.(request.serial);
     request.settle(TIMED_OUT);

@@ -1,85 +1,105 @@
-import type { Msg, SubscriptionOptions } from "@nats-io/nats-core";
-import { checkCount, checkDuration, checkFunction, checkOptions, checkToken } from "../errors/arguments";
-import type { KeepAliveExpiredError } from "../errors/status";
+import {
+  ClosedConnectionError,
+  deferred,
+  InvalidOperationError,
+  type Msg,
+  type MsgCallback,
+  type PermissionViolationError,
+  type Publisher,
+  type Status,
+  type SubscriptionOptions,
+  TimeoutError,
+} from "@nats-io/nats-core";
 import type { Batch } from "../bridge/batch";
+import type { Command } from "../bridge/command";
+import * as commands from "../bridge/commands";
 import { HeldRecords } from "../bridge/held-records";
-import { SubscriptionImpl } from "../compat/core";
-import { Message } from "./message";
-import type { Protocol } from "./protocol";
+import type { NativeBridge } from "../bridge/native-bridge";
+import { checkCount, checkDuration, checkFunction, checkOptions, checkToken } from "../errors/arguments";
 import { PacedQueue, refuseIteration } from "../util/paced-queue";
+import type { CoreConnection, RecordSink, RecordSubscription } from "./core";
+import { Message } from "./message";
 
-/** Takes a subscription's records as they are, in place of a callback. */
-export interface RecordSink {
-  onRecord(batch: Batch, at: number): void;
-  /** Messages arrived, but were past the inbound limit. */
-  onDropped(count: number): void;
-  onKeepAliveExpired(error: KeepAliveExpiredError): void;
-  /** The server refused the subscription. */
-  onError(error: Error): void;
-  /** How often the addon tells the server that unsettled messages are in progress, and for how long. */
-  readonly keepAlive: { interval: number; max: number } | undefined;
+/** The connection, as its subscriptions see it. */
+export interface SubscriptionHost extends CoreConnection {
+  readonly publisher: Publisher;
+  readonly bridge: NativeBridge;
+  /** By sid. Each subscription enters and removes itself. */
+  readonly subscriptions: Map<number, NativeSubscription>;
+  lastSid: number;
+  emit(status: Status): void;
+  write(command: Command): void;
+  fill(message: commands.Publication, payload: string): number;
+  send(message: commands.Publication, length: number, reply: string): void;
 }
 
-export function checkSubscriptionOptions(given: SubscriptionOptions | undefined): SubscriptionOptions {
-  const { queue, max, timeout, callback, slow } = checkOptions("options", given);
-  // The official class copies every key onto itself, so one that is undefined would hide a method.
-  const options: SubscriptionOptions = {};
-  if (queue !== undefined && queue !== null && queue !== "") {
-    checkToken("queue", queue);
-    options.queue = queue;
-  }
-  if (max !== undefined && max !== null && max !== 0 && max !== Infinity)
-    options.max = checkCount("max", max, 1);
-  if (timeout !== undefined && timeout !== null) options.timeout = checkDuration("timeout", timeout);
-  if (callback !== undefined && callback !== null) {
-    checkFunction("callback", callback);
-    options.callback = callback;
-  }
-  if (slow !== undefined && slow !== null) checkCount("slow", slow);
-  return options;
-}
-
-/** The official subscription, with an iterator that shares the event loop and has a bound. */
-export class NativeSubscription extends SubscriptionImpl {
-  declare protocol: Protocol;
-  tap: RecordSink | undefined;
-  private readonly backlog = new PacedQueue<Message>({
+/** The subscription of nats.js, with an iterator that shares the event loop and has a bound. */
+export class NativeSubscription implements RecordSubscription {
+  readonly closed = deferred<void | Error>();
+  readonly backlog = new PacedQueue<Message>({
     onFinished: (message) => this.held.remove(message),
     onEnd: () => this.stop(),
   });
+  callback: MsgCallback<Msg>;
+  /** Where the requests go whose replies arrive here. If the server refuses that subject, this subscription ends. */
+  requestSubject: string | undefined;
+  /** Set on a subscription that takes the replies to requests. */
+  onInboxClosed: ((refusal?: Error) => void) | undefined;
+  private sid = 0;
+  private received = 0;
+  private max: number | undefined;
+  private readonly queue: string | undefined;
+  private readonly iterable: boolean;
+  private readonly slowLimit: number;
+  private slow = false;
+  private stopped = false;
+  private drained: Promise<void> | undefined;
+  private timer: NodeJS.Timeout | undefined;
   private readonly held = new HeldRecords();
 
-  static tapped(
-    protocol: Protocol,
-    subject: string,
-    queue: string | undefined,
-    tap: RecordSink,
-  ): NativeSubscription {
-    const callback = (error: Error | null): void => {
-      if (error) tap.onError(error);
-    };
-    const subscription = new NativeSubscription(
-      protocol,
-      subject,
-      checkSubscriptionOptions({ queue, callback }),
-    );
-    subscription.tap = tap;
-    return subscription;
+  /** Checks the options, and subscribes. With a `sink`, the callback is given only errors. */
+  constructor(
+    private readonly host: SubscriptionHost,
+    private subject: string,
+    given: SubscriptionOptions | undefined,
+    readonly sink?: RecordSink,
+  ) {
+    const { queue, max, timeout, callback, slow } = checkOptions("options", given);
+    if (queue != null && queue !== "") checkToken("queue", queue);
+    if (max != null && max !== 0 && max !== Infinity) checkCount("max", max, 1);
+    if (timeout != null) checkDuration("timeout", timeout);
+    if (callback != null) checkFunction("callback", callback);
+    this.slowLimit = slow == null ? Infinity : checkCount("slow", slow);
+    this.queue = queue || undefined;
+    this.iterable = !callback;
+    this.callback = callback ?? ((error, message) => this.enqueue(error, message));
+    // The error is made now, so that its stack shows who subscribed.
+    if (timeout) this.timer = setTimeout((error) => this.expire(error), timeout, new TimeoutError());
+    this.subscribe();
+    if (max && max !== Infinity) this.unsubscribe(max);
+  }
+
+  private subscribe(): void {
+    const { host, subject } = this;
+    this.sid = ++host.lastSid;
+    host.subscriptions.set(this.sid, this);
+    host.write(commands.subscribe(subject, this.sid, this.queue, this.sink?.keepAlive));
+    host.log.debug?.(`subscribing to ${subject}`);
   }
 
   receive(batch: Batch, at: number): void {
     this.received++;
-    if (this.tap) return this.tap.onRecord(batch, at);
+    if (this.sink) return this.sink.onRecord(batch, at);
     try {
-      this.callback(null, new Message(batch, at, this.protocol));
+      void this.callback(null, new Message(batch, at, this.host.publisher));
     } finally {
       this.endAtMax();
     }
   }
 
   /** Messages were dropped at the inbound limit. The server has counted them towards `max`. */
-  missed(count: number): void {
-    if (this.tap) return this.tap.onDropped(count);
+  onDropped(count: number): void {
+    if (this.sink) return this.sink.onDropped(count);
     this.received += count;
     this.endAtMax();
   }
@@ -88,36 +108,143 @@ export class NativeSubscription extends SubscriptionImpl {
     if (this.max !== undefined && this.received >= this.max) this.unsubscribe();
   }
 
-  /** The state of its `for await` loop, for a drain to wait on. */
-  get reader(): PacedQueue<Message> {
-    return this.backlog;
-  }
-
-  override push(entry: Msg | (() => void)): void {
-    if (typeof entry === "function") {
-      this.backlog.pushAction(entry);
-    } else if (this.held.bytes >= this.protocol.settings.limits.subscriptionBytes) {
-      this.protocol.reportDropped(this, 1);
+  private enqueue(error: Error | null, message: Msg): void {
+    const { host, backlog, held } = this;
+    this.cancelTimeout();
+    if (error) return this.stop(error);
+    if (held.bytes >= host.limits.subscriptionBytes) {
+      host.reportDropped(this, 1);
     } else {
-      this.held.add(entry as Message);
-      this.backlog.push(entry as Message);
+      held.add(message as Message);
+      backlog.push(message as Message);
     }
+    const wasSlow = this.slow;
+    this.slow = backlog.length > this.slowLimit;
+    if (this.slow && !wasSlow) host.emit({ type: "slowConsumer", sub: this, pending: backlog.length });
   }
 
-  override stop(error?: Error): void {
-    super.stop(error);
+  pull(subject: string, body: string, reply: string, expected: number): void {
+    const message = commands.pull(subject, this.sid, expected);
+    this.requestSubject = subject;
+    this.host.send(message, this.host.fill(message, body), reply);
+  }
+
+  moveTo(subject: string): void {
+    if (this.host.isClosed()) return;
+    this.sendUnsubscribe();
+    this.host.subscriptions.delete(this.sid);
+    this.subject = subject;
+    this.subscribe();
+  }
+
+  unsubscribe(max?: number): void {
+    this.sendUnsubscribe(max);
+    if (this.max === undefined || this.received >= this.max) this.close();
+  }
+
+  private sendUnsubscribe(max?: number): void {
+    if (max) checkCount("max", max, 1);
+    // Also while closing, or the naks that a consumer sends then would come back to its own open pull.
+    if (!this.host.writable) return;
+    const later = max !== undefined && max > this.received ? max : undefined;
+    this.host.log.debug?.(`unsubscribing from ${this.subject}${later ? ` after ${later}` : ""}`);
+    this.host.write(commands.unsubscribe(this.sid, later));
+    this.max = max || undefined;
+  }
+
+  drain(): Promise<void> {
+    if (this.host.isClosed()) return Promise.reject(new ClosedConnectionError());
+    if (this.stopped) return Promise.reject(new InvalidOperationError("subscription is already closed"));
+    if (this.drained) return this.drained;
+    const close = (): void => this.close();
+    this.sendUnsubscribe();
+    return (this.drained = this.host.flush().then(close, close));
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    if (!this.host.isClosed() && !this.stopped) await this.drain();
+  }
+
+  isRefusedBy({ operation, subject, queue }: PermissionViolationError): boolean {
+    return operation === "publish"
+      ? subject === this.requestSubject
+      : subject === this.subject && queue === this.queue;
+  }
+
+  refuse(error: PermissionViolationError): void {
+    void this.callback(error, {} as Msg);
+    this.close(error);
+    // The server has already forgotten it, but the addon has not.
+    this.sendUnsubscribe();
+  }
+
+  /** Takes no more messages. It is closed once its reader has had those that wait. */
+  close(error?: Error): void {
+    this.host.subscriptions.delete(this.sid);
+    if (this.stopped) return;
+    this.cancelTimeout();
+    const finish = (): void => {
+      this.closed.resolve(error);
+      this.stop();
+      this.onInboxClosed?.(error);
+    };
+    if (this.iterable) this.backlog.pushAction(finish);
+    else finish();
+  }
+
+  /** Ends the iterator, after the messages that wait. */
+  stop(error?: Error): void {
+    if (this.stopped) return;
+    this.stopped = true;
     this.backlog.end(error);
+    if (!this.iterable) return;
+    this.closed.resolve(error);
+    if (this.host.subscriptions.has(this.sid)) this.unsubscribe();
   }
 
-  override [Symbol.asyncIterator](): AsyncIterableIterator<Msg> {
-    return this.noIterator ? refuseIteration() : this.backlog[Symbol.asyncIterator]();
+  private expire(error: Error): void {
+    this.stop(error);
+    if (!this.iterable) void this.callback(error, {} as Msg);
   }
 
-  override getProcessed(): number {
-    return this.noIterator ? this.received : this.backlog.handed;
+  private cancelTimeout(): void {
+    if (this.timer) clearTimeout(this.timer);
+    this.timer = undefined;
   }
 
-  override getPending(): number {
+  [Symbol.asyncIterator](): AsyncIterableIterator<Msg> {
+    return this.iterable ? this.backlog[Symbol.asyncIterator]() : refuseIteration();
+  }
+
+  isDraining(): boolean {
+    return this.drained !== undefined;
+  }
+
+  isClosed(): boolean {
+    return this.stopped;
+  }
+
+  getSubject(): string {
+    return this.subject;
+  }
+
+  getID(): number {
+    return this.sid;
+  }
+
+  getMax(): number | undefined {
+    return this.max;
+  }
+
+  getReceived(): number {
+    return this.received;
+  }
+
+  getProcessed(): number {
+    return this.iterable ? this.backlog.handed : this.received;
+  }
+
+  getPending(): number {
     return this.backlog.length;
   }
 }

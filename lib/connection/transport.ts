@@ -1,53 +1,62 @@
-import { lookup } from "node:dns/promises";
 import {
   AuthorizationError,
   ClosedConnectionError,
-  type ConnectionOptions,
-  deferred,
-  type Deferred,
-  type Publisher,
-  RequestError,
+  PermissionViolationError,
+  ProtocolError,
   type Server,
   type ServerInfo,
+  type Status,
   UserAuthenticationExpiredError,
 } from "@nats-io/nats-core";
+import type { Peer, SocketControl, SocketEvents } from "../bridge/native-bridge";
+import { noFeatures } from "../compat/core";
+import { type PoolServer, resolveServer, ServerPool } from "../compat/server-pool";
 import type { NatsStatus } from "../errors/codes";
 import { asError, errorFor, withStatus } from "../errors/status";
-import { listenOf, OfficialProtocol, parseSemVer, type PoolServer } from "../compat/core";
 import { type Address, parseAddresses } from "./addresses";
 import { Handshake, parseInfo } from "./handshake";
 import type { Log } from "./log";
 import { checkSchemes, type Settings } from "./options";
-import type { Participant } from "./participant";
-import type { Peer } from "./peer";
-import type { NativeBridge } from "../bridge/native-bridge";
+import { type Dialer, ReconnectLoop } from "./reconnect";
 
 /** How long a forced reconnect waits for the server to confirm what was sent. */
-const HANG_UP_PATIENCE = 1000;
+const HANG_UP_TIMEOUT_MS = 1000;
 
-/**
- * The half of the protocol handler that gets and keeps a connection. The inherited loop chooses which server to
- * dial and when; the addon does the dialling.
- */
-export abstract class Transport extends OfficialProtocol {
-  abstract readonly wire: NativeBridge;
-  readonly log: Log;
-  readonly participants = new Set<Participant>();
-  /** That of the last server, so that publishes are checked while disconnected too. */
+export interface TransportOwner {
+  readonly socket: SocketControl;
+  readonly flushes: { failAll(): void };
+  isClosed(): boolean;
+  close(cause?: Error): Promise<void>;
+  emit(status: Status): void;
+  report(error: Error): void;
+  notify(event: "onReconnect" | "onDisconnect" | "onServerLeft"): void;
+  onPermissionViolation(error: PermissionViolationError): void;
+}
+
+/** Gets and keeps a socket to a server: the handshake, INFO, -ERR and reconnects. It sees no messages. */
+export class Transport implements SocketEvents, Dialer {
+  readonly pool: ServerPool;
+  readonly loop: ReconnectLoop;
+  readonly features = noFeatures();
+  connected = false;
+  info: ServerInfo | undefined;
   maxPayload = 0;
+  serverError: Error | undefined;
+  private readonly log: Log;
   /** Once a tls:// address has required TLS, every server does. */
   private tls: Settings["tls"];
+  private encrypted = false;
   /** From the servers' URLs, by host and port. */
   private readonly credentials = new Map<string, Address["credentials"]>();
   private handshake: Handshake | undefined;
-  private readonly flushes = new Map<number, Deferred<void>>();
 
   constructor(
-    options: ConnectionOptions,
-    publisher: Publisher,
-    readonly settings: Settings,
+    private readonly settings: Settings,
+    private readonly owner: TransportOwner,
   ) {
-    super(options, publisher);
+    const { options } = settings;
+    this.pool = new ServerPool(options.servers, !options.noRandomize);
+    this.loop = new ReconnectLoop(options, this);
     this.log = settings.log;
     this.tls = settings.tls;
     this.remember(settings.addresses);
@@ -56,61 +65,66 @@ export abstract class Transport extends OfficialProtocol {
   setServers(servers: string[]): void {
     const addresses = parseAddresses(servers);
     checkSchemes(addresses, this.settings.tls);
-    this.servers.setServers(addresses.map(({ source }) => source));
+    this.pool.replace(addresses.map(({ source }) => source));
     this.remember(addresses);
   }
 
   private remember(addresses: Address[]): void {
     for (const { source, secure, credentials } of addresses) {
       if (secure) this.tls ??= {};
-      if (credentials) this.credentials.set(listenOf(source), credentials);
+      // The pool normalises the spelling of a host and port.
+      if (credentials) this.credentials.set(new ServerPool([source], false).current.listen, credentials);
     }
   }
 
-  override async _doDial(server: PoolServer): Promise<void> {
-    const fn = async (host: string): Promise<string[]> =>
-      (await lookup(host, { all: true })).map(({ address }) => address);
-    const { resolve, noRandomize } = this.options;
+  forceReconnect(): void {
+    if (!this.connected) return;
+    this.owner.emit({ type: "forceReconnect" });
+    this.owner.socket.hangUp(HANG_UP_TIMEOUT_MS);
+  }
+
+  stopDialling(reason: Error): void {
+    this.handshake?.abort(reason);
+    this.loop.stop();
+  }
+
+  async dial(server: PoolServer): Promise<Error | undefined> {
+    const { owner } = this;
+    const { resolve = false, noRandomize } = this.settings.options;
     // A server that the cluster announced has no URL, and takes the first credentials that any had.
     const [first] = this.credentials.values();
     const credentials = this.credentials.get(server.listen) ?? (server.gossiped ? first : undefined);
 
-    let failure: unknown;
+    let failure: Error | undefined;
     try {
       // Without `resolve` a name counts as one server, but as in node:net all of its addresses are tried in order.
-      if (!resolve) this.dispatchStatus({ type: "reconnecting" });
-      for (const resolved of await server.resolve({
-        fn,
-        resolve: true,
-        randomize: resolve && !noRandomize,
-      })) {
-        if (this.isClosed()) throw new ClosedConnectionError();
-        if (resolve) this.dispatchStatus({ type: "reconnecting" });
+      if (!resolve) owner.emit({ type: "reconnecting" });
+      for (const resolved of await resolveServer(server, resolve && !noRandomize)) {
+        if (owner.isClosed()) throw new ClosedConnectionError();
+        if (resolve) owner.emit({ type: "reconnecting" });
         failure = await this.attempt(resolved, credentials);
-        if (!failure) return;
+        if (!failure) return undefined;
       }
     } catch (error) {
-      failure = error;
+      failure = asError(error);
     }
-    this.failFlushes();
-    throw failure;
+    owner.flushes.failAll();
+    return failure ?? errorFor("NATS_NO_SERVER", `${server.hostname} has no address`);
   }
 
   /** Resolves with the failure, if there is one. */
   private async attempt(server: Server, credentials: Address["credentials"]): Promise<Error | undefined> {
     this.log.debug?.(`connecting to ${server.listen}`);
     this.info = undefined;
-    const { tls } = this;
-    const handshake = new Handshake(this.wire.link, { server, options: this.options, tls, credentials });
-    this.handshake = handshake;
-    this.connectError = (error) => handshake.abort(withStatus(asError(error), "NATS_CONNECTION_AUTH_FAILED"));
+    const dial = { server, options: this.settings.options, tls: this.tls, credentials };
+    const handshake = (this.handshake = new Handshake(this.owner.socket, dial));
     try {
       await handshake.done;
       return undefined;
     } catch (error) {
-      this.handshake = this.connectError = undefined;
+      this.handshake = undefined;
       this.log.info?.(`could not connect to ${server.listen}: ${asError(error).message}`);
-      if (handshake.fatal) void this.close(handshake.fatal);
+      if (handshake.fatal) void this.owner.close(handshake.fatal);
       return asError(error);
     }
   }
@@ -126,113 +140,98 @@ export abstract class Transport extends OfficialProtocol {
   onUp(): void {
     const { handshake } = this;
     if (!handshake?.info || !handshake.onUp()) return;
-    this.handshake = this.connectError = undefined;
-    this.connected = this.connectedOnce = this.server.didConnect = true;
-    this.server.reconnects = 0;
+    this.handshake = undefined;
+    this.connected = true;
+    this.loop.onConnected();
     // Only failures in a row give up on credentials, not one now and another next week.
-    if (isAuthError(this.lastError)) this.lastError = undefined;
+    if (isAuthError(this.serverError)) this.serverError = undefined;
     this.encrypted = handshake.encrypted;
     this.maxPayload = handshake.info.max_payload;
-    this.features.update(parseSemVer(handshake.info.version));
-    this.learn(handshake.info);
-    if (this.encrypted) this.servers.updateTLSName();
-    this.log.info?.(`connected to ${this.server.listen}${this.encrypted ? " with TLS" : ""}`);
-    for (const participant of [...this.participants]) participant.onReconnect?.();
+    this.features.update(handshake.info.version);
+    this.applyInfo(handshake.info);
+    if (this.encrypted) this.pool.shareTlsName();
+    this.log.info?.(`connected to ${this.loop.server.listen}${this.encrypted ? " with TLS" : ""}`);
+    this.owner.notify("onReconnect");
   }
 
   onDown(status: NatsStatus, errno: number, text: string): void {
+    const { owner, pool } = this;
     if (this.handshake) return this.handshake.onDown(status, errno, text);
     if (!this.connected) return;
     this.connected = false;
-    this.failFlushes();
-    for (const participant of [...this.participants]) participant.onDisconnect?.();
-    if (this.isClosed()) return;
+    owner.flushes.failAll();
+    owner.notify("onDisconnect");
+    if (owner.isClosed()) return;
 
-    this.log.info?.(`disconnected from ${this.server.listen}${text && `: ${text}`}`);
+    this.log.info?.(`disconnected from ${this.loop.server.listen}${text && `: ${text}`}`);
     const orderly = status === "NATS_OK" || status === "NATS_CONNECTION_CLOSED";
     const cause = orderly || status === "NATS_STALE_CONNECTION" ? undefined : errorFor(status, text);
-    if (cause && status !== "NATS_IO_ERROR") this.report(cause);
-    void this.disconnected(this.lastError ?? cause);
+    if (cause && status !== "NATS_IO_ERROR") owner.report(cause);
+    owner.emit({ type: "disconnect", server: pool.current.listen });
+    if (!this.settings.options.reconnect) return void owner.close(this.serverError ?? cause);
+    this.loop.run().then(
+      () => owner.emit({ type: "reconnect", server: pool.current.listen }),
+      (error: Error) => owner.close(error),
+    );
   }
 
   onInfo(json: string): void {
     try {
       const info = parseInfo(json);
+      const someLeft = this.info?.connect_urls?.some((url) => !info.connect_urls?.includes(url));
       this.maxPayload = info.max_payload;
       if (this.handshake) this.handshake.info = info;
-      else this.follow(info);
-      if (info.ldm) this.log.info?.(`${this.server.listen} is in lame-duck mode`);
+      else this.applyInfo(info);
+      if (someLeft) this.owner.notify("onServerLeft");
+      if (info.ldm) this.log.info?.(`${this.loop.server.listen} is in lame-duck mode`);
     } catch (error) {
-      this.report(asError(error));
+      this.owner.report(asError(error));
     }
   }
 
-  private follow(info: ServerInfo): void {
-    const someLeft = this.info?.connect_urls?.some((url) => !info.connect_urls?.includes(url));
-    this.learn(info);
-    if (someLeft) for (const participant of [...this.participants]) participant.onServerLeft?.();
+  private applyInfo(info: ServerInfo): void {
+    const { owner, pool } = this;
+    this.info = info;
+    if (!this.settings.options.ignoreClusterUpdates)
+      owner.emit({ type: "update", ...pool.update(info, this.encrypted) });
+    if (info.ldm) owner.emit({ type: "ldm", server: pool.current.listen });
   }
 
   onServerError(text: string): void {
     this.log.error?.(`the server reported: ${text}`);
-    this.processError(Buffer.from(text));
-    if (this.lastError) this.handshake?.abort(this.lastError);
+    const error = parseServerError(text.replace(/^'(.*)'$/s, "$1"));
+    if (error instanceof PermissionViolationError) this.owner.onPermissionViolation(error);
+    this.owner.emit({ type: "error", error });
+    if (isAuthError(error)) this.onAuthError(error);
+    if (!(error instanceof PermissionViolationError)) this.serverError = error;
+    if (this.serverError) this.handshake?.abort(this.serverError);
+  }
+
+  private onAuthError(error: Error): void {
+    if (isAuthError(this.serverError) && this.settings.options.ignoreAuthErrorAbort === false)
+      this.loop.stop();
+    if (this.handshake) return this.handshake.abort(withStatus(error, "NATS_CONNECTION_AUTH_FAILED"));
+    this.onStale();
+    this.owner.socket.hangUp(0);
   }
 
   onPing(pendingPings: number): void {
     this.log.debug?.(`ping, with ${pendingPings} unanswered`);
-    this.dispatchStatus({ type: "ping", pendingPings });
+    this.owner.emit({ type: "ping", pendingPings });
   }
 
   onStale(): void {
-    this.dispatchStatus({ type: "staleConnection" });
+    this.owner.emit({ type: "staleConnection" });
   }
+}
 
-  /** Tells the user of a failure that no call of theirs is waiting for. */
-  report(error: Error): void {
-    this.log.error?.(error.message);
-    this.dispatchStatus({ type: "error", error });
-  }
-
-  override disconnect(): void {
-    this.onStale();
-    this.wire.link.hangUp(0);
-  }
-
-  override reconnect(): Promise<void> {
-    if (this.connected) {
-      this.dispatchStatus({ type: "forceReconnect" });
-      this.wire.link.hangUp(HANG_UP_PATIENCE);
-    }
-    return Promise.resolve();
-  }
-
-  /** Settles `flushed` by a round trip behind every command so far. */
-  protected roundTrip(flushed: Deferred<void> = deferred()): Promise<void> {
-    const call = this.wire.ping(() => {
-      this.flushes.delete(call);
-      flushed.resolve();
-    });
-    this.flushes.set(call, flushed);
-    return flushed;
-  }
-
-  protected abandonDialling(reason: Error): void {
-    this.handshake?.abort(reason);
-    this.dialDelay?.cancel();
-  }
-
-  protected failFlushes(): void {
-    for (const [call, flushed] of this.flushes) {
-      this.wire.forget(call);
-      // In nats.js a flush that is cut short by close() never settles, so no one need be listening.
-      if (this.isClosed()) flushed.catch(() => undefined);
-      flushed.reject(
-        this.isClosed() ? new ClosedConnectionError() : new RequestError("connection disconnected"),
-      );
-    }
-    this.flushes.clear();
-  }
+function parseServerError(text: string): Error {
+  return (
+    PermissionViolationError.parse(text) ??
+    UserAuthenticationExpiredError.parse(text) ??
+    AuthorizationError.parse(text) ??
+    new ProtocolError(text)
+  );
 }
 
 function isAuthError(error: Error | undefined): boolean {

@@ -53,10 +53,7 @@ test("a delivery whose subscription has just gone is not kept alive", async () =
   for (let waited = 0; liveObjects().keepAlives === 0 && waited < 10_000; waited++) blockThread(1);
   expect(liveObjects().keepAlives).toBe(1);
   const { subscriptions } = (nc as any).protocol;
-  subscriptions
-    .all()
-    .find(({ tap }: any) => tap)
-    .unsubscribe();
+  [...subscriptions.values()].find(({ sink }) => sink).unsubscribe();
   await until(() => liveObjects().keepAlives === 0, { timeout: 10_000 });
 });
 

@@ -1,0 +1,62 @@
+import { lookup } from "node:dns/promises";
+import type { Server, ServerInfo, ServersChanged } from "@nats-io/nats-core";
+import { Servers } from "@nats-io/nats-core/internal";
+
+/** An entry of the pool. Whoever dials it keeps these fields up to date. */
+export type PoolServer = Server & { reconnects: number; lastConnect: number; didConnect: boolean };
+
+/** nats.js's list of servers: how it reads addresses, orders them, and follows what a cluster announces. */
+export class ServerPool {
+  private readonly servers: Servers;
+
+  constructor(addresses: string[], randomize: boolean) {
+    this.servers = new Servers({ randomize });
+    this.replace(addresses);
+  }
+
+  get current(): PoolServer {
+    return this.servers.getCurrentServer();
+  }
+
+  replace(addresses: string[]): void {
+    this.servers.setServers(addresses);
+  }
+
+  /** Makes the next server the current one. Nothing if the pool is empty. */
+  next(): PoolServer | undefined {
+    return this.servers.selectServer();
+  }
+
+  /** Makes this server the current one. Nothing if it is not in the pool. */
+  select(server: Server): PoolServer | undefined {
+    const found = this.servers.find(server);
+    if (found) this.servers.setCurrent(found);
+    return found;
+  }
+
+  removeCurrent(): void {
+    this.servers.removeCurrentServer();
+  }
+
+  /** Frozen copies. */
+  list(currentFirst = false): readonly Server[] {
+    return currentFirst ? this.servers.snapshotForHandler() : this.servers.snapshot();
+  }
+
+  /** Adds the servers that an INFO announces, and removes those that are no longer announced. */
+  update(info: ServerInfo, encrypted: boolean): ServersChanged {
+    return this.servers.update(info, encrypted);
+  }
+
+  /** Has the announced servers' certificates checked against the current server's host name. */
+  shareTlsName(): void {
+    this.servers.updateTLSName();
+  }
+}
+
+/** One entry for each IP address of a server of the pool. */
+export function resolveServer(server: PoolServer, randomize: boolean): Promise<Server[]> {
+  const fn = async (host: string): Promise<string[]> =>
+    (await lookup(host, { all: true })).map(({ address }) => address);
+  return (server as ReturnType<Servers["getCurrentServer"]>).resolve({ fn, resolve: true, randomize });
+}
