@@ -137,7 +137,7 @@ export interface RecordSubscription extends Subscription {
    * Sends a pull request, unbuffered. `expected` is how many messages will now come without another pull, or zero
    * if that is not known: the addon reads a backlog in larger pieces when it knows.
    */
-  pull(subject: string, body: string, reply: string, expected: number): void;
+  pull(subject: string, body: Uint8Array, reply: string, expected: number): void;
   /** Subscribes to another subject instead. Nothing more arrives from the old one. */
   moveTo(subject: string): void;
 }

@@ -29,7 +29,7 @@ export interface SubscriptionHost extends CoreConnection {
   lastSid: number;
   emit(status: Status): void;
   write(command: Command): void;
-  fill(message: commands.Publication, payload: string): number;
+  fill(message: commands.Publication, payload: Uint8Array): number;
   send(message: commands.Publication, length: number, reply: string): void;
 }
 
@@ -123,7 +123,7 @@ export class NativeSubscription implements RecordSubscription {
     if (this.slow && !wasSlow) host.emit({ type: "slowConsumer", sub: this, pending: backlog.length });
   }
 
-  pull(subject: string, body: string, reply: string, expected: number): void {
+  pull(subject: string, body: Uint8Array, reply: string, expected: number): void {
     const message = commands.pull(subject, this.sid, expected);
     this.requestSubject = subject;
     this.host.send(message, this.host.fill(message, body), reply);

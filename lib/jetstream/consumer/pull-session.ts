@@ -13,12 +13,19 @@ import { leftOver, parseTag, type RequestTag, showsLostPull, tagOf } from "./pul
 /** A request that lasted this long did not fail at once, and resets the backoff. */
 const LONG_REQUEST_MS = 900;
 
+interface EncodedPull {
+  options: PullOptions;
+  pinId: string;
+  body: Uint8Array;
+}
+
 /** Consume and fetch on a pull consumer. */
 export class PullSession extends ConsumeSession {
   private readonly credit: PullCredit;
   private generation = 0;
   private started = false;
   private pinId = "";
+  private lastPull: EncodedPull | undefined;
   /** The server that its requests went to, where that is known. */
   private leader: string | undefined;
   /** For requests that end at once and with nothing, so that no status can cause a busy loop. */
@@ -210,8 +217,7 @@ export class PullSession extends ConsumeSession {
 
   private request(amount: Amount): void {
     const { stream, name, context } = this.consumer;
-    const options = { batch: amount.messages, max_bytes: amount.bytes, ...this.pull.request } as PullOptions;
-    if (this.pinId) Object.assign(options, { id: this.pinId });
+    const { options, body } = this.encode(amount);
     const reply = this.subscription.getSubject().slice(0, -1) + tagOf(this.generation, amount);
     const subject = `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`;
     const { max_ack_pending = 0 } = this.consumer.cached.config;
@@ -219,8 +225,26 @@ export class PullSession extends ConsumeSession {
       this.credit.requested.messages,
       max_ack_pending > 0 ? max_ack_pending : Infinity,
     );
-    this.subscription.pull(subject, JSON.stringify(options), reply, amount.bytes > 0 ? 0 : expected);
+    this.subscription.pull(subject, body, reply, amount.bytes > 0 ? 0 : expected);
     this.notify({ type: "next", options });
+  }
+
+  /** Under load one request is like the next, and making its JSON takes as long as ten messages do. */
+  private encode({ messages, bytes }: Amount): EncodedPull {
+    const { lastPull, pinId } = this;
+    if (
+      lastPull?.options.batch === messages &&
+      lastPull.options.max_bytes === bytes &&
+      lastPull.pinId === pinId
+    )
+      return lastPull;
+    const options = {
+      batch: messages,
+      max_bytes: bytes,
+      ...this.pull.request,
+      ...(pinId && { id: pinId }),
+    } as PullOptions;
+    return (this.lastPull = { options, pinId, body: Buffer.from(JSON.stringify(options)) });
   }
 
   private notePin(message: Delivery): void {
