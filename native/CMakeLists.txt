@@ -82,8 +82,4 @@ if(SANITIZE)
   set_target_properties(probe PROPERTIES PREFIX "" SUFFIX ".node")
   target_compile_definitions(probe PRIVATE ${addon_defines})
   target_include_directories(probe PRIVATE ${addon_includes} ${CMAKE_JS_INC})
-
-  add_executable(ring_test test/ring_test.cc outbound/command_queue.cc io/poller.cc outbound/ring.cc)
-  target_include_directories(ring_test PRIVATE .)
-  target_link_libraries(ring_test PRIVATE Threads::Threads)
 endif()

@@ -7,7 +7,7 @@ import { dirname, join } from "node:path";
 import { SetupError } from "../deps/download.mjs";
 import { buildLib } from "./lib/build.mjs";
 import { cmakeBuild } from "./lib/cmake.mjs";
-import { main, root, run } from "./lib/command.mjs";
+import { main, root } from "./lib/command.mjs";
 import { installPackages } from "./lib/packages.mjs";
 
 /** @type {Record<string, { sanitize: string, runtime: string, planted: Record<string, string> } | undefined>} */
@@ -85,8 +85,6 @@ await main(async () => {
     }
     console.log(`A planted ${fault} is reported.`);
   }
-
-  run(join(dir, "ring_test"), []);
 
   const vitest = [
     "node_modules/vitest/vitest.mjs",

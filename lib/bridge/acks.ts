@@ -38,11 +38,14 @@ export class RingAckWriter implements AckWriter {
 
   send(kind: AckKind, batch: Batch, at: number, guard: number, delay: number, cumulative: number): void {
     const { ring } = this.bridge;
-    const op = opOf(kind);
-    const value = cumulative === 0 ? delay : batch.streamSequence(at);
+    const op = cumulative === 0 ? opOf(kind) : Op.AckCumulative;
     this.count(op === Op.Term ? ACK_LENGTH + 1 : ACK_LENGTH);
-    if (ring.acknowledge(op, batch, at, guard, value, cumulative)) return;
-    ring.write({ ...ackCommand(op, batch, at, guard, value), extra: cumulative });
+    if (ring.acknowledge(op, batch, at, guard, delay, cumulative)) return;
+    ring.write({
+      ...ackCommand(op, batch, at, guard, delay),
+      sequence: batch.streamSequence(at),
+      consumer: cumulative,
+    });
   }
 
   sendSync(batch: Batch, at: number, guard: number, timeout: number): void {
@@ -76,7 +79,7 @@ export class RingAckWriter implements AckWriter {
   }
 
   private release(lease: number): void {
-    if (lease !== 0) this.bridge.ring.write({ ...command(Op.Release), lease });
+    if (lease !== 0) this.bridge.ring.write({ ...command(Op.EndKeepAlive), lease });
   }
 
   private count(bytes: number): void {
@@ -92,15 +95,15 @@ export function isFinal(ack: PreparedAck): boolean {
 
 /** An ack that the addon gave back. The caller of a blocking one has already been told that it failed. */
 export function returnedAck(ack: Command): [ack: PreparedAck, guard: number] {
-  return [ack.op === Op.AckSync ? Object.assign(ack, { op: Op.Ack, extra: 0, value: 0 }) : ack, ack.id];
+  return [ack.op === Op.AckSync ? Object.assign(ack, { op: Op.Ack }) : ack, ack.id];
 }
 
 function opOf(kind: AckKind): Op {
   return kind === "ack" ? Op.Ack : kind === "nak" ? Op.Nak : kind === "term" ? Op.Term : Op.Working;
 }
 
-function ackCommand(op: Op, batch: Batch, at: number, guard: number, value: number): Command {
-  const ack = command(op, batch.reply(at), guard, value);
+function ackCommand(op: Op, batch: Batch, at: number, guard: number, duration: number): Command {
+  const ack = command(op, batch.reply(at), guard, duration);
   ack.lease = batch.lease(at);
   return ack;
 }

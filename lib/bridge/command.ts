@@ -1,12 +1,15 @@
 import { CommandFloat, CommandWord, type Op, Size } from "./layout";
 
-/** A command for the I/O thread. `Op` says what the fields mean for each. */
+/** A command for the I/O thread. layout.ts says what the fields mean. */
 export interface Command {
   op: Op;
   id: number;
-  value: number;
+  duration: number;
+  sequence: number;
+  limit: number;
   lease: number;
-  extra: number;
+  call: number;
+  consumer: number;
   subject: string;
   reply: string;
   headers: string;
@@ -14,8 +17,21 @@ export interface Command {
 }
 
 /** Every command has every field, so that the code that writes them sees one shape. */
-export function command(op: Op, subject = "", id = 0, value = 0): Command {
-  return { op, id, value, lease: 0, extra: 0, subject, reply: "", headers: "", body: "" };
+export function command(op: Op, subject = "", id = 0, duration = 0): Command {
+  return {
+    op,
+    id,
+    duration,
+    sequence: 0,
+    limit: 0,
+    lease: 0,
+    call: 0,
+    consumer: 0,
+    subject,
+    reply: "",
+    headers: "",
+    body: "",
+  };
 }
 
 export function aligned(size: number): number {
@@ -53,9 +69,12 @@ export class CommandBuffer {
     words[word + CommandWord.Size] = aligned(end + bodyLength - at);
     words[word + CommandWord.Op] = source.op;
     words[word + CommandWord.Lease] = source.lease;
-    words[word + CommandWord.Extra] = source.extra;
+    words[word + CommandWord.Limit] = source.limit;
+    words[word + CommandWord.Call] = source.call;
+    words[word + CommandWord.Consumer] = source.consumer;
     floats[(at >> 3) + CommandFloat.Id] = source.id;
-    floats[(at >> 3) + CommandFloat.Value] = source.value;
+    floats[(at >> 3) + CommandFloat.Duration] = source.duration;
+    floats[(at >> 3) + CommandFloat.Sequence] = source.sequence;
     return end;
   }
 
@@ -85,9 +104,12 @@ export function decodeCommand(encoded: Uint8Array): Command {
   return {
     op: words[CommandWord.Op],
     id: floats[CommandFloat.Id],
-    value: floats[CommandFloat.Value],
+    duration: floats[CommandFloat.Duration],
+    sequence: floats[CommandFloat.Sequence],
+    limit: words[CommandWord.Limit],
     lease: words[CommandWord.Lease],
-    extra: words[CommandWord.Extra],
+    call: words[CommandWord.Call],
+    consumer: words[CommandWord.Consumer],
     subject: text(CommandWord.SubjectLength, 1),
     reply: text(CommandWord.ReplyLength, 1),
     headers: text(CommandWord.HeaderLength, 0),

@@ -21,19 +21,17 @@ export function unbuffered(subject: string): Publication {
 
 /** Unbuffered, but a user's message, which a close must see sent. */
 export function atMostOnce(subject: string): Publication {
-  const message = unbuffered(subject);
-  message.extra = 1;
-  return message;
+  return command(Op.PublishAtMostOnce, subject);
 }
 
 /** Unbuffered. `expected` is the number of messages that are then due on the subscription, if that is known. */
 export function pull(subject: string, sid: number, expected: number): Publication {
-  return command(Op.PublishUnbuffered, subject, sid, expected);
+  return withLimit(command(Op.Pull, subject, sid), expected);
 }
 
 /** Keeps a buffered request from being sent, if it still waits for a connection. */
 export function withdraw(id: number): Command {
-  return command(Op.Release, "", id);
+  return command(Op.WithdrawRequest, "", id);
 }
 
 export function subscribe(
@@ -45,16 +43,21 @@ export function subscribe(
   return {
     ...command(Op.Subscribe, subject, sid, keepAlive?.interval),
     reply: queue,
-    extra: keepAlive?.max ?? 0,
+    limit: keepAlive?.max ?? 0,
   };
 }
 
 /** `max` is the total of messages after which it takes effect. */
-export function unsubscribe(sid: number, max?: number): Command {
-  return command(Op.Unsubscribe, "", sid, max);
+export function unsubscribe(sid: number, max = 0): Command {
+  return withLimit(command(Op.Unsubscribe, "", sid), max);
 }
 
 /** An empty request, for `NativeBridge.callSync`. */
 export function requestSync(subject: string, timeout: number): Command {
-  return command(Op.AskSync, subject, 0, timeout);
+  return command(Op.RequestSync, subject, 0, timeout);
+}
+
+function withLimit(limited: Command, limit: number): Command {
+  limited.limit = Math.min(limit, 0xffff_ffff);
+  return limited;
 }

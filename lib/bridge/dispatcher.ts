@@ -56,8 +56,8 @@ export class Dispatcher {
       }
       if (!dispatchBudget.allows()) return dispatchBudget.defer(this.run);
       const { batch, at, position } = this;
-      const size = batch.word(at, RecordWord.Size);
-      if (!(size >= Size.Record && size <= this.end - at && batch.kind(at) <= Kind.Closed)) {
+      const size: Size = batch.word(at, RecordWord.Size);
+      if (!(size >= Size.Record && at + size <= this.end && batch.kind(at) <= Kind.Closed)) {
         this.restore();
         continue;
       }

@@ -8,7 +8,7 @@ export const enum Size {
   /** Bytes of control words ahead of the ring. */
   Control = 192,
   Ring = 262144,
-  Command = 48,
+  Command = 64,
   Record = 96,
   /** The most bytes of records in one batch, unless a single record is larger. */
   Batch = 65536,
@@ -40,49 +40,61 @@ export const enum CommandWord {
   /** Zero marks the end of the ring: the next command is at its start. */
   Size = 0,
   Op = 1,
-  Lease = 6,
-  Extra = 7,
-  SubjectLength = 8,
-  ReplyLength = 9,
-  HeaderLength = 10,
-  BodyLength = 11,
+  /** The most messages, or milliseconds, for which the command holds. */
+  Limit = 8,
+  /** The keep-alive that it ends. */
+  Lease = 9,
+  /** The number by which its answer is found. */
+  Call = 10,
+  /** The consumer of a cumulative ack. */
+  Consumer = 11,
+  SubjectLength = 12,
+  ReplyLength = 13,
+  HeaderLength = 14,
+  BodyLength = 15,
 }
 
 export const enum CommandFloat {
+  /** The subscription, request or stale-ack guard to which the command belongs. */
   Id = 1,
-  Value = 2,
+  /** A timeout, delay or interval, in milliseconds. */
+  Duration = 2,
+  /** A stream sequence. */
+  Sequence = 3,
 }
 
-/** From `Ack` on, `subject` is the ack subject, `id` names the stream's gate and `lease` the keep-alive. */
+/** From `Ack` on, `subject` is the ack subject and `id` names the stream's stale-ack guard. */
 export const enum Op {
-  /** For a request, `id`: its number, and `value`: its timeout. */
+  /** Kept across a disconnect. A request has an `id`, and its timeout as `duration`. */
   Publish = 1,
-  /**
-   * A publish that means nothing to a later connection. For a pull, `id`: sid, and `value`: messages due.
-   * `extra`: non-zero if it is a message of the user, which a close must see sent.
-   */
+  /** A publish of the client's own, which means nothing to a later connection. */
   PublishUnbuffered = 2,
-  /** `id`: sid. `reply`: queue. `value` and `extra`: keep-alive interval and limit, or zero. */
-  Subscribe = 3,
-  /** `id`: sid. `value`: after this many messages, or zero. */
-  Unsubscribe = 4,
-  Ping = 5,
-  /** `subject`: stream. `reply`: API prefix. `value`: sequence, or `body`: subject. `extra`: timeout. */
-  GetMessage = 6,
-  /** Ends a keep-alive, or withdraws request `id` if it still waits for a connection. Sends nothing. */
-  Release = 7,
-  /** An empty request for which JS blocks. `extra`: call number. `value`: timeout. */
-  AskSync = 8,
-  /** `extra`: non-zero names a consumer whose acks are cumulative. `value`: stream sequence. */
-  Ack = 9,
-  /** `value`: delay. */
-  Nak = 10,
-  Working = 11,
-  Term = 12,
+  /** The same for a user's message, which a close must see sent. */
+  PublishAtMostOnce = 3,
+  /** An unbuffered pull request, after which at most `limit` messages are due on subscription `id`. */
+  Pull = 4,
+  /** `reply` is the queue group. A keep-alive has its interval as `duration`, and lasts for `limit`. */
+  Subscribe = 5,
+  /** After `limit` messages, or at once if that is zero. */
+  Unsubscribe = 6,
+  Ping = 7,
+  /** `subject` is the stream and `reply` the API prefix. Reads `sequence`, or else the last on subject `body`. */
+  GetMessage = 8,
+  /** Sends nothing. */
+  EndKeepAlive = 9,
+  /** Keeps request `id` from being sent, if it still waits for a connection. */
+  WithdrawRequest = 10,
+  /** An empty request, for which JS blocks. */
+  RequestSync = 11,
+  Ack = 12,
+  /** Of a run of these for one `consumer`, only that with the highest `sequence` is sent. */
+  AckCumulative = 13,
+  Nak = 14,
+  Working = 15,
+  Term = 16,
   /** A final ack that cnats has no function for: sends `body`, with `reply` if there is one. */
-  AckText = 13,
-  /** `extra`: call number. `value`: timeout. */
-  AckSync = 14,
+  AckText = 17,
+  AckSync = 18,
 }
 
 /** A record is its header, then: reply, two NULs, subject, headers, data, domain, stream, consumer. */
@@ -133,7 +145,7 @@ export const enum Kind {
   Down = 6,
   Info = 7,
   ServerError = 8,
-  /** `id`: that of the ping. */
+  /** `id`: the ping's call. */
   Pong = 9,
   /** `first`: pings not yet answered. */
   Ping = 10,

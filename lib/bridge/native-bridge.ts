@@ -60,7 +60,6 @@ export class NativeBridge {
   private readonly answers = new Map<number, Answer>();
   private readonly markers: (() => void)[] = [];
   private calls = 0;
-  private syncCalls = 0;
 
   constructor(
     settings: NativeSettings,
@@ -78,17 +77,17 @@ export class NativeBridge {
 
   /** Sends a command that is answered by a record. Returns the call's number, for `forget`. */
   call(request: Command, answer: Answer): number {
-    request.id = ++this.calls;
-    this.answers.set(request.id, answer);
+    request.call = this.nextCall();
+    this.answers.set(request.call, answer);
     this.ring.write(request);
-    return request.id;
+    return request.call;
   }
 
-  /** Sends a command whose `value` is its timeout, and blocks until it is answered. Throws if it fails. */
+  /** Sends a command whose `duration` is its timeout, and blocks until it is answered. Throws if it fails. */
   callSync(request: Command): string {
-    request.extra = this.syncCalls = (this.syncCalls + 1) >>> 0;
+    request.call = this.nextCall();
     this.ring.write(request);
-    const { status, text } = this.native.awaitAck(request.extra, request.value);
+    const { status, text } = this.native.awaitAck(request.call, request.duration);
     if (status === 0) return text;
     // To cnats, a connection that is lost is closed.
     const name = statusName(status);
@@ -128,6 +127,10 @@ export class NativeBridge {
     }
     // The reconnect loop is a chain of promises, which must have taken in one change before the next.
     return kind !== Kind.Up && kind !== Kind.Down;
+  }
+
+  private nextCall(): number {
+    return (this.calls = (this.calls + 1) >>> 0 || 1);
   }
 
   private onEvent(kind: Kind, batch: Batch, at: number): void {

@@ -66,7 +66,7 @@ export class Ring {
    * Writes an ack for a record, with the reply subject copied as bytes. No one waits for a plain ack, so it
    * does not disturb a dozing I/O thread. False if the subject is too long for this path.
    */
-  acknowledge(op: Op, batch: Batch, record: number, id: number, value: number, extra: number): boolean {
+  acknowledge(op: Op, batch: Batch, record: number, id: number, delay: number, consumer: number): boolean {
     const source = batch.words;
     const length = source[(record >> 2) + RecordWord.ReplyLength];
     const size = aligned(Size.Command + length + 2);
@@ -78,13 +78,14 @@ export class Ring {
     words[word + CommandWord.Size] = size;
     words[word + CommandWord.Op] = op;
     words[word + CommandWord.Lease] = source[(record >> 2) + RecordWord.Lease];
-    words[word + CommandWord.Extra] = extra;
+    words[word + CommandWord.Consumer] = consumer;
     words[word + CommandWord.SubjectLength] = length;
     words[word + CommandWord.ReplyLength] = 0;
     words[word + CommandWord.HeaderLength] = 0;
     words[word + CommandWord.BodyLength] = 0;
     floats[(at >> 3) + CommandFloat.Id] = id;
-    floats[(at >> 3) + CommandFloat.Value] = value;
+    floats[(at >> 3) + CommandFloat.Duration] = delay;
+    floats[(at >> 3) + CommandFloat.Sequence] = batch.streamSequence(record);
     // The record has both NULs after its reply subject.
     let from = (record + Size.Record) >> 2;
     let to = (at + Size.Command) >> 2;

@@ -29,7 +29,7 @@ export interface StoredRecord {
 export function encodeQuery({ prefix, stream, sequence, subject, timeout }: StoredQuery): Command {
   // cnats puts the subject into JSON as it is.
   const body = JSON.stringify(subject).slice(1, -1);
-  return { ...command(Op.GetMessage, stream, 0, sequence), reply: prefix, extra: Math.ceil(timeout), body };
+  return { ...command(Op.GetMessage, stream, 0, Math.ceil(timeout)), sequence, reply: prefix, body };
 }
 
 export function decodeStored(batch: Batch, at: number): StoredRecord {

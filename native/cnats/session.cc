@@ -196,7 +196,7 @@ Outcome Session::AckSync(const std::string& subject, Millis timeout) {
   return OutcomeOf(natsMsg_AckSync(&message, &options, nullptr));
 }
 
-Outcome Session::Ask(const std::string& subject, Millis timeout) {
+Outcome Session::Request(const std::string& subject, Millis timeout) {
   natsMsg* received = nullptr;
   Outcome outcome =
       OutcomeOf(natsConnection_Request(&received, connection_, subject.c_str(), nullptr, 0, timeout.count()));

@@ -78,7 +78,7 @@ class Session {
 
   // These wait for the server, on a helper thread.
   Outcome AckSync(const std::string& subject, Millis timeout);
-  Outcome Ask(const std::string& subject, Millis timeout);  // The reply is the outcome's text.
+  Outcome Request(const std::string& subject, Millis timeout);  // The reply is the outcome's text.
   struct StoredQuery {
     std::string prefix;
     std::string stream;

@@ -90,54 +90,59 @@ OutboundQueue::Run OutboundQueue::FillRun() {
 
 OutboundQueue::Run OutboundQueue::FillShortRun() {
   return Fill([](const Command& next, uint32_t bytes) {
-    const bool blocks = next.op == Op::kAckSync || next.op == Op::kAskSync || next.op == Op::kGetMessage;
+    const bool blocks = next.op == Op::kAckSync || next.op == Op::kRequestSync || next.op == Op::kGetMessage;
     return !blocks && bytes + next.size <= kShortRunBytes;
   });
 }
 
 void OutboundQueue::Execute(const Command& command) {
-  if (command.op == Op::kAck && command.extra != 0) return Collapse(command);
+  if (command.op == Op::kAckCumulative) return Collapse(command);
   SendCollapsed();
   if (command.op != Op::kWorking) leases_.Close(command.lease);
 
   switch (command.op) {
     case Op::kPublish:
+    case Op::kPublishAtMostOnce:
     case Op::kAckText:
       return Sent(session_->Publish(command), command.subject);
-    case Op::kPublishUnbuffered:
+    case Op::kPull:
       if (const auto puller = subscriptions_.find(ToInteger(command.id)); puller != subscriptions_.end()) {
-        puller->second.requested = command.value;
+        puller->second.requested = command.limit;
       }
-      if (command.extra != 0) return Sent(session_->Publish(command), command.subject);
+      [[fallthrough]];
+    case Op::kPublishUnbuffered:
       session_->Publish(command);
       return;
     case Op::kSubscribe:
       subscriptions_[ToInteger(command.id)] = {std::string(command.subject),
                                                std::string(command.reply),
-                                               {ToMillis(command.value), Millis(command.extra)},
+                                               {ToMillis(command.duration), Millis(command.limit)},
                                                Counted<&LiveCounts::subscriptions>()};
       return session_->Subscribe(ToInteger(command.id), command.subject.data(), command.reply.data());
     case Op::kUnsubscribe: {
       // JS counts towards a maximum itself, and unsubscribes outright when it is reached.
-      const int64_t max = ToInteger(command.value);
+      const int64_t max = command.limit;
       if (max == 0) subscriptions_.erase(ToInteger(command.id));
       if (max <= INT_MAX) session_->Unsubscribe(ToInteger(command.id), static_cast<int>(max));
       return;
     }
     case Op::kPing:
-      return Ping(command.id);
+      return Ping(command.call);
     case Op::kGetMessage:
       return StartGetMessage(command);
-    case Op::kRelease:
+    case Op::kEndKeepAlive:
+    case Op::kWithdrawRequest:
+    case Op::kAckCumulative:
       return;
     case Op::kAck:
     case Op::kNak:
     case Op::kWorking:
     case Op::kTerm:
-      return Sent(session_->Acknowledge(command.op, command.subject.data(), ToMillis(command.value).count()),
-                  command.subject);
+      return Sent(
+          session_->Acknowledge(command.op, command.subject.data(), ToMillis(command.duration).count()),
+          command.subject);
     case Op::kAckSync:
-    case Op::kAskSync:
+    case Op::kRequestSync:
       return StartSyncCall(command);
   }
 }
@@ -154,12 +159,12 @@ void OutboundQueue::Sent(const Outcome& outcome, std::string_view subject) {
 // Under AckPolicy.All an ack settles every lower sequence, so of adjacent acks only the highest need go.
 void OutboundQueue::Collapse(const Command& ack) {
   const auto found = std::find_if(collapsed_.begin(), collapsed_.end(),
-                                  [&](const CumulativeAck& other) { return other.consumer == ack.extra; });
+                                  [&](const CumulativeAck& other) { return other.consumer == ack.consumer; });
   if (found == collapsed_.end()) {
-    collapsed_.push_back({ack.extra, ack.value, ack.lease, std::string(ack.subject)});
-  } else if (ack.value >= found->sequence) {
+    collapsed_.push_back({ack.consumer, ack.sequence, ack.lease, std::string(ack.subject)});
+  } else if (ack.sequence >= found->sequence) {
     leases_.Close(std::exchange(found->lease, ack.lease));
-    found->sequence = ack.value;
+    found->sequence = ack.sequence;
     found->subject = ack.subject;
   } else {
     leases_.Close(ack.lease);
@@ -176,19 +181,20 @@ void OutboundQueue::SendCollapsed() {
 
 // Every earlier command is in the session's buffer by now, so what a helper adds comes after them.
 void OutboundQueue::StartSyncCall(const Command& command) {
-  const auto method = command.op == Op::kAckSync ? &Session::AckSync : &Session::Ask;
+  const auto method = command.op == Op::kAckSync ? &Session::AckSync : &Session::Request;
   const auto job = [this, session = session_, method, subject = std::string(command.subject),
-                    call = command.extra, timeout = ToMillis(command.value)] {
+                    call = command.call, timeout = ToMillis(command.duration)] {
     rendezvous_.Complete(call, UnlessOutOfMemory([&] { return (session->*method)(subject, timeout); }));
   };
-  if (!helpers_.Run(job)) rendezvous_.Complete(command.extra, {NATS_SYS_ERROR, 0, "cannot start a thread"});
+  if (!helpers_.Run(job)) rendezvous_.Complete(command.call, {NATS_SYS_ERROR, 0, "cannot start a thread"});
 }
 
 void OutboundQueue::StartGetMessage(const Command& command) {
   const Session::StoredQuery query{std::string(command.reply), std::string(command.subject),
-                                   static_cast<uint64_t>(ToInteger(command.value)),
+                                   static_cast<uint64_t>(ToInteger(command.sequence)),
                                    std::string(command.body)};
-  const auto job = [this, session = session_, query, call = command.id, timeout = Millis(command.extra)] {
+  const auto job = [this, session = session_, query, call = command.call,
+                    timeout = ToMillis(command.duration)] {
     const Outcome outcome = UnlessOutOfMemory([&] {
       return session->GetMessage(query, timeout, [&](Record& message) {
         message.kind = Kind::kStored;
@@ -198,7 +204,8 @@ void OutboundQueue::StartGetMessage(const Command& command) {
     });
     if (!outcome.ok()) inbound_.Post(FailedRead(call, outcome));
   };
-  if (!helpers_.Run(job)) inbound_.Post(FailedRead(command.id, {NATS_SYS_ERROR, 0, "cannot start a thread"}));
+  if (!helpers_.Run(job))
+    inbound_.Post(FailedRead(command.call, {NATS_SYS_ERROR, 0, "cannot start a thread"}));
 }
 
 bool OutboundQueue::HoldAndSleep() {
@@ -216,20 +223,22 @@ bool OutboundQueue::HoldAndSleep() {
 }
 
 void OutboundQueue::Hold(const Command& command) {
-  if (command.op == Op::kPublishUnbuffered) {
-    // Dropped: the consumer that sent it starts afresh on the next connection.
-  } else if (command.op == Op::kRelease) {
+  if (command.op == Op::kPublishUnbuffered || command.op == Op::kPublishAtMostOnce ||
+      command.op == Op::kPull) {
+    // Dropped: whoever sent it starts afresh on the next connection.
+  } else if (command.op == Op::kEndKeepAlive) {
     leases_.Close(command.lease);
-    if (command.id > 0) Withdraw(ToInteger(command.id));
-  } else if (command.op == Op::kAskSync) {
-    rendezvous_.Complete(command.extra, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected});
+  } else if (command.op == Op::kWithdrawRequest) {
+    Withdraw(ToInteger(command.id));
+  } else if (command.op == Op::kRequestSync) {
+    rendezvous_.Complete(command.call, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected});
   } else if (command.op == Op::kGetMessage) {
-    inbound_.Post(FailedRead(command.id, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected}));
+    inbound_.Post(FailedRead(command.call, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected}));
   } else if (command.is_ack()) {
     // Only JS can find out, after the reconnect, whether the ack's stream is still the same one.
     inbound_.Post(Record::Event(Kind::kReturned).WithData(command.bytes));
     if (command.op == Op::kAckSync) {
-      rendezvous_.Complete(command.extra, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected});
+      rendezvous_.Complete(command.call, {NATS_CONNECTION_DISCONNECTED, 0, kDisconnected});
     }
   } else {
     held_.Append(command.bytes);
@@ -246,8 +255,8 @@ OutboundQueue::Unsent OutboundQueue::Discard() {
     while (const auto command = queue->Pop()) {
       if (command->is_ack() && command->op != Op::kWorking) unsent.acks += 1;
       // A request has its own way to tell its caller.
-      if (command->op == Op::kPublish && !(command->value > 0)) unsent.publishes += 1;
-      if (command->op == Op::kPublishUnbuffered && command->extra != 0) unsent.publishes += 1;
+      if (command->op == Op::kPublish && !(command->duration > 0)) unsent.publishes += 1;
+      if (command->op == Op::kPublishAtMostOnce) unsent.publishes += 1;
     }
   }
   withdrawn_.clear();

@@ -5,16 +5,17 @@ import { collect, failure, watch } from "../conformance/clients.js";
 import { blockThread, cleanup, type NatsServer, runFixture, startServer, until } from "../support/index.js";
 import { numbers, open } from "./setup.js";
 
+const ASK = "$JS.API.INFO";
+const ANSWER = "io.nats.jetstream.api.v1.account_info_response";
+
 let server: NatsServer;
 beforeAll(async () => {
   server = await startServer();
 });
 
-/** A connection whose callback has a backlog that lasts until `release()`, with a responder on another. */
+/** A connection whose callback has a backlog that lasts until `release()`. The server answers `ASK`. */
 async function behindBacklog() {
-  const [nc, responder] = [await open({ servers: server.url }), await open({ servers: server.url })];
-  responder.subscribe("ask", { callback: (_, m) => ["a", "b"].forEach((text) => m.respond(text)) });
-  await responder.flush();
+  const nc = await open({ servers: server.url });
   let pause = 5;
   const sub = nc.subscribe("work", { callback: () => blockThread(pause) });
   for (let n = 0; n < 20_000; n++) nc.publish("work");
@@ -26,19 +27,19 @@ async function behindBacklog() {
 test.each([false, true])("a backlog does not time out a request (noMux: %s)", async (noMux) => {
   const { nc, sub, release } = await behindBacklog();
   const before = nc.stats().inMsgs - sub.getReceived();
-  expect((await nc.request("ask", "", { timeout: 1500, noMux })).string()).toBe("a");
+  expect((await nc.request(ASK, "", { timeout: 1500, noMux })).json()).toMatchObject({ type: ANSWER });
   expect(sub.getReceived()).toBeLessThan(20_000);
   release();
   await nc.flush();
-  expect([sub.getReceived(), nc.stats().inMsgs - before]).toEqual([20_000, 20_002]);
+  expect([sub.getReceived(), nc.stats().inMsgs - before]).toEqual([20_000, 20_001]);
 });
 
 test("nor does it cut requestMany short, or keep a request without an answer waiting", async () => {
   const { nc, sub } = await behindBacklog();
   nc.subscribe("silent");
   const unanswered = failure(nc.request("silent", "", { timeout: 100 }));
-  const replies = await nc.requestMany("ask", "", { maxWait: 1500 });
-  expect(await collect(replies, (m) => m.string())).toEqual(["a", "b"]);
+  const replies = await nc.requestMany(ASK, "", { maxWait: 1500 });
+  expect(await collect(replies, (m) => m.json().type)).toEqual([ANSWER]);
   expect([(await unanswered).name, sub.getReceived() < 20_000]).toEqual(["TimeoutError", true]);
 });
 

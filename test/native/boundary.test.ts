@@ -53,9 +53,12 @@ describe("the ring", () => {
       .map((size) => "b".repeat(size));
     const ack = fc.record({
       id: fc.double(),
-      value: fc.double(),
+      duration: fc.double(),
+      sequence: fc.double(),
+      limit: word,
       lease: word,
-      extra: word,
+      call: word,
+      consumer: word,
       subject: text,
       reply: text,
       headers: text,
@@ -80,6 +83,26 @@ describe("the ring", () => {
     );
     await fc.assert(property, { seed: 5, numRuns: 40 });
     if (!rings) expect(spills).toBeGreaterThan(0);
+  });
+
+  it("loses no wake-up, whenever the reader falls asleep", async () => {
+    const { memory, link, returned } = rawLink();
+    const ring = new Ring(memory, link);
+    const count = 20_000;
+    for (let index = 0; index < count; index++) {
+      ring.write({
+        ...command(Op.AckText),
+        call: index,
+        body: "b".repeat(index % 3001 === 0 ? 40_000 : (index * 7919) % 700),
+      });
+      // No later command makes up for a lost wake-up here, and the next one races with the reader's going to sleep.
+      if (index % 50 > 4) continue;
+      for (const deadline = performance.now() + 20_000; ring.holds(1);) {
+        if (performance.now() > deadline) expect.unreachable(`command ${index} woke no one`);
+      }
+    }
+    await until(() => returned.length === count);
+    expect(returned.findIndex((bytes, index) => decodeCommand(bytes).call !== index)).toBe(-1);
   });
 });
 
@@ -159,11 +182,14 @@ describe("the raw addon", () => {
     (await mock.client()).socket.removeAllListeners("data");
     const ring = new Ring(memory, link);
     const fields = fc.record({
-      op: fc.nat(15),
+      op: fc.nat(Op.AckSync + 1),
       id: fc.double(),
-      value: fc.double(),
+      duration: fc.double(),
+      sequence: fc.double(),
+      limit: fc.integer(),
       lease: fc.integer(),
-      extra: fc.integer(),
+      call: fc.integer(),
+      consumer: fc.integer(),
       subject: fc.string(),
       reply: fc.string(),
       headers: fc.string(),
