@@ -15,8 +15,7 @@ export interface IntakeSettings {
 }
 
 export interface IntakeEvents {
-  /** `session` is the one whose credit the message holds, if any. */
-  onMessage(message: Delivery, session: PullSession | undefined): void;
+  onMessage(message: Delivery): void;
   /** Nothing more can come from a session that was stopped. */
   onWithdrawn(): void;
   onFatal(error: Error): void;
@@ -26,7 +25,7 @@ export interface IntakeEvents {
  * Pulls up to its capacity, or one message at a time.
  *
  * A pull can be withdrawn only by unsubscribing, so this goes through a series of sessions. Jobs outlive their
- * session, and are then `carried`: they count against the limit of the next.
+ * session, and that many places are then `carried`: they count against the limit of the next.
  */
 export class Intake {
   /** Jobs that count towards the limit. */
@@ -87,6 +86,11 @@ export class Intake {
     else this.adjust();
   }
 
+  resize(capacity: number, slack: number): void {
+    Object.assign(this.settings, { capacity, slack });
+    this.adjust();
+  }
+
   /** Has the session, or else the next one, look its consumer up. */
   checkConsumer(): void {
     this.checkDue = !this.session;
@@ -98,7 +102,7 @@ export class Intake {
     if (job.released) return;
     job.released = true;
     this.held--;
-    if (job.session && job.session === this.session) return job.session.release(job.message);
+    if (this.carried === 0) return this.session?.release(job.message);
     this.carried--;
     this.adjust();
   }
@@ -150,7 +154,7 @@ export class Intake {
     if (!message.hasMetadata) return session?.release(message);
     this.held++;
     if (!session) this.carried++;
-    this.events.onMessage(message, session);
+    this.events.onMessage(message);
   }
 
   private withdraw(): void {

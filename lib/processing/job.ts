@@ -1,5 +1,4 @@
 import type { Delivery } from "../jetstream/acks/message";
-import type { PullSession } from "../jetstream/consumer/pull-session";
 
 /** One delivery, from its arrival until it is settled or handed back. */
 export class Job {
@@ -13,11 +12,7 @@ export class Job {
   released = false;
   done = false;
 
-  /** `session` is the one whose credit it holds, if any. */
-  constructor(
-    readonly message: Delivery,
-    readonly session: PullSession | undefined,
-  ) {}
+  constructor(readonly message: Delivery) {}
 
   get attempt(): number {
     return this.message.deliveryCount + this.retries;

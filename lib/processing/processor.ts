@@ -3,7 +3,6 @@ import type { ConnectionListener, CoreConnection, DrainLimits } from "../connect
 import type { DuplicateFilter } from "../dedupe/filter";
 import type { Delivery } from "../jetstream/acks/message";
 import type { PullHandle } from "../jetstream/consumer/consumers";
-import type { PullSession } from "../jetstream/consumer/pull-session";
 import { type FailurePolicy, nakDelay } from "./attempts";
 import type { Verdict } from "./dead-letter-format";
 import { terminate } from "./dead-letters";
@@ -25,7 +24,7 @@ export interface ProcessorParts {
  * suspects, retries and gives up, and hands back at a stop. A subclass takes the messages to the application.
  */
 export abstract class Processor<J extends Job> implements ConnectionListener, IntakeEvents {
-  protected abstract readonly Job: new (message: Delivery, session: PullSession | undefined) => J;
+  protected abstract readonly Job: new (message: Delivery) => J;
   protected readonly core: CoreConnection;
   protected readonly intake: Intake;
   protected readonly backlog: Backlog;
@@ -65,8 +64,8 @@ export abstract class Processor<J extends Job> implements ConnectionListener, In
     this.core.addListener(this);
   }
 
-  onMessage(message: Delivery, session: PullSession | undefined): void {
-    const job = new this.Job(message, session);
+  onMessage(message: Delivery): void {
+    const job = new this.Job(message);
     const { intake, quarantine, shutdown } = this;
     const { policy, filter } = this.parts;
     const { deliveryCount } = message;

@@ -2,7 +2,7 @@ import type { ConsumerConfig } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
 import type { CoreConnection } from "../connection/core";
 import { checkCount, checkDuration, invalid } from "../errors/arguments";
-import { parseSessionOptions } from "../jetstream/consumer/session-options";
+import { keepAliveMax } from "../jetstream/consumer/session-options";
 import { checkKnownOptions } from "../errors/names";
 import type { Host } from "../jetstream/api";
 import { pullHandle } from "../jetstream/consumer/consumers";
@@ -46,7 +46,7 @@ export async function openReceiver(
   const batchWait = checkDuration("maxBatchWait", options.maxBatchWait ?? DEFAULT_BATCH_WAIT_MS);
   const failures = parseFailureOptions(options);
   const dedupe = parseDedupe(options.dedupe, true);
-  parseSessionOptions({ keepAlive }, {} as ConsumerConfig, {});
+  keepAliveMax(keepAlive);
   const manager = await host.jetstreamManager(false);
   const destination = new Destination(host, manager, stream, nameOrConfig);
   if (destination.config) checkConfig(destination.config, failures);

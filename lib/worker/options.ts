@@ -1,6 +1,7 @@
 import { InvalidArgumentError } from "@nats-io/nats-core";
 import { checkCount, checkDuration, checkFunction, invalid } from "../errors/arguments";
 import { checkKnownOptions } from "../errors/names";
+import { keepAliveMax } from "../jetstream/consumer/session-options";
 import { type FailureOptions, parseFailureOptions } from "../processing/attempts";
 import type { Handler, ProcessOptions } from "./types";
 
@@ -9,6 +10,8 @@ export interface WorkerSettings extends FailureOptions, Pick<ProcessOptions, "ke
   handler: Handler;
   concurrency: number;
   prefetch: number;
+  /** Whether `prefetch` was left out, and so is only the least. */
+  adaptive: boolean;
   timeout: number | undefined;
   backoff: (attempt: number, error: Error) => unknown;
   keepAlive: { max: number } | false;
@@ -33,7 +36,6 @@ const NAMES = [
 const MAX_HELD = 1_000_000;
 /** With less, a few messages behind one slow key would keep all other keys out. */
 const KEYED_PREFETCH = 64;
-const DEFAULT_KEEP_ALIVE = 10 * 60 * 1000;
 
 export const defaultBackoff = stepsOf([1000, 5000, 30_000]);
 
@@ -47,8 +49,8 @@ export function parseWorkerOptions(handler: Handler, given: ProcessOptions | und
   if (onError !== undefined) checkFunction("onError", onError);
   if (timeout !== undefined) checkDuration("timeout", timeout, 1);
 
-  const keepAlive = parseKeepAlive(options.keepAlive ?? true);
-  if (key && !keepAlive) {
+  const max = keepAliveMax(options.keepAlive ?? true);
+  if (key && !max) {
     throw InvalidArgumentError.format("keepAlive", "cannot be false with 'key', whose messages wait here");
   }
   const abortOnMissing: unknown = options.abort_on_missing_resource ?? true;
@@ -62,22 +64,15 @@ export function parseWorkerOptions(handler: Handler, given: ProcessOptions | und
     handler,
     concurrency,
     prefetch: checkCount("prefetch", prefetch, 0, MAX_HELD),
+    adaptive: (options.prefetch ?? undefined) === undefined,
     key,
     timeout,
     backoff: parseBackoff(options.backoff ?? defaultBackoff),
-    keepAlive,
+    keepAlive: max !== undefined && { max },
     onError,
     abortOnMissing,
     group: options.group ?? undefined,
   };
-}
-
-function parseKeepAlive(option: unknown): WorkerSettings["keepAlive"] {
-  if (option === false) return false;
-  if (option !== true && typeof option !== "object") {
-    throw invalid("keepAlive", "must be true, false or { max }", option);
-  }
-  return { max: checkDuration("keepAlive.max", (option as { max?: unknown }).max ?? DEFAULT_KEEP_ALIVE, 1) };
 }
 
 function parseBackoff(option: unknown): WorkerSettings["backoff"] {

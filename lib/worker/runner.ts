@@ -26,6 +26,9 @@ export abstract class Runner extends Processor<WorkerJob> {
   /** While it starts jobs, or waits for its turn to. */
   private starting = false;
 
+  /** A handler has ended before anything cut it short. */
+  protected abstract onHandled(): void;
+
   protected enqueue(job: WorkerJob): void {
     try {
       if (this.settings.key) job.key = keyOf(this.settings.key, job.message);
@@ -123,7 +126,7 @@ export abstract class Runner extends Processor<WorkerJob> {
     const inTime = this.endAttempt(job);
     job.handler = undefined;
     if (inTime) {
-      if (this.shutdown) this.shutdown.counts.completed++;
+      this.onHandled();
       this.conclude(job, error);
     } else if (job.done) {
       this.schedule.releaseKey(job);
@@ -131,6 +134,7 @@ export abstract class Runner extends Processor<WorkerJob> {
       this.startBackoff(job);
     }
     this.advance();
+    if (this.inFlight === 0 && !this.starting) iteratorBudget.pause();
   }
 
   private readonly timeOut = (job: WorkerJob): void => {

@@ -27,7 +27,7 @@ export type Handler = (message: JsMsg, context: HandlerContext) => unknown;
 export interface ProcessOptions extends FailureOptions, DedupeOption {
   /** How many handlers may run at once. 1 by default. */
   concurrency?: number;
-  /** How many more messages to hold. By default as many as `concurrency`, and with `key` at least 64. */
+  /** How many more messages to hold. By default `concurrency` (with `key` at least 64), and up to 128 for quick handlers. */
   prefetch?: number;
   /**
    * Messages of one key run one at a time and in order, within this worker. Their retries happen in place. A

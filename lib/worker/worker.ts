@@ -8,6 +8,7 @@ import { type Health, healthOf } from "../processing/health";
 import type { ProcessorParts } from "../processing/processor";
 import type { Shutdown } from "../processing/shutdown";
 import { parseWorkerOptions, type WorkerSettings } from "./options";
+import { AdaptivePrefetch } from "./prefetch";
 import { Runner } from "./runner";
 import type { Handler, ProcessOptions, StopResult, Worker } from "./types";
 
@@ -35,6 +36,8 @@ export async function startWorker(
 
 /** The controls of a worker, and the limit of its keep-alive. */
 class WorkerImpl extends Runner implements Worker {
+  private readonly prefetch: AdaptivePrefetch | undefined;
+
   constructor(
     parts: ProcessorParts,
     protected readonly settings: WorkerSettings,
@@ -42,11 +45,11 @@ class WorkerImpl extends Runner implements Worker {
     const { concurrency, prefetch, group, keepAlive, abortOnMissing } = settings;
     super(parts, {
       capacity: concurrency + prefetch,
-      // Within `prefetch`, so that no handler is idle for it.
-      slack: Math.floor(prefetch / 4),
+      slack: slackOf(prefetch),
       pull: { expires: PULL_EXPIRY_MS, group, keepAlive, abort_on_missing_resource: abortOnMissing },
       hooks: { onKeepAliveExpired: (error) => this.onKeepAliveExpired(error) },
     });
+    this.prefetch = settings.adaptive ? new AdaptivePrefetch(prefetch, concurrency) : undefined;
     this.start();
   }
 
@@ -96,6 +99,13 @@ class WorkerImpl extends Runner implements Worker {
     super.onFatal(error, STOP_TIMEOUT_MS);
   }
 
+  protected onHandled(): void {
+    const { prefetch, settings } = this;
+    if (this.shutdown) this.shutdown.counts.completed++;
+    else if (prefetch?.onHandled(performance.now()))
+      this.intake.resize(settings.concurrency + prefetch.value, slackOf(prefetch.value));
+  }
+
   protected override stopBy(deadline: number): Shutdown {
     this.resumeHandlers();
     return super.stopBy(deadline);
@@ -123,4 +133,9 @@ class WorkerImpl extends Runner implements Worker {
     }
     this.advance();
   }
+}
+
+/** Within `prefetch`, so that no handler is idle while a pull is put off. */
+function slackOf(prefetch: number): number {
+  return Math.floor(prefetch / 4);
 }

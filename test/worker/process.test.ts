@@ -58,6 +58,15 @@ describe("handlers", () => {
     }
   });
 
+  test("that are quick get a larger prefetch by default", async () => {
+    const t = await setup(server.url);
+    await t.publish(...range(900));
+    let handled = 0;
+    await t.consumer.process(() => ++handled > 500 && never());
+    await until(async () => (await t.info()).delivered.stream_seq > 520);
+    expect((await t.info()).delivered.stream_seq).toBeLessThanOrEqual(500 + 129);
+  });
+
   test("keep a settlement of their own, even if they then throw", async () => {
     const t = await watched();
     await t.publish("term", "nak", "ack");

@@ -84,13 +84,18 @@ export function shortestAckWait({ ack_wait, backoff }: Partial<ConsumerConfig>):
   return ack_wait ? millis(ack_wait) : DEFAULT_ACK_WAIT;
 }
 
-function parseKeepAlive(option: unknown, config: ConsumerConfig): RecordSink["keepAlive"] {
+/** The `max` of a `keepAlive` option, or nothing if that is off. */
+export function keepAliveMax(option: unknown): number | undefined {
   if (option === undefined || option === null || option === false) return undefined;
   if (option !== true && typeof option !== "object")
     throw invalid("keepAlive", "must be true or { max }", option);
   const given = option === true ? undefined : (option as { max?: unknown }).max;
-  const max = Math.ceil(checkDuration("keepAlive.max", given ?? DEFAULT_KEEP_ALIVE, 1));
-  if (config.ack_policy === AckPolicy.None) return undefined;
+  return Math.ceil(checkDuration("keepAlive.max", given ?? DEFAULT_KEEP_ALIVE, 1));
+}
+
+function parseKeepAlive(option: unknown, config: ConsumerConfig): RecordSink["keepAlive"] {
+  const max = keepAliveMax(option);
+  if (max === undefined || config.ack_policy === AckPolicy.None) return undefined;
   // The addon leaves a message without an in-progress ack for 1.5 intervals at most: half of ack_wait.
   return { interval: Math.max(1, Math.min(max, Math.floor(shortestAckWait(config) / 3))), max };
 }
