@@ -74,8 +74,8 @@ class Pace {
 
   // Gathering: a backlog comes in many small writes, so the socket is left to fill for a time in which the
   // server cannot run out of what was asked for. A consumer that has caught up never waits. Microseconds.
-  static constexpr double kGatherPerMessage = 0.4;
-  static constexpr double kMinGather = 100;
+  static constexpr double kGatherPerMessage = 3;
+  static constexpr double kMinGather = 50;
   static constexpr double kMaxGather = 1000;
 
   size_t commands_ = 0;  // since the last read or pause
