@@ -5,7 +5,10 @@ import type { JsMsg as OfficialJsMsg } from "@nats-io/jetstream";
  * ack (`ack`, `ackAck`, `ackSync`, `nak`, `term` or `next`) wins, and later ones send nothing.
  */
 export interface JsMsg extends OfficialJsMsg {
-  /** Shares its memory with the messages that arrived with it, 64 KiB at most. Copy what you keep for long. */
+  /**
+   * Shares its `buffer` with the messages that arrived around it, 64 KiB at most. Copy what you keep for long, and
+   * neither overwrite nor detach that buffer.
+   */
   data: Buffer;
   /** The subject to which its acks go. */
   readonly reply: string;
