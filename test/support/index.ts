@@ -5,4 +5,5 @@ export * from "./fixture.js";
 export * from "./mock-server.js";
 export * from "./proxy.js";
 export * from "./server.js";
+export * from "./topologies.js";
 export * from "./until.js";
