@@ -20,6 +20,8 @@ export type { JsMsg, Settlement };
 /** What the messages of one consume or fetch have in common. */
 export interface Origin {
   readonly core: CoreConnection;
+  /** While it withdraws a pull, naks wait for that. */
+  readonly consumer: { readonly withdrawal: { hold(nak: () => void): void } | undefined };
   readonly guard: StaleAckGuard;
   readonly ackTimeout: number;
   /** Names the consumer if its acks are cumulative, so that a run of them can collapse. Zero otherwise. */
@@ -106,7 +108,9 @@ export class Delivery extends MessageView implements JsMsg {
   nak(millis?: number): void {
     const delay = Math.ceil(checkDuration("millis", millis ?? 0, 0, MAX_DELAY));
     if (!this.settle("nak")) return;
-    this.send("nak", delay, 0);
+    const { withdrawal } = this.origin.consumer;
+    if (withdrawal) withdrawal.hold(this.send.bind(this, "nak", delay, 0));
+    else this.send("nak", delay, 0);
     this.announce("nak");
   }
 

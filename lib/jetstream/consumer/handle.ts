@@ -5,6 +5,7 @@ import { OrderedCursor } from "./cursor";
 import { StaleAckGuards } from "../acks/stale-ack-guard";
 import { apiRequest, classify, type JetStreamContext } from "../api";
 import type { Origin } from "../acks/message";
+import type { Withdrawal } from "./withdrawal";
 
 /** Short, because a consumer or stream without a leader never answers. */
 const PROBE_TIMEOUT_MS = 1000;
@@ -16,6 +17,8 @@ export abstract class ConsumerHandle {
   readonly cursor: OrderedCursor | undefined;
   /** As last fetched. A bound push consumer has only a part of `config`. */
   cached: ConsumerInfo;
+  /** Set while a stopped session's pulls may still be served. */
+  withdrawal: Withdrawal | undefined;
   private readonly api: ConsumerAPI;
   private readonly id = (handles = (handles % 0x3fffffff) + 1);
   private serial = 1;
@@ -51,6 +54,11 @@ export abstract class ConsumerHandle {
   /** A number that identifies it if its acks are cumulative, and zero otherwise. */
   get cumulative(): number {
     return this.cached.config.ack_policy === AckPolicy.All ? this.id : 0;
+  }
+
+  /** Whether it is beyond a gateway or a leaf node. */
+  get isRemote(): boolean {
+    return (this.cached.cluster?.name || "") !== (this.context.core.info?.cluster || "");
   }
 
   /** Whether it is ordered, and has a gap or may have gone with a server since it was last used. */
@@ -106,6 +114,7 @@ export abstract class ConsumerHandle {
     const { core, timeout } = this.context;
     return {
       core,
+      consumer: this,
       guard: StaleAckGuards.of(this.context, bind || this.parts.bound ? undefined : this.stream),
       ackTimeout: timeout,
       cumulative: this.cumulative,

@@ -12,14 +12,19 @@ export interface RequestTag extends Amount {
 }
 
 /** The last token of a request's reply subject. */
-export function tagOf(generation: number, { messages, bytes }: Amount): string {
-  return `${generation}-${messages}-${bytes}-${Math.floor(performance.now())}`;
+export function tagOf(generation: number, { messages, bytes }: Amount, sentAt: number): string {
+  return `${generation}-${messages}-${bytes}-${Math.floor(sentAt)}`;
 }
 
 export function parseTag(subject: string): RequestTag {
   const token = subject.slice(subject.lastIndexOf(".") + 1);
   const [generation, messages, bytes, sentAt] = token.split("-").map(Number);
   return { generation, messages, bytes, sentAt };
+}
+
+/** Whether a status ends a request midway. It does not always say how much was left. */
+export function isInterruption(status: JetStreamStatus): boolean {
+  return status.isConsumerDeleted() || /leadership change|server shutdown/.test(status.description);
 }
 
 /** What the server says it will not send of a request, if it says. Never more than was asked for. */

@@ -6,9 +6,10 @@ import type { ConsumerHandle } from "./handle";
 import type { Resource } from "./monitor";
 import { ConsumeSession } from "./session";
 import type { SessionSettings } from "./session-options";
-import type { Delivery } from "../acks/message";
+import { Delivery } from "../acks/message";
 import { type PullSettings, thresholdOf } from "./pull-options";
-import { leftOver, parseTag, type RequestTag, showsLostPull, tagOf } from "./pull-request";
+import { isInterruption, leftOver, parseTag, type RequestTag, showsLostPull, tagOf } from "./pull-request";
+import type { OpenPulls } from "./withdrawal";
 
 /** A request that lasted this long did not fail at once, and resets the backoff. */
 const LONG_REQUEST_MS = 900;
@@ -26,6 +27,7 @@ export class PullSession extends ConsumeSession {
   private started = false;
   private pinId = "";
   private lastPull: EncodedPull | undefined;
+  private pulledAt = -Infinity;
   /** The server that its requests went to, where that is known. */
   private leader: string | undefined;
   /** For requests that end at once and with nothing, so that no status can cause a busy loop. */
@@ -100,6 +102,16 @@ export class PullSession extends ConsumeSession {
     return this.credit.requested.messages > 0 || this.monitor.state === "recovering";
   }
 
+  protected openPulls(): OpenPulls {
+    const remain = (): boolean => this.credit.requested.messages > 0;
+    return { sentAt: this.pulledAt, remain, mayAsk: !this.settings.bind };
+  }
+
+  protected override onLate(arrival: Delivery | JetStreamStatus): void {
+    if (arrival instanceof Delivery) this.credit.cancel(1, arrival.size());
+    else if (!arrival.parseHeartbeat()) this.endRequest(arrival);
+  }
+
   protected onDelivery(message: Delivery): void {
     this.credit.arrive(this.pull.limit.bytes && message.size());
     if (this.pull.pinned) this.notePin(message);
@@ -138,14 +150,18 @@ export class PullSession extends ConsumeSession {
       if (this.consumer.cursor?.confirm(heartbeat.lastConsumerSequence) === false) this.onGap();
       return;
     }
+    const request = this.endRequest(status);
+    if (request) this.onRequestEnded(status, request, isInterruption(status));
+  }
+
+  /** Takes back the credit of the request that a status ends. Gives that request, unless it was forgotten before. */
+  private endRequest(status: JetStreamStatus): RequestTag | undefined {
     const request = parseTag(status.msg.subject);
-    if (request.generation !== this.generation) return;
+    if (request.generation !== this.generation) return undefined;
 
     const left = leftOver(status, request);
     if (left) this.notify({ type: "discard", messagesLeft: left.messages, bytesLeft: left.bytes });
-    // These end a request midway, and do not always say how much was left.
-    const interrupted =
-      status.isConsumerDeleted() || /leadership change|server shutdown/.test(status.description);
+    const interrupted = isInterruption(status);
     // A lost pin ends every request. Their refusals must be ignored, or a late one would clear the next pin.
     if (interrupted || status.code === 423) this.forgetRequests();
     else if (left) this.credit.cancel(left.messages, left.bytes);
@@ -156,7 +172,7 @@ export class PullSession extends ConsumeSession {
       this.monitor.onClusterChange();
     }
     if (status.isMessageSizeExceedsMaxBytes()) this.credit.waitForRoom(left?.bytes ?? request.bytes);
-    this.onRequestEnded(status, request, interrupted);
+    return request;
   }
 
   private onRequestEnded(status: JetStreamStatus, request: RequestTag, interrupted: boolean): void {
@@ -218,7 +234,8 @@ export class PullSession extends ConsumeSession {
   private request(amount: Amount): void {
     const { stream, name, context } = this.consumer;
     const { options, body } = this.encode(amount);
-    const reply = this.subscription.getSubject().slice(0, -1) + tagOf(this.generation, amount);
+    this.pulledAt = performance.now();
+    const reply = this.subscription.getSubject().slice(0, -1) + tagOf(this.generation, amount, this.pulledAt);
     const subject = `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`;
     const { max_ack_pending = 0 } = this.consumer.cached.config;
     const expected = Math.min(

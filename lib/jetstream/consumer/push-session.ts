@@ -56,6 +56,10 @@ export class PushSession extends ConsumeSession {
     return true;
   }
 
+  protected openPulls(): undefined {
+    return undefined;
+  }
+
   protected onDelivery(message: Delivery): void {
     // Only flow control bounds what the server sends, and a consumer need not have it.
     if (this.held.bytes >= this.core.limits.subscriptionBytes && !this.consumer.cursor) {

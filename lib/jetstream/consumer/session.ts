@@ -24,6 +24,7 @@ import { Broadcast } from "../../util/broadcast";
 import type { SessionSettings } from "./session-options";
 import { Delivery, type JsMsg, type Origin } from "../acks/message";
 import { type RecoveryTarget, Recovery } from "./recovery";
+import { type OpenPulls, PULL_GRACE_MS, Withdrawal } from "./withdrawal";
 
 /**
  * The messages of a consume or fetch. `stop()` and `close()` still yield what is buffered; `break` or a throw naks
@@ -54,6 +55,7 @@ export abstract class ConsumeSession
   private screened = 0;
   private failure: Error | undefined;
   private unsubscribed: Promise<unknown> | undefined;
+  private withdrawal: Withdrawal | undefined;
   private readonly ended = deferred<void | Error>();
   private readonly notifications = new Broadcast<ConsumerNotification>();
 
@@ -94,8 +96,11 @@ export abstract class ConsumeSession
   protected abstract begin(): void;
   /** Whether the server may be sending. */
   protected abstract expectsMessages(): boolean;
+  protected abstract openPulls(): OpenPulls | undefined;
   protected abstract onDelivery(message: Delivery): void;
   protected abstract onStatus(status: JetStreamStatus): void;
+  /** A message or a status that has come after a stop. */
+  protected onLate?(arrival: Delivery | JetStreamStatus): void;
   protected abstract onHeartbeatsMissed(): void;
   /** Messages are known to have been lost on the way. */
   protected abstract onGap(): void;
@@ -107,10 +112,11 @@ export abstract class ConsumeSession
     const hasMetadata = batch.hasMetadata(at);
     if (!hasMetadata) {
       const status = JetStreamStatus.maybeParseStatus(new Message(batch, at, this.core));
-      if (status) return this.state === "running" ? this.onStatus(status) : undefined;
+      if (status) return this.state === "running" ? this.onStatus(status) : this.onLate?.(status);
     }
     const message = new Delivery(batch, at, this.origin);
     if (this.state === "stopped") {
+      this.onLate?.(message);
       const { onLate } = this.settings.hooks;
       return onLate ? onLate(message) : this.handBack([message]);
     }
@@ -217,6 +223,7 @@ export abstract class ConsumeSession
   }
 
   private async finishDraining(limits: DrainLimits): Promise<void> {
+    await this.withdrawal?.onDrain(limits);
     await this.unsubscribed;
     const { queue } = this;
     if (queue.state === "reading" && (await whileProgressing(this.ended, () => queue.handed, limits))) return;
@@ -241,9 +248,10 @@ export abstract class ConsumeSession
     return this.ended;
   }
 
-  /** Resolves once the server has stopped sending, and late arrivals have been handed back. */
+  /** Resolves once the server has stopped sending and has dropped its pulls, and the naks that waited have left. */
   async settled(): Promise<void> {
     await this.unsubscribed;
+    await this.withdrawal?.done;
   }
 
   status(): AsyncIterable<ConsumerNotification> {
@@ -310,7 +318,7 @@ export abstract class ConsumeSession
     if (this.queue.state === "unread") this.finish();
   }
 
-  /** The reader has left. The unsubscribe precedes the naks, or the server would send them here again. */
+  /** The reader has left. The end precedes the naks, or the server would send them here again. */
   private onReaderLeft(unread: Delivery[]): void {
     this.end();
     if (unread.length > 0) this.consumer.cursor?.rewind(unread[0].seq);
@@ -324,7 +332,9 @@ export abstract class ConsumeSession
     clearInterval(this.timer);
     this.recovery.cancel();
     if (core.connected && !core.isClosed() && !subscription.isClosed() && this.expectsMessages()) {
-      return (this.unsubscribed = subscription.drain());
+      const pulls = this.consumer.expectsAcks && this.openPulls();
+      if (pulls) this.withdrawal = new Withdrawal(this.consumer, subscription, pulls);
+      return (this.unsubscribed = this.withdrawal?.unsubscribed ?? subscription.drain());
     }
     subscription.unsubscribe();
     return undefined;
@@ -338,6 +348,10 @@ export abstract class ConsumeSession
       this.ended.resolve(this.failure);
     };
     if (!this.unsubscribed || !this.consumer.expectsAcks || this.settings.hooks.managed) return done();
-    void within(this.unsubscribed, performance.now() + STOP_TIMEOUT_MS).then(done);
+    const { withdrawal } = this;
+    const handedBack = this.unsubscribed.then(() => (withdrawal?.holdsNaks ? withdrawal.done : undefined));
+    void within(handedBack, performance.now() + STOP_TIMEOUT_MS + (withdrawal ? PULL_GRACE_MS : 0)).then(
+      done,
+    );
   }
 }
