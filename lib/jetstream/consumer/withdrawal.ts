@@ -1,11 +1,20 @@
+import type { ConsumerInfo } from "@nats-io/jetstream";
 import { deferred } from "@nats-io/nats-core";
 import type { ConnectionListener, DrainLimits, RecordSubscription } from "../../connection/core";
 import { Backoff, retry } from "../../util/retry";
 import { within } from "../../util/waiting";
-import type { ConsumerHandle } from "./handle";
+import type { JetStreamContext } from "../api";
 
 /** A server with gateways or leaf nodes serves a pull for 2 s, whether or not anyone listens. The rest is for transit. */
 export const PULL_GRACE_MS = 2250;
+
+/** What a withdrawal needs of a consumer's handle. */
+interface PulledConsumer {
+  readonly context: JetStreamContext;
+  readonly isRemote: boolean;
+  withdrawal: Withdrawal | undefined;
+  probe(): Promise<ConsumerInfo>;
+}
 
 /** The pulls that a session has left on the server. */
 export interface OpenPulls {
@@ -36,7 +45,7 @@ export class Withdrawal implements ConnectionListener {
   private waitingBefore = Infinity;
 
   constructor(
-    private readonly consumer: ConsumerHandle,
+    private readonly consumer: PulledConsumer,
     private readonly subscription: RecordSubscription,
     private readonly pulls: OpenPulls,
   ) {
