@@ -6,10 +6,11 @@ import { dirname, join, relative, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 import { listFiles } from "./source-tree.mjs";
 
+const require = createRequire(import.meta.url);
 const root = fileURLToPath(new URL("..", import.meta.url));
 
 /** @type {Record<string, string[] | undefined>} */
-const OS_DEFINES = { mac: ["DARWIN"], win: ["_CRT_SECURE_NO_WARNINGS", "WIN32_LEAN_AND_MEAN", "NOMINMAX"] };
+const OS_DEFINES = { mac: ["DARWIN"], win: ["_CRT_SECURE_NO_WARNINGS=", "WIN32_LEAN_AND_MEAN=", "NOMINMAX"] };
 
 /**
  * @param {string} dir
@@ -28,7 +29,7 @@ function sources(dir, pattern) {
  */
 export function buildInputs(os) {
   const platformDir = os === "win" ? "win" : "unix";
-  const addonApi = dirname(createRequire(import.meta.url).resolve("node-addon-api/package.json"));
+  const addonApi = dirname(require.resolve("node-addon-api/package.json"));
   return {
     cnats_sources: sources("deps/cnats/src", new RegExp(`^(glib/|${platformDir}/)?[^/]+\\.c$`)),
     addon_sources: sources("native", /^(?!test\/).*\.cc$/),
@@ -41,7 +42,16 @@ export function buildInputs(os) {
       "_REENTRANT",
       ...(OS_DEFINES[os] ?? ["LINUX", "_GNU_SOURCE"]),
     ],
-    addon_defines: ["NAPI_VERSION=8", "NAPI_CPP_EXCEPTIONS", "NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS"],
+    addon_defines: [
+      `NATS_NATIVE_VERSION=${require("../package.json").version}`,
+      "NAPI_VERSION=8",
+      "NAPI_CPP_EXCEPTIONS",
+      // macOS would take the type of Napi::Error from another addon that exports it, and no catch would match.
+      "NAPI_CPP_CUSTOM_NAMESPACE=for_nats_native",
+      "NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS",
+      // Not imported from node.exe: native/host/node_api.cc defines them.
+      ...(os === "win" ? ["NAPI_EXTERN="] : []),
+    ],
     cnats_includes: ["deps/cnats/src"],
     addon_includes: ["native", relative(root, addonApi).replaceAll(sep, "/")],
   };

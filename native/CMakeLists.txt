@@ -1,4 +1,4 @@
-# The build for sanitizers, clang-tidy and cross compilers, run through cmake-js: `npm run build:cmake`.
+# The build for sanitizers and clang-tidy, run through cmake-js: `npm run build:cmake`.
 # Sources, defines and include directories are listed in deps/build-inputs.mjs.
 cmake_minimum_required(VERSION 3.19)
 project(nats_native LANGUAGES C CXX)
@@ -51,14 +51,14 @@ target_compile_definitions(cnats PUBLIC ${cnats_defines})
 target_include_directories(cnats SYSTEM PUBLIC ${cnats_includes} ${CMAKE_JS_INC})
 target_link_libraries(cnats PUBLIC Threads::Threads)
 
-add_library(nats_native MODULE ${addon_sources} ${CMAKE_JS_SRC})
+add_library(nats_native MODULE ${addon_sources})
 set_target_properties(nats_native PROPERTIES PREFIX "" SUFFIX ".node")
 target_compile_definitions(nats_native PRIVATE ${addon_defines})
 target_include_directories(nats_native PRIVATE ${addon_includes})
 # As a system directory, node-addon-api stays out of clang-tidy's reports wherever the checkout is.
 list(GET addon_includes -1 addon_api)
 target_include_directories(nats_native SYSTEM PRIVATE ${addon_api})
-target_link_libraries(nats_native PRIVATE cnats ${CMAKE_JS_LIB})
+target_link_libraries(nats_native PRIVATE cnats ${CMAKE_DL_LIBS})
 
 if(MSVC)
   target_compile_options(cnats PRIVATE /w)
@@ -73,8 +73,7 @@ if(WIN32)
 elseif(APPLE)
   target_link_options(nats_native PRIVATE LINKER:-undefined,dynamic_lookup)
 else()
-  # cnats's threads outlive the worker that loaded the addon, so its code must stay mapped.
-  target_link_options(nats_native PRIVATE LINKER:-z,nodelete LINKER:--gc-sections)
+  target_link_options(nats_native PRIVATE LINKER:--gc-sections)
 endif()
 
 if(SANITIZE)

@@ -82,6 +82,8 @@ interface Addon {
     ring: Uint8Array,
     onRecords: () => void,
   ) => NativeConnection;
+  /** Whether the host lends its OpenSSL, as Node.js does. If not, TLS settings fail the dial. */
+  readonly hasNativeTls: boolean;
   liveObjects(): LiveObjects;
   stopAll(this: void): void;
 }

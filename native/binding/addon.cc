@@ -1,7 +1,11 @@
 #include "binding/exit_guard.h"
 #include "binding/native_connection.h"
 #include "binding/node_addon.h"
+#include "host/host.h"
 #include "util/live.h"
+
+#define NATS_QUOTE(text) #text
+#define NATS_TEXT_OF(macro) NATS_QUOTE(macro)
 
 namespace nats_native {
 
@@ -21,6 +25,9 @@ Napi::Value LiveObjects(const Napi::CallbackInfo& info) {
 void StopAll(const Napi::CallbackInfo& /*info*/) { ExitGuard::StopAll(); }
 
 Napi::Object Init(Napi::Env env, Napi::Object exports) {
+  KeepAddonLoaded();
+  exports.Set("version", NATS_TEXT_OF(NATS_NATIVE_VERSION));
+  exports.Set("hasNativeTls", HasOpenSsl());
   exports.Set("NativeConnection", NativeConnection::Define(env));
   exports.Set("liveObjects", Napi::Function::New<LiveObjects>(env));
   exports.Set("stopAll", Napi::Function::New<StopAll>(env));

@@ -13,12 +13,13 @@ void SocketWatcher::Stop() {}
 
 #else
 
-#include <dlfcn.h>
 #include <unistd.h>
 #include <uv.h>
 
 #include <new>
 #include <utility>
+
+#include "host/host.h"
 
 namespace nats_native {
 
@@ -26,7 +27,7 @@ namespace {
 
 template <typename Function>
 Function* Find(const char* name) {
-  return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+  return reinterpret_cast<Function*>(FindHostFunction(name));
 }
 
 struct Libuv {

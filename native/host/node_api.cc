@@ -1,0 +1,178 @@
+// Node-API on Windows, passed on to the host. A DLL's imports name the file that they come from, so an addon
+// that imported these would load only in a program called node.exe. Elsewhere the system's loader finds them.
+#ifdef _WIN32
+
+#include <node_api.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "host/forward.h"
+#include "host/host.h"
+
+namespace {
+
+void* Require(const char* name) {
+  void* const function = nats_native::FindHostFunction(name);
+  if (function != nullptr) return function;
+  std::fprintf(stderr, "nats-native: this runtime lacks %s, which is part of Node-API 8\n", name);
+  std::abort();
+}
+
+}  // namespace
+
+extern "C" void napi_fatal_error(const char* location, size_t location_len, const char* message,
+                                 size_t message_len) {
+  reinterpret_cast<decltype(&napi_fatal_error)>(Require("napi_fatal_error"))(location, location_len, message,
+                                                                             message_len);
+  std::abort();
+}
+
+#define NATS_NODE_API(name, arity) NATS_FORWARD(name, arity, Require(#name))
+
+// All of version 8, since node-addon-api decides which are called. The linker drops the others.
+NATS_NODE_API(napi_acquire_threadsafe_function, 1)
+NATS_NODE_API(napi_add_async_cleanup_hook, 4)
+NATS_NODE_API(napi_add_env_cleanup_hook, 3)
+NATS_NODE_API(napi_add_finalizer, 6)
+NATS_NODE_API(napi_adjust_external_memory, 3)
+NATS_NODE_API(napi_async_destroy, 2)
+NATS_NODE_API(napi_async_init, 4)
+NATS_NODE_API(napi_call_function, 6)
+NATS_NODE_API(napi_call_threadsafe_function, 3)
+NATS_NODE_API(napi_cancel_async_work, 2)
+NATS_NODE_API(napi_check_object_type_tag, 4)
+NATS_NODE_API(napi_close_callback_scope, 2)
+NATS_NODE_API(napi_close_escapable_handle_scope, 2)
+NATS_NODE_API(napi_close_handle_scope, 2)
+NATS_NODE_API(napi_coerce_to_bool, 3)
+NATS_NODE_API(napi_coerce_to_number, 3)
+NATS_NODE_API(napi_coerce_to_object, 3)
+NATS_NODE_API(napi_coerce_to_string, 3)
+NATS_NODE_API(napi_create_array, 2)
+NATS_NODE_API(napi_create_array_with_length, 3)
+NATS_NODE_API(napi_create_arraybuffer, 4)
+NATS_NODE_API(napi_create_async_work, 7)
+NATS_NODE_API(napi_create_bigint_int64, 3)
+NATS_NODE_API(napi_create_bigint_uint64, 3)
+NATS_NODE_API(napi_create_bigint_words, 5)
+NATS_NODE_API(napi_create_buffer, 4)
+NATS_NODE_API(napi_create_buffer_copy, 5)
+NATS_NODE_API(napi_create_dataview, 5)
+NATS_NODE_API(napi_create_date, 3)
+NATS_NODE_API(napi_create_double, 3)
+NATS_NODE_API(napi_create_error, 4)
+NATS_NODE_API(napi_create_external, 5)
+NATS_NODE_API(napi_create_external_arraybuffer, 6)
+NATS_NODE_API(napi_create_external_buffer, 6)
+NATS_NODE_API(napi_create_function, 6)
+NATS_NODE_API(napi_create_int32, 3)
+NATS_NODE_API(napi_create_int64, 3)
+NATS_NODE_API(napi_create_object, 2)
+NATS_NODE_API(napi_create_promise, 3)
+NATS_NODE_API(napi_create_range_error, 4)
+NATS_NODE_API(napi_create_reference, 4)
+NATS_NODE_API(napi_create_string_latin1, 4)
+NATS_NODE_API(napi_create_string_utf16, 4)
+NATS_NODE_API(napi_create_string_utf8, 4)
+NATS_NODE_API(napi_create_symbol, 3)
+NATS_NODE_API(napi_create_threadsafe_function, 11)
+NATS_NODE_API(napi_create_type_error, 4)
+NATS_NODE_API(napi_create_typedarray, 6)
+NATS_NODE_API(napi_create_uint32, 3)
+NATS_NODE_API(napi_define_class, 8)
+NATS_NODE_API(napi_define_properties, 4)
+NATS_NODE_API(napi_delete_async_work, 2)
+NATS_NODE_API(napi_delete_element, 4)
+NATS_NODE_API(napi_delete_property, 4)
+NATS_NODE_API(napi_delete_reference, 2)
+NATS_NODE_API(napi_detach_arraybuffer, 2)
+NATS_NODE_API(napi_escape_handle, 4)
+NATS_NODE_API(napi_fatal_exception, 2)
+NATS_NODE_API(napi_get_all_property_names, 6)
+NATS_NODE_API(napi_get_and_clear_last_exception, 2)
+NATS_NODE_API(napi_get_array_length, 3)
+NATS_NODE_API(napi_get_arraybuffer_info, 4)
+NATS_NODE_API(napi_get_boolean, 3)
+NATS_NODE_API(napi_get_buffer_info, 4)
+NATS_NODE_API(napi_get_cb_info, 6)
+NATS_NODE_API(napi_get_dataview_info, 6)
+NATS_NODE_API(napi_get_date_value, 3)
+NATS_NODE_API(napi_get_element, 4)
+NATS_NODE_API(napi_get_global, 2)
+NATS_NODE_API(napi_get_instance_data, 2)
+NATS_NODE_API(napi_get_last_error_info, 2)
+NATS_NODE_API(napi_get_named_property, 4)
+NATS_NODE_API(napi_get_new_target, 3)
+NATS_NODE_API(napi_get_node_version, 2)
+NATS_NODE_API(napi_get_null, 2)
+NATS_NODE_API(napi_get_property, 4)
+NATS_NODE_API(napi_get_property_names, 3)
+NATS_NODE_API(napi_get_prototype, 3)
+NATS_NODE_API(napi_get_reference_value, 3)
+NATS_NODE_API(napi_get_threadsafe_function_context, 2)
+NATS_NODE_API(napi_get_typedarray_info, 7)
+NATS_NODE_API(napi_get_undefined, 2)
+NATS_NODE_API(napi_get_uv_event_loop, 2)
+NATS_NODE_API(napi_get_value_bigint_int64, 4)
+NATS_NODE_API(napi_get_value_bigint_uint64, 4)
+NATS_NODE_API(napi_get_value_bigint_words, 5)
+NATS_NODE_API(napi_get_value_bool, 3)
+NATS_NODE_API(napi_get_value_double, 3)
+NATS_NODE_API(napi_get_value_external, 3)
+NATS_NODE_API(napi_get_value_int32, 3)
+NATS_NODE_API(napi_get_value_int64, 3)
+NATS_NODE_API(napi_get_value_string_latin1, 5)
+NATS_NODE_API(napi_get_value_string_utf16, 5)
+NATS_NODE_API(napi_get_value_string_utf8, 5)
+NATS_NODE_API(napi_get_value_uint32, 3)
+NATS_NODE_API(napi_get_version, 2)
+NATS_NODE_API(napi_has_element, 4)
+NATS_NODE_API(napi_has_named_property, 4)
+NATS_NODE_API(napi_has_own_property, 4)
+NATS_NODE_API(napi_has_property, 4)
+NATS_NODE_API(napi_instanceof, 4)
+NATS_NODE_API(napi_is_array, 3)
+NATS_NODE_API(napi_is_arraybuffer, 3)
+NATS_NODE_API(napi_is_buffer, 3)
+NATS_NODE_API(napi_is_dataview, 3)
+NATS_NODE_API(napi_is_date, 3)
+NATS_NODE_API(napi_is_detached_arraybuffer, 3)
+NATS_NODE_API(napi_is_error, 3)
+NATS_NODE_API(napi_is_exception_pending, 2)
+NATS_NODE_API(napi_is_promise, 3)
+NATS_NODE_API(napi_is_typedarray, 3)
+NATS_NODE_API(napi_make_callback, 7)
+NATS_NODE_API(napi_new_instance, 5)
+NATS_NODE_API(napi_object_freeze, 2)
+NATS_NODE_API(napi_object_seal, 2)
+NATS_NODE_API(napi_open_callback_scope, 4)
+NATS_NODE_API(napi_open_escapable_handle_scope, 2)
+NATS_NODE_API(napi_open_handle_scope, 2)
+NATS_NODE_API(napi_queue_async_work, 2)
+NATS_NODE_API(napi_ref_threadsafe_function, 2)
+NATS_NODE_API(napi_reference_ref, 3)
+NATS_NODE_API(napi_reference_unref, 3)
+NATS_NODE_API(napi_reject_deferred, 3)
+NATS_NODE_API(napi_release_threadsafe_function, 2)
+NATS_NODE_API(napi_remove_async_cleanup_hook, 1)
+NATS_NODE_API(napi_remove_env_cleanup_hook, 3)
+NATS_NODE_API(napi_remove_wrap, 3)
+NATS_NODE_API(napi_resolve_deferred, 3)
+NATS_NODE_API(napi_run_script, 3)
+NATS_NODE_API(napi_set_element, 4)
+NATS_NODE_API(napi_set_instance_data, 4)
+NATS_NODE_API(napi_set_named_property, 4)
+NATS_NODE_API(napi_set_property, 4)
+NATS_NODE_API(napi_strict_equals, 4)
+NATS_NODE_API(napi_throw, 2)
+NATS_NODE_API(napi_throw_error, 3)
+NATS_NODE_API(napi_throw_range_error, 3)
+NATS_NODE_API(napi_throw_type_error, 3)
+NATS_NODE_API(napi_type_tag_object, 3)
+NATS_NODE_API(napi_typeof, 3)
+NATS_NODE_API(napi_unref_threadsafe_function, 2)
+NATS_NODE_API(napi_unwrap, 3)
+NATS_NODE_API(napi_wrap, 6)
+
+#endif
