@@ -154,7 +154,7 @@ export class Handshake {
   private explain(status: NatsStatus, errno: number, text: string): Error {
     const { listen } = this.dial.server;
     if (status === "NATS_NO_SERVER") {
-      const code = errno > 0 && process.platform !== "win32" ? getSystemErrorName(-errno) : "ECONNREFUSED";
+      const code = errno > 0 ? getSystemErrorName(-errno) : "ECONNREFUSED";
       const cause = Object.assign(new Error(`connect ${code} ${listen}`), { code });
       const message = code === "ECONNREFUSED" ? "connection refused" : cause.message;
       return withStatus(new ConnectionError(message, { cause }), status);

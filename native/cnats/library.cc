@@ -30,6 +30,8 @@ Outcome OpenLibrary() {
   return {status, 0, natsStatus_GetText(status)};
 }
 
+void ReleaseThreadMemory() { nats_ReleaseThreadMemory(); }
+
 Outcome OutcomeOf(natsStatus status) {
   if (status == NATS_OK) return {};
   // The last error outlives later successes, so it may be that of another call.

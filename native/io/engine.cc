@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cnats/library.h"
 #include "io/dialer.h"
 
 #ifndef _WIN32
@@ -69,6 +70,7 @@ void Engine::Run() {
   leases_.Clear();
   subscriptions_.clear();
   inbound.Post(Record::Event(Kind::kClosed, 0, unsent.acks, unsent.publishes, unconfirmed));
+  ReleaseThreadMemory();
 }
 
 std::optional<DialSettings> Engine::AwaitDial() {

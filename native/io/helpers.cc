@@ -3,6 +3,7 @@
 #include <system_error>
 #include <utility>
 
+#include "cnats/library.h"
 #include "util/live.h"
 
 namespace nats_native {
@@ -45,7 +46,7 @@ void Helpers::Work() {
     ++idle_;
     changed_.wait(lock, [this] { return joining_ || !jobs_.empty(); });
     --idle_;
-    if (jobs_.empty()) return;
+    if (jobs_.empty()) return ReleaseThreadMemory();
     const std::function<void()> job = std::move(jobs_.front());
     jobs_.pop_front();
     lock.unlock();

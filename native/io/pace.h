@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <utility>
 
+#include "io/poller.h"
 #include "layout.h"
 #include "util/clock.h"
 
@@ -53,6 +54,7 @@ class Pace {
   }
 
   Rest RestFrom(Time now) const {
+    if (!Poller::kHasShortWaits) return {Sleep::kAsleep, kNever, true};
     if (now < gather_until_) return {Sleep::kDozing, gather_until_, false};
     const bool acks_follow = now < dense_until_ && now < last_read_ + 2 * kDoze;
     if (acks_follow) return {Sleep::kDozing, now + 2 * kDoze, true};

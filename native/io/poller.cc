@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <system_error>
+#include <tuple>
 
 #ifdef _WIN32
+#include <uv/errno.h>
 #include <winsock2.h>
 #include <ws2tcpip.h>
 #else
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/select.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -22,10 +25,19 @@ namespace nats_native {
 
 namespace {
 
+using std::chrono::nanoseconds;
+
+[[maybe_unused]] int WholeMillis(nanoseconds time) {
+  return static_cast<int>(std::chrono::ceil<Millis>(time).count());
+}
+
 #ifdef _WIN32
 
 // WSAPoll takes only sockets, so the wake-up is a datagram that a socket sends to itself.
 void OpenWakeUp(Socket& in, Socket& out) {
+  WSADATA unused;
+  static const int started = WSAStartup(MAKEWORD(2, 2), &unused);  // The host may not have.
+  if (started != 0) throw std::system_error(started, std::system_category(), "cannot start Winsock");
   in = out = WSASocketW(AF_INET, SOCK_DGRAM, 0, nullptr, 0, WSA_FLAG_NO_HANDLE_INHERIT);
   sockaddr_in address{};
   address.sin_family = AF_INET;
@@ -42,7 +54,39 @@ void OpenWakeUp(Socket& in, Socket& out) {
 }
 void CloseHandleOf(Socket socket) { closesocket(socket); }
 bool Put(Socket socket, const char* bytes, int size) { return send(socket, bytes, size, 0) > 0; }
-bool Get(Socket socket, char* bytes, int size) { return recv(socket, bytes, size, 0) > 0; }
+void Drain(Socket socket, char* bytes, int size) {
+  while (recv(socket, bytes, size, 0) > 0) continue;  // One datagram at a time.
+}
+
+int Poll(pollfd* descriptors, unsigned count, nanoseconds timeout) {
+  return WSAPoll(descriptors, count, WholeMillis(timeout));
+}
+
+// libuv's numbers, which are the ones that JS can name.
+int Portable(int error) {
+  switch (error) {
+    case 0:
+      return 0;
+    case WSAECONNREFUSED:
+      return -UV__ECONNREFUSED;
+    case WSAECONNRESET:
+      return -UV__ECONNRESET;
+    case WSAECONNABORTED:
+      return -UV__ECONNABORTED;
+    case WSAETIMEDOUT:
+      return -UV__ETIMEDOUT;
+    case WSAEHOSTUNREACH:
+      return -UV__EHOSTUNREACH;
+    case WSAENETUNREACH:
+      return -UV__ENETUNREACH;
+    case WSAEADDRNOTAVAIL:
+      return -UV__EADDRNOTAVAIL;
+    case WSAEACCES:
+      return -UV__EACCES;
+    default:
+      return -UV__UNKNOWN;
+  }
+}
 
 #else
 
@@ -64,24 +108,47 @@ void OpenWakeUp(Socket& in, Socket& out) {
 }
 void CloseHandleOf(Socket socket) { close(socket); }
 bool Put(Socket socket, const char* bytes, int size) { return write(socket, bytes, size) > 0; }
-bool Get(Socket socket, char* bytes, int size) { return read(socket, bytes, size) > 0; }
+void Drain(Socket socket, char* bytes, int size) { std::ignore = read(socket, bytes, size); }
+int Portable(int error) { return error; }
 
-#endif
-
-int Poll(pollfd* descriptors, unsigned count, Time until) {
-  using std::chrono::nanoseconds;
-  const Time now = Clock::now();
-  const nanoseconds left = std::min<nanoseconds>(std::max(until, now) - now, std::chrono::hours(24));
-#ifdef __linux__
-  const timespec timeout{static_cast<time_t>(left.count() / 1'000'000'000),
-                         static_cast<decltype(timespec::tv_nsec)>(left.count() % 1'000'000'000)};
-  return ppoll(descriptors, count, &timeout, nullptr);
-#elif defined(_WIN32)
-  return WSAPoll(descriptors, count, static_cast<int>(std::chrono::ceil<Millis>(left).count()));
-#else
-  return poll(descriptors, count, static_cast<int>(std::chrono::ceil<Millis>(left).count()));
-#endif
+timespec ToTimespec(nanoseconds time) {
+  return {static_cast<time_t>(time.count() / 1'000'000'000),
+          static_cast<decltype(timespec::tv_nsec)>(time.count() % 1'000'000'000)};
 }
+
+#ifdef __linux__
+
+int Poll(pollfd* descriptors, unsigned count, nanoseconds timeout) {
+  const timespec limit = ToTimespec(timeout);
+  return ppoll(descriptors, count, &limit, nullptr);
+}
+
+#else
+
+// There is no ppoll, and poll counts in milliseconds. pselect times the shorter waits, unless a descriptor is
+// too high for it, and poll then says what is ready.
+int Poll(pollfd* descriptors, unsigned count, nanoseconds timeout) {
+  int highest = 0;
+  for (unsigned i = 0; i < count; ++i) highest = std::max(highest, descriptors[i].fd);
+  if (timeout == nanoseconds(0) || timeout >= Millis(1) || highest >= FD_SETSIZE) {
+    return poll(descriptors, count, WholeMillis(timeout));
+  }
+  fd_set readable;
+  fd_set writable;
+  FD_ZERO(&readable);
+  FD_ZERO(&writable);
+  for (unsigned i = 0; i < count; ++i) {
+    if ((descriptors[i].events & POLLIN) != 0) FD_SET(descriptors[i].fd, &readable);
+    if ((descriptors[i].events & POLLOUT) != 0) FD_SET(descriptors[i].fd, &writable);
+  }
+  const timespec limit = ToTimespec(timeout);
+  return pselect(highest + 1, &readable, &writable, nullptr, &limit, nullptr) == 0
+             ? 0
+             : poll(descriptors, count, 0);
+}
+
+#endif
+#endif
 
 }  // namespace
 
@@ -102,12 +169,14 @@ Poller::Ready Poller::Wait(Socket socket, Events wanted, Time until) const {
   pollfd descriptors[2] = {{wake_in_, POLLIN, 0}, {socket, 0, 0}};
   if (wanted.read) descriptors[1].events |= POLLIN;
   if (wanted.write) descriptors[1].events |= POLLOUT;
-  if (Poll(descriptors, socket == kNoSocket ? 1 : 2, until) <= 0) return {};
+  const Time now = Clock::now();
+  const nanoseconds left = std::min<nanoseconds>(std::max(until, now) - now, std::chrono::hours(24));
+  if (Poll(descriptors, socket == kNoSocket ? 1 : 2, left) <= 0) return {};
 
   const bool woken = descriptors[0].revents != 0;
   if (woken) {
     char discarded[512];
-    Get(wake_in_, discarded, sizeof(discarded));
+    Drain(wake_in_, discarded, sizeof(discarded));
   }
   const auto ready = descriptors[1].revents;
   const bool failed = (ready & (POLLERR | POLLHUP | POLLNVAL)) != 0;
@@ -127,7 +196,7 @@ int SocketError(Socket socket) {
   int error = 0;
   socklen_t length = sizeof(error);
   getsockopt(socket, SOL_SOCKET, SO_ERROR, reinterpret_cast<char*>(&error), &length);
-  return error;
+  return Portable(error);
 }
 
 }  // namespace nats_native

@@ -27,6 +27,13 @@ class Poller {
     bool woken = false;
   };
 
+  // Whether a wait can be shorter than a millisecond. Windows stretches it to a timer tick, of up to 16 ms.
+#ifdef _WIN32
+  static constexpr bool kHasShortWaits = false;
+#else
+  static constexpr bool kHasShortWaits = true;
+#endif
+
   // Throws std::system_error when the process is out of descriptors.
   Poller();
   ~Poller();
@@ -51,7 +58,7 @@ Socket DuplicateSocket(Socket socket);
 // Tells the peer that nothing more will come, which closing does not while a duplicate is open.
 void EndOutput(Socket socket);
 
-// The pending error of a socket, such as why it could not connect.
+// The pending error of a socket, such as why it could not connect: a libuv error number, negated.
 int SocketError(Socket socket);
 
 }  // namespace nats_native
