@@ -1,35 +1,45 @@
 // Finds the compiled addon and loads it, or says why that failed and what to do.
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { createRequire } from "node:module";
-import { dirname, join, resolve } from "node:path";
+import { dirname, join, resolve, sep } from "node:path";
+import { VERSION } from "../util/version";
 
 const PACKAGE = "nats-native";
 
-function isThisPackage(dir: string): boolean {
-  const manifest = join(dir, "package.json");
-  if (!existsSync(manifest)) return false;
-  return (JSON.parse(readFileSync(manifest, "utf8")) as { name?: unknown }).name === PACKAGE;
+/** The package's directory, or nothing in a bundle, where two levels up may be another project. */
+function ownDirectory(): string | undefined {
+  if (typeof __dirname !== "string") return undefined;
+  // File tracers, such as those of Next.js and Vercel, deploy what is named by a literal path from __dirname.
+  const [manifest] = [
+    join(__dirname, "../../package.json"),
+    join(__dirname, "../../prebuilds"),
+    join(__dirname, "../../build/Release/nats_native.node"),
+  ];
+  if (!existsSync(manifest)) return undefined;
+  const { name } = JSON.parse(readFileSync(manifest, "utf8")) as { name?: unknown };
+  return name === PACKAGE ? dirname(manifest) : undefined;
 }
 
-/**
- * The directory that holds `prebuilds/` or `build/`. In a bundle this file is no longer inside the package,
- * and two levels up may be another project, with an addon of its own.
- */
-function addonHome(here: string): string {
-  const root = join(here, "..", "..");
-  if (isThisPackage(root)) return root;
-  if (existsSync(join(here, "prebuilds"))) return here;
+/** An ES module bundle has no `__dirname`, and Turbopack makes one up. The main script then stands in. */
+function bundleDirectory(): string {
+  if (typeof __dirname === "string" && existsSync(__dirname)) return __dirname;
+  return dirname(resolve(process.argv[1] ?? "bundle.js"));
+}
+
+/** The directory with `prebuilds/` or `build/` that serves a bundle: its own, or the installed package. */
+function addonDirectoryFor(bundle: string): string {
+  if (readdirSync(bundle).includes("prebuilds")) return bundle;
   try {
-    return dirname(createRequire(join(here, "bundle.js")).resolve(`${PACKAGE}/package.json`));
+    return dirname(createRequire(bundle + sep).resolve(`${PACKAGE}/package.json`));
   } catch (cause) {
-    throw new Error(`it was bundled into ${here}, where there is no prebuilds directory`, { cause });
+    throw new Error(`it was bundled into ${bundle}, where there is no prebuilds directory`, { cause });
   }
 }
 
-function findAddon(here: string): string {
+function findAddon(): string {
   // eslint-disable-next-line @typescript-eslint/no-require-imports -- it has no types
   const gypBuild = require("node-gyp-build/node-gyp-build.js") as { resolve(dir: string): string };
-  return gypBuild.resolve(addonHome(here));
+  return gypBuild.resolve(ownDirectory() ?? addonDirectoryFor(bundleDirectory()));
 }
 
 function libc(): string {
@@ -44,15 +54,14 @@ function otherRuntime(): string | undefined {
   return name && `${name} ${process.versions[name.toLowerCase()]}`;
 }
 
-function remedy(here: string, library: string): string {
+function remedy(library: string): string {
   if (process.env.NATS_NATIVE_ADDON) return "Correct NATS_NATIVE_ADDON, which names that file, or unset it.";
-  if (otherRuntime()) {
-    return "The addon uses the OpenSSL inside Node.js. Run on Node.js 20 or later, or use nats.js here.";
-  }
-  if (!isThisPackage(join(here, "..", ".."))) {
+  if (process.versions.deno)
+    return "Deno needs --allow-ffi, --allow-read, --allow-env and --allow-sys for it.";
+  if (!ownDirectory()) {
     return (
-      `Mark ${PACKAGE} as external in the bundler and install it beside the bundle, ` +
-      `or copy node_modules/${PACKAGE}/prebuilds into the bundle's directory.`
+      `Mark ${PACKAGE} as external in the bundler (Next.js: serverExternalPackages) and install it beside the ` +
+      `bundle, or copy node_modules/${PACKAGE}/prebuilds into the bundle's directory.`
     );
   }
   const compile =
@@ -68,19 +77,21 @@ function remedy(here: string, library: string): string {
  * @throws An `Error` with the code `ERR_NATS_NATIVE_LOAD`.
  */
 export function loadAddon(): unknown {
-  // An ES module bundle has no __dirname.
-  const here = typeof __dirname === "string" ? __dirname : dirname(resolve(process.argv[1] ?? "bundle.js"));
   try {
     const chosen = process.env.NATS_NATIVE_ADDON;
+    const path = chosen ? resolve(chosen) : findAddon();
     // Not the global require, which bundlers replace.
-    return createRequire(join(here, "load.js"))(chosen ? resolve(chosen) : findAddon(here));
+    const addon = createRequire(path)(path) as { version?: string };
+    // The two share memory, whose layout may differ between versions.
+    if (addon.version !== VERSION) throw new Error(`${path} was not built for version ${VERSION}`);
+    return addon;
   } catch (cause) {
     const library = libc();
     const runtime = otherRuntime() ?? `Node.js ${process.versions.node}`;
     const message = [
       `${PACKAGE} cannot load its native addon on ${process.platform}-${process.arch} (${library}, ${runtime}).`,
       `Reason: ${(cause as Error).message.trim()}`,
-      remedy(here, library),
+      remedy(library),
     ].join("\n");
     throw Object.assign(new Error(message, { cause }), { code: "ERR_NATS_NATIVE_LOAD" });
   }
