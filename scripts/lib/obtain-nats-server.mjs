@@ -8,7 +8,10 @@ import { download, firstRoute, SetupError, verified } from "../../deps/download.
 import { readArchive } from "../../deps/source-tree.mjs";
 import { root } from "./command.mjs";
 
-const EXECUTABLE = process.platform === "win32" ? "nats-server.exe" : "nats-server";
+/** @typedef {{ platform: string, arch: string }} System As `process` names it. */
+
+/** @param {System} system */
+const executableOn = ({ platform }) => (platform === "win32" ? "nats-server.exe" : "nats-server");
 
 /**
  * @typedef {object} Channel
@@ -53,8 +56,8 @@ async function fromDebian(suite, env) {
   try {
     writeFileSync(join(dir, "server.deb"), deb);
     execFileSync("dpkg-deb", ["--extract", "server.deb", "."], { cwd: dir, stdio: "pipe" });
-    const path = ["usr/sbin", "usr/bin"].map((bin) => join(dir, bin, EXECUTABLE)).find(existsSync);
-    if (!path) throw new SetupError(`the package holds no ${EXECUTABLE}`);
+    const path = ["usr/sbin", "usr/bin"].map((bin) => join(dir, bin, "nats-server")).find(existsSync);
+    if (!path) throw new SetupError("the package holds no nats-server");
     return readFileSync(path);
   } finally {
     rmSync(dir, { recursive: true, force: true });
@@ -64,12 +67,14 @@ async function fromDebian(suite, env) {
 /**
  * @param {string} releases The address under which upstream's releases are.
  * @param {string} version
+ * @param {System} system
  */
-async function fromUpstream(releases, version) {
-  const os = process.platform === "win32" ? "windows" : process.platform;
+async function fromUpstream(releases, version, system) {
+  const executable = executableOn(system);
+  const os = system.platform === "win32" ? "windows" : system.platform;
   /** @type {Record<string, string | undefined>} */
   const goArch = { x64: "amd64", ia32: "386", arm: "arm7", ppc64: "ppc64le" };
-  const stem = `nats-server-v${version}-${os}-${goArch[process.arch] ?? process.arch}`;
+  const stem = `nats-server-v${version}-${os}-${goArch[system.arch] ?? system.arch}`;
 
   const sums = String(await download(`${releases}/v${version}/SHA256SUMS`));
   const published = new Map([...sums.matchAll(/^(\w{64}) [ *](\S+)/gm)].map(([, sum, name]) => [name, sum]));
@@ -81,8 +86,8 @@ async function fromUpstream(releases, version) {
     const files = name.endsWith(".zip")
       ? Object.entries((await import("fflate")).unzipSync(archive))
       : [...(await readArchive(archive, () => true))];
-    const found = files.find(([path]) => basename(path) === EXECUTABLE);
-    if (!found) throw new SetupError(`${name} holds no ${EXECUTABLE}`);
+    const found = files.find(([path]) => basename(path) === executable);
+    if (!found) throw new SetupError(`${name} holds no ${executable}`);
     return found[1];
   }
   throw new SetupError(`the published sums list no ${stem}`);
@@ -94,6 +99,7 @@ async function fromUpstream(releases, version) {
  * @param {keyof typeof CHANNELS} [options.channel] "floor" passes over any server but a 2.10, the oldest supported.
  * @param {string} [options.cache]
  * @param {string} [options.releases]
+ * @param {System} [options.system]
  * @param {NodeJS.ProcessEnv} [options.env]
  * @param {(text: string) => void} [options.log]
  * @returns {Promise<string>}
@@ -102,10 +108,12 @@ export async function obtainNatsServer({
   channel = "newest",
   cache = join(root, ".cache"),
   releases = "https://github.com/nats-io/nats-server/releases/download",
+  system = process,
   env = process.env,
   log = console.error,
 } = {}) {
   const { wanted, accepts, suites, release } = CHANNELS[channel];
+  const executable = executableOn(system);
   /** @param {string} path */
   const suitable = (path) => existsSync(path) && accepts(serverVersion(path) ?? "");
 
@@ -119,15 +127,15 @@ export async function obtainNatsServer({
     if (accepts(version)) return path;
   }
 
-  const cached = join(cache, "nats-server", channel, EXECUTABLE);
+  const cached = join(cache, "nats-server", channel, executable);
   const onPath = (env.PATH ?? "").split(delimiter).filter(Boolean);
-  const present = [...onPath.map((dir) => resolve(dir, EXECUTABLE)), cached].find(suitable);
+  const present = [...onPath.map((dir) => resolve(dir, executable)), cached].find(suitable);
   if (present) return present;
 
   /** @param {Uint8Array} binary */
   const keep = (binary) => {
     // Renamed into place, so that a concurrent run never starts half a file.
-    const draft = join(dirname(cached), `${process.pid}-${EXECUTABLE}`);
+    const draft = join(dirname(cached), `${process.pid}-${executable}`);
     mkdirSync(dirname(cached), { recursive: true });
     writeFileSync(draft, binary, { mode: 0o755 });
     if (!suitable(draft)) {
@@ -140,8 +148,10 @@ export async function obtainNatsServer({
 
   /** @type {Record<string, () => Promise<string>>} */
   const routes = {};
-  for (const suite of suites) routes[`Debian ${suite}`] = async () => keep(await fromDebian(suite, env));
-  routes["upstream's release"] = async () => keep(await fromUpstream(releases, release));
+  if (system.platform === "linux") {
+    for (const suite of suites) routes[`Debian ${suite}`] = async () => keep(await fromDebian(suite, env));
+  }
+  routes["upstream's release"] = async () => keep(await fromUpstream(releases, release, system));
   const advice = "Install one on PATH, or set NATS_SERVER_BIN to its path.";
   return firstRoute(`nats-server ${wanted}`, routes, { advice, log });
 }

@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { dirname, join } from "node:path";
+import { zipSync } from "fflate";
 import { create } from "tar";
 import { sha256 } from "../../deps/download.mjs";
 import { cleanup, tempDir, unusedPort } from "../support/index.js";
@@ -20,11 +21,22 @@ export function writeFiles(dir: string, files: Record<string, string | Buffer>) 
   return dir;
 }
 
-export function tarball(files: Record<string, string>): Buffer {
+export function tarball(files: Record<string, string | Buffer>): Buffer {
   const cwd = tempDir();
   writeFiles(join(cwd, "top"), files);
   create({ cwd, file: join(cwd, "out.tgz"), gzip: true, sync: true }, ["top"]);
   return readFileSync(join(cwd, "out.tgz"));
+}
+
+/** The files of one of upstream's releases of nats-server, for a system such as "windows-amd64". */
+export function serverRelease({ version, system, format, program, publishedSum = "" }) {
+  const name = `nats-server-v${version}-${system}.${format}`;
+  const file = system.startsWith("windows") ? "nats-server.exe" : "nats-server";
+  const archive = format === "zip" ? zipSync({ [`top/${file}`]: program }) : tarball({ [file]: program });
+  return {
+    [`/v${version}/${name}`]: archive,
+    [`/v${version}/SHA256SUMS`]: `${sha256("")}  other.zip\n${publishedSum || sha256(archive)}  ${name}\n`,
+  };
 }
 
 export async function serveFiles(files: Record<string, string | Uint8Array> = {}) {

@@ -1,32 +1,22 @@
 import { delimiter, join } from "node:path";
-import { zipSync } from "fflate";
 import { describe, expect, test } from "vitest";
 import { sha256 } from "../../deps/download.mjs";
 import { listFiles } from "../../deps/source-tree.mjs";
 import { CHANNELS, obtainNatsServer, serverVersion } from "../../scripts/lib/obtain-nats-server.mjs";
 import { tempDir } from "../support/index.js";
-import { binaryMirror, hasApt, machine, serveFiles, tarball, writeFiles } from "./downloads.js";
+import { binaryMirror, hasApt, machine, serveFiles, serverRelease, writeFiles } from "./downloads.js";
 
 const program = (version) => `#!/bin/sh\necho "nats-server: v${version}"\n`;
 const installed = (version) => writeFiles(tempDir(), { "nats-server": program(version) });
 
-function release(version, format = "tar.gz", publishedSum?: string) {
-  const name = `nats-server-v${version}-${process.platform}-${process.arch.replace("x64", "amd64")}.${format}`;
-  const archive =
-    format === "zip"
-      ? zipSync({ "top/nats-server": Buffer.from(program(version)) })
-      : tarball({ "nats-server": program(version) });
-  return {
-    [`/v${version}/${name}`]: archive,
-    [`/v${version}/SHA256SUMS`]: `${sha256("")}  other.zip\n${publishedSum ?? sha256(archive)}  ${name}\n`,
-  };
-}
+const release = (version, system, format, publishedSum?) =>
+  serverRelease({ version, system, format, program: Buffer.from(program(version)), publishedSum });
 
-async function setting(files = {}) {
+async function setting(files = {}, system = { platform: "linux", arch: "x64" }) {
   const upstream = await serveFiles(files);
   const cache = tempDir();
   const obtain = (env: NodeJS.ProcessEnv = machine(), channel?: "floor") =>
-    obtainNatsServer({ channel, cache, env, releases: upstream.url, log() {} });
+    obtainNatsServer({ channel, cache, env, system, releases: upstream.url, log() {} });
   return {
     upstream,
     cache,
@@ -84,15 +74,29 @@ describe.skipIf(process.platform === "win32")("nats-server", () => {
     await expect(obtain(machine(mirror, { acceptUnsigned: false }), "floor")).rejects.toThrow(/not signed/);
   });
 
-  test.each(["tar.gz", "zip"])("is upstream's %s otherwise, downloaded once", async (format) => {
-    const { version, upstream } = await setting(release(CHANNELS.newest.release, format));
-    expect(await version()).toBe(CHANNELS.newest.release);
-    expect(await version()).toBe(CHANNELS.newest.release);
-    expect(upstream.requests).toHaveLength(2);
-  });
+  test.each([
+    ["linux", "x64", "linux-amd64", "tar.gz"],
+    ["darwin", "arm64", "darwin-arm64", "tar.gz"],
+    ["darwin", "x64", "darwin-amd64", "zip"],
+    ["win32", "x64", "windows-amd64", "zip"],
+    ["win32", "arm64", "windows-arm64", "zip"],
+  ])(
+    "is upstream's on %s %s with no program on PATH, downloaded once",
+    async (platform, arch, name, format) => {
+      const { version, upstream } = await setting(release(CHANNELS.newest.release, name, format), {
+        platform,
+        arch,
+      });
+      expect(await version({ PATH: tempDir() })).toBe(CHANNELS.newest.release);
+      expect(await version({ PATH: tempDir() })).toBe(CHANNELS.newest.release);
+      expect(upstream.requests).toHaveLength(2);
+    },
+  );
 
   test("is refused when it differs from upstream's published sum", async () => {
-    const { obtain, cache } = await setting(release(CHANNELS.newest.release, "tar.gz", sha256("other")));
+    const { obtain, cache } = await setting(
+      release(CHANNELS.newest.release, "linux-amd64", "tar.gz", sha256("other")),
+    );
     await expect(obtain()).rejects.toThrow(/Wrong checksum for .*nats-server-v/);
     expect(listFiles(cache)).toEqual([]);
   });
