@@ -49,3 +49,4 @@ export { StreamConfigError } from "./errors/stream-config";
 export type { Feed, FeedMessage, FeedMessageType, FeedOptions, FeedStatus } from "./feed/types";
 export type { Qos, SendOptions } from "./send/options";
 export type { Receiver, ReceiverOptions, ReceiverStatus } from "./receiver/types";
+export type { RedriveOptions, RedriveResult } from "./redrive/redrive";

@@ -14,6 +14,7 @@ import { openFeed } from "../feed/feed";
 import type { Feed, FeedOptions } from "../feed/types";
 import { openReceiver } from "../receiver/open";
 import type { Receiver, ReceiverOptions } from "../receiver/types";
+import { redrive, type RedriveOptions, type RedriveResult } from "../redrive/redrive";
 import type { SendOptions } from "../send/options";
 import { send } from "../send/send";
 import { type Consumers, type Stream, type Streams, wrapConsumers, wrapStream } from "./routes";
@@ -62,6 +63,15 @@ export interface JetStreamClient extends Omit<
     consumer: string | Partial<official.ConsumerConfig>,
     options?: ReceiverOptions,
   ): Promise<Receiver>;
+  /**
+   * Publishes the dead letters that `stream` holds now back to their subjects, oldest first, and removes each once a
+   * stream has confirmed its copy. Every consumer of such a subject gets the message again. After a rejection, call
+   * it again: no letter is lost.
+   *
+   * @throws JetStreamApiError if the stream is missing; StreamConfigError if it denies deletes; RequestError for a
+   * missing permission; TimeoutError; ClosedConnectionError; InvalidArgumentError.
+   */
+  redrive(stream: string, options?: RedriveOptions): Promise<RedriveResult>;
 }
 
 /** The stream API of nats.js. */
@@ -139,6 +149,16 @@ class Client extends OfficialClient implements JetStreamClient {
     options?: ReceiverOptions,
   ): Promise<Receiver> {
     return openReceiver(this, stream, consumer, options);
+  }
+
+  redrive(stream: string, options?: RedriveOptions): Promise<RedriveResult> {
+    return redrive(
+      this.context,
+      ({ subject, payload, headers }, timeout) =>
+        this.send(subject, payload, { qos: "non-persistent", headers, timeout }),
+      stream,
+      options,
+    );
   }
 }
 

@@ -24,6 +24,11 @@ export function isTraced(headers: MsgHdrs | undefined): boolean {
   return publishChannel.start.hasSubscribers && !(headers && announced.has(headers));
 }
 
+/** Keeps a publish with these headers from being announced, and so from getting another trace context. */
+export function untraced(headers: MsgHdrs): void {
+  announced.add(headers);
+}
+
 export function publishContext(
   context: Omit<PublishContext, "headers">,
   given: MsgHdrs | undefined,

@@ -3,7 +3,7 @@ export class StreamConfigError extends Error {
   constructor(
     readonly stream: string,
     /** The stream's setting at fault. */
-    readonly setting: "storage" | "no_ack" | "retention",
+    readonly setting: "storage" | "no_ack" | "retention" | "deny_delete",
     message: string,
   ) {
     super(`stream ${stream} ${message}`);

@@ -31,7 +31,8 @@ export interface Host extends JetStreamClient {
   readonly context: JetStreamContext;
 }
 
-type FoundMessage = { seq: number; hdrs?: string };
+/** A stored message as the API gives it, with its headers and payload in base64. */
+export type FoundMessage = { seq: number; time: string; hdrs?: string; data?: string };
 
 /** For the reply's own timer, which must not fire: `apiRequest` decides when the time is up. */
 const NO_TIMEOUT_MS = 24 * 3600 * 1000;
@@ -90,7 +91,7 @@ export async function streamsOf(
   throw jserrors.StreamNotFoundError.fromMessage(`no stream covers the subject ${subject}`);
 }
 
-/** The sequence and base64 headers of the stored message that `query` selects, if there is one. */
+/** The stored message that `query` selects, if there is one. */
 export async function findMessage(
   context: JetStreamContext,
   stream: string,

@@ -38,7 +38,7 @@ export interface Verdict {
 const VERSION = "1";
 const MAX_ERROR_BYTES = 512;
 /** The server would act on the first kind, and the second would pass for this dead letter's own. */
-const RESERVED = /^(nats-|dead-letter-)/i;
+export const RESERVED = /^(nats-|dead-letter-)/i;
 const LEGAL_NAME = /^[!-9;-~]+$/;
 
 export function deadLetterHeaders(message: Delivery, { reason, cause, attempts }: Verdict): MsgHdrs {

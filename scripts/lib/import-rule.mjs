@@ -5,9 +5,9 @@ import ts from "typescript";
 
 /** From the top down. A folder may import the folders of later rows, and none of its own row. */
 const LAYERS = [
-  ["index.ts", "otel"],
+  ["index.ts", "otel", "testing"],
   ["api"],
-  ["worker", "receiver", "feed", "send"],
+  ["worker", "receiver", "feed", "send", "redrive"],
   ["processing"],
   ["dedupe"],
   ["jetstream"],
