@@ -13,7 +13,7 @@ import {
 import { errorFor } from "../../errors/status";
 import { settleChannel, type SettleEvent } from "../diagnostics";
 import { type StaleAckGuard, streamRecreatedError } from "./stale-ack-guard";
-import type { JsMsg, Settlement } from "./types";
+import { type JsMsg, MAX_NAK_DELAY, type Settlement } from "./types";
 
 export type { JsMsg, Settlement };
 
@@ -28,9 +28,6 @@ export interface Origin {
   cumulative: number;
   onSettled: ((message: Delivery, settlement: Settlement) => void) | undefined;
 }
-
-/** A century, whose nanoseconds still fit the server's 64 bits. */
-const MAX_DELAY = 100 * 365 * 24 * 3600 * 1000;
 
 /** A message from a consumer. It holds nothing native: an ack carries a copy of the reply subject. */
 export class Delivery extends MessageView implements JsMsg {
@@ -106,7 +103,7 @@ export class Delivery extends MessageView implements JsMsg {
   }
 
   nak(millis?: number): void {
-    const delay = Math.ceil(checkDuration("millis", millis ?? 0, 0, MAX_DELAY));
+    const delay = Math.ceil(checkDuration("millis", millis ?? 0, 0, MAX_NAK_DELAY));
     if (!this.settle("nak")) return;
     const { withdrawal } = this.origin.consumer;
     if (withdrawal) withdrawal.hold(this.send.bind(this, "nak", delay, 0));

@@ -24,3 +24,6 @@ export interface JsMsg extends OfficialJsMsg {
 
 /** The kind of a message's final ack. */
 export type Settlement = "ack" | "nak" | "term";
+
+/** A century, whose nanoseconds still fit the server's 64 bits. */
+export const MAX_NAK_DELAY = 100 * 365 * 24 * 3600 * 1000;

@@ -1,4 +1,5 @@
 import { connect, jetstream, jetstreamManager, type JsMsg, type NatsConnection } from "nats-native";
+import { fakeMessage } from "nats-native/testing";
 import { scenario } from "./scenario.cjs";
 
 export async function firstSequence(nc: NatsConnection): Promise<number | undefined> {
@@ -8,5 +9,7 @@ export async function firstSequence(nc: NatsConnection): Promise<number | undefi
   msg?.nak("later");
   return msg?.seq;
 }
+
+export const fake: JsMsg = fakeMessage({ subject: "orders.new" });
 
 void scenario({ connect, jetstream, jetstreamManager }).then(console.log);
