@@ -5,7 +5,7 @@ import {
   type Payload,
 } from "@nats-io/nats-core";
 import { Connection } from "../connection/connection";
-import { isTraced, publishChannel, publishContext } from "../connection/diagnostics";
+import { declareApiPrefix, isTraced, publishChannel, publishContext } from "../connection/diagnostics";
 import { copyHeaders } from "../connection/headers";
 import { checkOptions, checkToken, timeoutOr } from "../errors/arguments";
 import type { JetStreamContext } from "../jetstream/api";
@@ -98,6 +98,7 @@ class Client extends OfficialClient implements JetStreamClient {
   ) {
     super(connection, options);
     checkToken("apiPrefix", this.apiPrefix);
+    declareApiPrefix(connection.protocol, this.apiPrefix);
     const context = (this.context = {
       core: connection.protocol,
       prefix: this.apiPrefix,
@@ -127,8 +128,11 @@ class Client extends OfficialClient implements JetStreamClient {
         options.headers ? { ...options, headers: copyHeaders(options.headers) } : options,
       );
     }
-    const server = this.connection.getServer();
-    const context = publishContext({ kind: "jetstream", subject, payload, server }, options.headers);
+    const context = publishContext(
+      this.context.core,
+      { kind: "jetstream", subject, payload },
+      options.headers,
+    );
     const publish = (): Promise<official.PubAck> =>
       super.publish(subject, payload, { ...options, headers: context.headers });
     return publishChannel.tracePromise(publish, context);

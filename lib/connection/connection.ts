@@ -95,7 +95,7 @@ export class Connection extends ConnectionInternals implements NatsConnection {
     send: (headers: MsgHdrs | undefined) => void,
   ): void {
     if (!isTraced(headers)) return send(headers);
-    const context = publishContext({ kind: "core", subject, payload, server: this.getServer() }, headers);
+    const context = publishContext(this.protocol, { kind: "core", subject, payload }, headers);
     publishChannel.traceSync(() => send(context.headers), context);
   }
 
@@ -124,10 +124,7 @@ export class Connection extends ConnectionInternals implements NatsConnection {
 
       const headers = headersOf(options);
       if (!isTraced(headers)) return send(headers);
-      const context = publishContext(
-        { kind: "request", subject, payload, server: this.getServer() },
-        headers,
-      );
+      const context = publishContext(this.protocol, { kind: "request", subject, payload }, headers);
       return publishChannel.tracePromise(async () => send(context.headers), context);
     } catch (error) {
       return Promise.reject(asError(error));

@@ -42,6 +42,7 @@ export interface CoreConnection extends Publisher {
   readonly features: ServerFeatures;
   /** That of the last server, so that publishes are checked while disconnected too. */
   readonly maxPayload: number;
+  readonly options: { inboxPrefix?: string };
   readonly limits: Settings["limits"];
   readonly log: Log;
   /** Milliseconds since the server last sent anything, or nothing without a socket. */

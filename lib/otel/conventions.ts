@@ -10,6 +10,8 @@ export interface Operation {
   /** Host and port. */
   server: string;
   consumer?: string;
+  /** The subject is an inbox, of which there are too many to name spans after. */
+  temporary?: boolean;
 }
 
 export interface Description {
@@ -29,8 +31,8 @@ export interface Instruments {
 
 const SECONDS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
 
-export function describe({ type, name, subject, template, server, consumer }: Operation): Description {
-  const temporary = subject.startsWith("_INBOX.");
+export function describe(operation: Operation): Description {
+  const { type, name, subject, template, server, consumer, temporary } = operation;
   const address = /^\[?(.+?)\]?:(\d+)$/.exec(server);
   const common: Attributes = {
     "messaging.system": "nats",

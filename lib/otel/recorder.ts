@@ -22,9 +22,6 @@ interface Open {
   type: "send" | "process";
 }
 
-/** The client's own traffic: the JetStream API, acks and flow control. */
-const INTERNAL = "$JS.";
-
 /** Turns what is announced on the channels into spans and measurements. */
 export class Recorder {
   private readonly open = new WeakMap<object, Open>();
@@ -38,11 +35,18 @@ export class Recorder {
   ) {}
 
   startPublish(event: PublishContext): void {
-    const { kind, subject, server, headers } = event;
-    if (subject.startsWith(INTERNAL)) return;
+    const { kind, subject, server, headers, temporary, internal } = event;
+    if (internal) return;
     const name = kind === "request" ? "request" : "publish";
     const template = this.templateOf(subject);
-    const { spanName, common, attributes } = describe({ type: "send", name, subject, template, server });
+    const { spanName, common, attributes } = describe({
+      type: "send",
+      name,
+      subject,
+      template,
+      server,
+      temporary,
+    });
     const span = this.tracer.startSpan(spanName, { kind: SpanKind.PRODUCER, attributes });
     this.open.set(event, { span, common, started: performance.now(), type: "send" });
     inject(trace.setSpan(context.active(), span), headers);

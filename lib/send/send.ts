@@ -26,7 +26,7 @@ export async function send(
   const options = parseSendOptions(given, timeout);
   const kind = options.qos === "direct" ? "core" : "jetstream";
   const traced = isTraced(options.headers)
-    ? publishContext({ kind, subject, payload, server: core.serverAddress }, options.headers)
+    ? publishContext(core, { kind, subject, payload }, options.headers)
     : undefined;
   const headers = traced?.headers ?? copyHeaders(options.headers);
 

@@ -10,9 +10,10 @@ import {
   SimpleSpanProcessor,
 } from "@opentelemetry/sdk-trace-base";
 import * as names from "@opentelemetry/semantic-conventions/incubating";
-import { headers, InvalidOperationError } from "nats-native";
+import { headers, InvalidOperationError, jetstreamManager } from "nats-native";
 import { beforeAll, expect, test } from "vitest";
 import { contextOf, instrument, type InstrumentOptions } from "../../lib/otel/index.js";
+import { open } from "../features/rig.js";
 import { bySubject, fail, never, range, setup } from "../worker/setup.js";
 import { cleanup, type NatsServer, runFixture, startServer, until } from "../support/index.js";
 
@@ -26,7 +27,15 @@ const tracer = trace.getTracer("test");
 let server: NatsServer;
 
 beforeAll(async () => {
-  server = await startServer();
+  server = await startServer({
+    config: `no_auth_user: owner, accounts {
+      OWNER { jetstream: enabled, users: [{ user: owner, password: p }], exports: [{ service: "$JS.API.>" }] }
+      GUEST {
+        users: [{ user: guest, password: p }]
+        imports: [{ service: { account: OWNER, subject: "$JS.API.>" }, to: "hub.>" }]
+      }
+    }`,
+  });
   context.setGlobalContextManager(new AsyncLocalStorageContextManager().enable());
   const propagators = [new W3CTraceContextPropagator(), new W3CBaggagePropagator()];
   propagation.setGlobalPropagator(new CompositePropagator({ propagators }));
@@ -204,6 +213,39 @@ test("core publishes and requests carry their context, and leave the caller's he
   expect(spans().map(({ name }) => name)).toEqual(["publish ask", "request ask"]);
   expect(carried).toEqual(spans().map((span) => span.spanContext().spanId));
   expect(Object.fromEntries(given)).toEqual({ Traceparent: ["stale"] });
+});
+
+test("a custom inbox prefix names no span, and requests under a custom API prefix have none", async () => {
+  const t = await traced();
+  const { nc } = await open(server.url, { user: "guest", pass: "p", inboxPrefix: "my.replies" });
+  const jsm = await jetstreamManager(nc, { apiPrefix: "hub" });
+  await (await jsm.jetstream().consumers.get(t.stream, "work")).info();
+  expect(spans()).toEqual([]);
+  for (const subject of ["my.replies.a1", "_INBOX.a1", "my.repliesx", "hub.orders"]) nc.publish(subject);
+  t.nc.publish("hub.INFO");
+  expect(
+    spans().map(({ name, attributes }) => [name, attributes[names.ATTR_MESSAGING_DESTINATION_TEMPORARY]]),
+  ).toEqual([
+    ["publish", true],
+    ["publish", true],
+    ["publish my.repliesx", undefined],
+    ["publish hub.orders", undefined],
+    ["publish hub.INFO", undefined],
+  ]);
+});
+
+test("a redriven message is still in its publisher's trace", async () => {
+  const t = await traced();
+  await t.publish("x");
+  await t.consumer.process(({ seq }, { deadLetter }) => seq === 1 && deadLetter(), {
+    deadLetter: t.deadLetter,
+    onError() {},
+  });
+  await t.finished();
+  await inSpan("operator", () => t.js.redrive(t.deadStream));
+  await t.finished();
+  const published = spans("publish")[0].spanContext().spanId;
+  expect(spans("process").map((span) => span.parentSpanContext?.spanId)).toEqual([published, published]);
 });
 
 test("a consume callback runs inside its span", async () => {
