@@ -23,7 +23,7 @@ test("every example imports only Node's modules and published packages", () => {
     (file) => ts.preProcessFile(readFileSync(new URL(file, folder), "utf8")).importedFiles,
   );
   const packages = imports.map(({ fileName }) => fileName).filter((name) => !isBuiltin(name));
-  expect(new Set(packages)).toEqual(new Set(["nats-native", "node-sqlite3-wasm"]));
+  expect(new Set(packages)).toEqual(new Set(["nats-native", "node-sqlite3-wasm", "piscina"]));
 });
 
 test("send", async () => {
