@@ -2,8 +2,8 @@
 export * from "./compat/exports";
 
 export { connect } from "./connection/connection";
-export type { DrainOptions, NatsConnection, SlowConsumerStatus, Status } from "./connection/connection";
-export { credsAuthenticator } from "./connection/credentials";
+export type { DrainOptions, NatsConnection } from "./connection/connection";
+export { buildAuthenticator, credsAuthenticator } from "./connection/credentials";
 export type { PublishContext } from "./connection/diagnostics";
 export type { LogLevel, LogOptions } from "./connection/log";
 export type {
@@ -12,6 +12,18 @@ export type {
   Limits,
 } from "./connection/options";
 export type { TlsOptions } from "./connection/tls";
+export type {
+  Authenticator,
+  AuthenticatorPendingStatus,
+  FirstConnectFn,
+  Msg,
+  RequestManyOptions,
+  SentinelFn,
+  SlowConsumerStatus,
+  Status,
+  Subscription,
+  SubscriptionOptions,
+} from "./connection/types";
 
 export { JsErrCode, NatsStatus } from "./errors/codes";
 export { KeepAliveExpiredError, NatsStatusError, UnsentError } from "./errors/status";

@@ -141,7 +141,7 @@ export const enum Kind {
   /** `data`: the peer's certificate. `first`: OpenSSL's verdict. The handshake waits for `introduce()`. */
   Challenge = 4,
   Up = 5,
-  /** Ends every dial, up or not. `first`: natsStatus. `second`: errno. `third`: sent but not confirmed. */
+  /** Ends every dial, up or not. `first`: natsStatus. `third`: sent but not confirmed. */
   Down = 6,
   Info = 7,
   ServerError = 8,

@@ -7,11 +7,12 @@ import { Dispatcher } from "./dispatcher";
 import { LookAhead } from "./look-ahead";
 import { Ring, ringMemory } from "./ring";
 import type { NatsStatus } from "../errors/codes";
-import { errorFor, statusName } from "../errors/status";
+import { socketError } from "../errors/socket";
+import { asError, errorFor, statusName } from "../errors/status";
 
 /** What the TLS handshake found. */
 export interface Peer {
-  /** DER. */
+  /** PEM: the leaf, then its issuers. */
   certificate: Buffer;
   /** OpenSSL's result of verifying the chain: zero if it holds. */
   verifyResult: number;
@@ -26,7 +27,7 @@ export interface SocketEvents {
   onGreeting(json: string): void;
   onChallenge(peer: Peer): void;
   onUp(): void;
-  onDown(status: NatsStatus, errno: number, text: string): void;
+  onDown(status: NatsStatus, text: string): void;
   onInfo(json: string): void;
   onServerError(text: string): void;
   onPing(pending: number): void;
@@ -67,9 +68,15 @@ export class NativeBridge {
     private readonly socket: SocketEvents,
   ) {
     const memory = ringMemory();
-    this.native = new (addon().NativeConnection)({ ...settings, inlineIo: INLINE_IO }, memory, () =>
-      dispatcher.run(),
-    );
+    const { NativeConnection } = addon();
+    try {
+      this.native = new NativeConnection({ ...settings, inlineIo: INLINE_IO }, memory, () =>
+        dispatcher.run(),
+      );
+    } catch (error) {
+      // The process is out of descriptors or threads.
+      throw socketError("NATS_SYS_ERROR", asError(error).message, "");
+    }
     this.ring = new Ring(memory, this.native);
     const dispatcher = new Dispatcher(this.native, this);
     this.lookAhead = new LookAhead(dispatcher, (sid) => events.isInbox(sid));
@@ -159,7 +166,7 @@ export class NativeBridge {
         return socket.onUp();
       case Kind.Down:
         events.onUnconfirmed(batch.float(at, EventFloat.Third));
-        return socket.onDown(statusName(first), second, batch.text(at));
+        return socket.onDown(statusName(first), batch.text(at));
       case Kind.Info:
         return socket.onInfo(batch.text(at));
       case Kind.ServerError:

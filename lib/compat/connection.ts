@@ -1,12 +1,13 @@
 import type { Msg, Subscription } from "@nats-io/nats-core";
-import { type FullOptions, parseSemVer, type ServerFeatures } from "./core";
+import { NatsConnectionImpl } from "@nats-io/nats-core/internal";
+import { parseSemVer, type ServerFeatures } from "./core";
 
 interface CloseListener {
   connectionClosedCallback?(error: Error | void): void;
 }
 
 interface Backing {
-  readonly options: FullOptions;
+  readonly options: object;
   readonly features: ServerFeatures;
   readonly closed: Promise<void | Error>;
   checkCanSubscribe(subject: string): void;
@@ -15,7 +16,7 @@ interface Backing {
 /** The undocumented members of nats.js's connection. @nats-io/jetstream, kv and obj use them. */
 export abstract class ConnectionInternals {
   abstract readonly info: { version: string } | undefined;
-  readonly options: FullOptions;
+  readonly options: object;
   readonly features: ServerFeatures;
   private readonly closeListeners = new Set<CloseListener>();
 
@@ -58,3 +59,6 @@ export abstract class ConnectionInternals {
     return reply.json((key, value: unknown) => (key === "time" ? new Date(value as string) : value));
   }
 }
+
+// For `instanceof` alone: a connection defines every public member itself.
+Object.setPrototypeOf(ConnectionInternals.prototype, NatsConnectionImpl.prototype);

@@ -1,6 +1,6 @@
 // What this package uses of @nats-io/nats-core beyond its public interface. test/compat checks each assumption.
-import type { Authenticator, ConnectionOptions } from "@nats-io/nats-core";
-import { Features, parseOptions, QueuedIteratorImpl } from "@nats-io/nats-core/internal";
+import type { ConnectionOptions } from "@nats-io/nats-core";
+import { Features, parseOptions, QueuedIteratorImpl, SubscriptionImpl } from "@nats-io/nats-core/internal";
 
 export { parseSemVer } from "@nats-io/nats-core/internal";
 
@@ -12,16 +12,20 @@ export function noFeatures(): ServerFeatures {
 }
 
 /** The options of nats.js once it has filled in its defaults. */
-export interface FullOptions extends ConnectionOptions {
+export interface OfficialDefaults extends ConnectionOptions {
   servers: string[];
-  authenticator: Authenticator;
   reconnectDelayHandler: () => number;
 }
 
 /** nats.js's defaults and checks. Its check of `resolve` asks a global transport, which this package lacks. */
-export function withOfficialDefaults(options: ConnectionOptions): FullOptions {
-  const full = parseOptions({ ...options, resolve: false }) as FullOptions;
+export function withOfficialDefaults(options: ConnectionOptions): OfficialDefaults {
+  const full = parseOptions({ ...options, resolve: false }) as OfficialDefaults;
   return Object.assign(full, { resolve: options.resolve ?? true });
+}
+
+/** Makes instances of a class pass `instanceof SubscriptionImpl`. The class defines every public member itself. */
+export function passAsSubscription(type: { prototype: object }): void {
+  Object.setPrototypeOf(type.prototype, SubscriptionImpl.prototype);
 }
 
 /** The iterator that nats.js gives for statuses and replies. @nats-io/jetstream calls `stop()` on the former. */

@@ -1,4 +1,4 @@
-import type { Msg, Payload, Publisher, PublishOptions } from "@nats-io/nats-core";
+import type { Msg, Payload, Publisher, PublishOptions, RequestOptions } from "@nats-io/nats-core";
 
 /** The request that an official JetStream message makes for `ackAck()`. */
 interface OfficialRequest {
@@ -15,6 +15,9 @@ interface SharedInbox {
 
 /** A message's `publisher`, which @nats-io/jetstream takes for nats.js's protocol handler when it acks. */
 export class OfficialPublisher implements Publisher {
+  /** The connection's `request`, which it sets before any message can arrive. */
+  pubRequest!: (subject: string, payload: Payload | undefined, options: RequestOptions) => Promise<Msg>;
+
   constructor(
     private readonly connection: Publisher,
     private readonly inbox: SharedInbox,

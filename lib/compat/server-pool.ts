@@ -1,4 +1,5 @@
 import { lookup } from "node:dns/promises";
+import { isIP } from "node:net";
 import type { Server, ServerInfo, ServersChanged } from "@nats-io/nats-core";
 import { Servers } from "@nats-io/nats-core/internal";
 
@@ -20,6 +21,7 @@ export class ServerPool {
 
   replace(addresses: string[]): void {
     this.servers.setServers(addresses);
+    for (const server of this.servers.getServers()) server.tlsName = "";
   }
 
   /** Makes the next server the current one. Nothing if the pool is empty. */
@@ -43,14 +45,18 @@ export class ServerPool {
     return currentFirst ? this.servers.snapshotForHandler() : this.servers.snapshot();
   }
 
-  /** Adds the servers that an INFO announces, and removes those that are no longer announced. */
+  /**
+   * Adds the servers that an INFO announces, and removes those that are no longer announced. One that is announced
+   * by its address gets the name under which the current server's certificate was checked.
+   */
   update(info: ServerInfo, encrypted: boolean): ServersChanged {
-    return this.servers.update(info, encrypted);
-  }
-
-  /** Has the announced servers' certificates checked against the current server's host name. */
-  shareTlsName(): void {
-    this.servers.updateTLSName();
+    const changes = this.servers.update(info, encrypted);
+    const name = this.current.tlsName || this.current.hostname;
+    if (!encrypted || isIP(name)) return changes;
+    for (const server of this.servers.getServers()) {
+      if (server.gossiped && isIP(server.hostname)) server.tlsName ||= name;
+    }
+    return changes;
   }
 }
 

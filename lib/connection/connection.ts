@@ -5,22 +5,18 @@ import {
   type Stats,
   ClosedConnectionError,
   InvalidArgumentError,
-  type Msg,
+  type Msg as OfficialMsg,
   type MsgHdrs,
   type NatsConnection as OfficialNatsConnection,
   type Payload,
   type PublishOptions,
-  type RequestManyOptions,
   type RequestOptions,
-  type SlowConsumerStatus as OfficialSlowConsumerStatus,
-  type Status as OfficialStatus,
-  type Subscription,
-  type SubscriptionOptions,
 } from "@nats-io/nats-core";
 import { checkDuration, checkOptions, checkSubject, invalid, timeoutOr } from "../errors/arguments";
 import { asError } from "../errors/status";
 import { buffered } from "../bridge/commands";
 import { ConnectionInternals } from "../compat/connection";
+import { linkErrorClasses } from "../compat/copies";
 import { isTraced, publishChannel, publishContext } from "./diagnostics";
 import { drain } from "./drain";
 import { copyHeaders } from "./headers";
@@ -30,15 +26,14 @@ import { type Inbox, PrivateInbox } from "./replies";
 import { checkStopRule, ManyReplies } from "./request-many";
 import { State } from "./state";
 import { NativeSubscription } from "./subscription";
-
-/** A subscription has more pending than its `slow` option allows, or has lost messages to a limit. */
-export type SlowConsumerStatus = OfficialSlowConsumerStatus & {
-  /** How many messages were dropped since the last such status, if any were. */
-  dropped?: number;
-};
-
-/** An event of a connection. */
-export type Status = Exclude<OfficialStatus, OfficialSlowConsumerStatus> | SlowConsumerStatus;
+import type {
+  AuthenticatorPendingStatus,
+  Msg,
+  RequestManyOptions,
+  Status,
+  Subscription,
+  SubscriptionOptions,
+} from "./types";
 
 /** Options of {@link NatsConnection.drain}. */
 export interface DrainOptions {
@@ -61,12 +56,26 @@ export interface NatsConnection extends OfficialNatsConnection {
    * resolves with an `UnsentError`.
    */
   close(): Promise<void>;
+  /** The events from now on, until the connection has closed. */
   status(): AsyncIterable<Status>;
+  /** @hidden Never chosen for a call. It lets packages that are typed against nats-core 3.4 take this connection. */
+  status(): AsyncIterable<Exclude<Status, AuthenticatorPendingStatus>>;
+  /** Subscribes. The result is an iterator of the messages, unless `options.callback` takes them. */
+  subscribe(subject: string, options?: SubscriptionOptions): Subscription;
+  /** Resolves with the first reply. Rejects with a TimeoutError or a RequestError. */
+  request(subject: string, payload?: Payload, options?: RequestOptions): Promise<Msg>;
+  /** Yields replies until `options.strategy` or a timer ends the request. */
+  requestMany(
+    subject: string,
+    payload?: Payload,
+    options?: Partial<RequestManyOptions>,
+  ): Promise<AsyncIterable<Msg>>;
 }
 
 export class Connection extends ConnectionInternals implements NatsConnection {
   constructor(readonly protocol: Protocol) {
     super(protocol);
+    protocol.publisher.pubRequest = (...given) => this.request(...given);
   }
 
   get info(): ServerInfo | undefined {
@@ -99,12 +108,12 @@ export class Connection extends ConnectionInternals implements NatsConnection {
     publishChannel.traceSync(() => send(context.headers), context);
   }
 
-  publishMessage(message: Msg): void {
+  publishMessage(message: OfficialMsg): void {
     const { subject, data, reply, headers } = checkMessage(message);
     this.publish(subject, data, { reply, headers });
   }
 
-  respondMessage(message: Msg): boolean {
+  respondMessage(message: OfficialMsg): boolean {
     const { data, reply, headers } = checkMessage(message);
     if (reply) this.publish(reply, data, { reply, headers });
     return Boolean(reply);
@@ -120,7 +129,13 @@ export class Connection extends ConnectionInternals implements NatsConnection {
       if (reply && !noMux) throw InvalidArgumentError.format(["reply", "noMux"], "are mutually exclusive");
       if (reply) checkSubject("reply", reply);
       const send = (headers: MsgHdrs | undefined): Promise<Msg> =>
-        this.protocol.requestBuffered(subject, payload, timeout, headers, this.inboxFor(noMux, reply));
+        this.protocol.requestBuffered(
+          subject,
+          payload,
+          timeout,
+          headers,
+          this.inboxFor(noMux, reply),
+        ) as Promise<Msg>;
 
       const headers = headersOf(options);
       if (!isTraced(headers)) return send(headers);
@@ -154,8 +169,8 @@ export class Connection extends ConnectionInternals implements NatsConnection {
           this.protocol.send(message, length, request.start());
         });
       } catch (error) {
-        // As in nats.js, it is the iterator that tells of a request that could not be sent.
-        request.cancel(asError(error));
+        request.cancel();
+        throw error;
       }
       return Promise.resolve(request.replies);
     } catch (error) {
@@ -218,8 +233,8 @@ export class Connection extends ConnectionInternals implements NatsConnection {
     return this.protocol.isDraining();
   }
 
-  status(): AsyncIterable<Status> {
-    return this.protocol.statuses();
+  status<Known extends Status>(): AsyncIterable<Known> {
+    return this.protocol.statuses() as AsyncIterable<Known>;
   }
 
   stats(): Stats {
@@ -239,7 +254,7 @@ export class Connection extends ConnectionInternals implements NatsConnection {
   }
 }
 
-function checkMessage(message: Msg): Msg {
+function checkMessage(message: OfficialMsg): OfficialMsg {
   if (typeof message !== "object" || message === null) throw invalid("msg", "must be a message", message);
   return message;
 }
@@ -263,6 +278,7 @@ function headersOf({ headers, traceOnly, traceDestination }: PublishOptions): Ms
  * AuthorizationError or TimeoutError if no server accepts the connection.
  */
 export async function connect(options?: ConnectionOptions): Promise<NatsConnection> {
+  linkErrorClasses();
   const protocol = new Protocol(parseSettings(options));
   try {
     await protocol.transport.loop.run();

@@ -1,8 +1,12 @@
 import {
-  type Authenticator,
+  type Auth,
+  type Authenticator as SyncAuthenticator,
+  buildAuthenticator as officialBuilder,
+  type ConnectionOptions,
   credsAuthenticator as officialAuthenticator,
   InvalidArgumentError,
 } from "@nats-io/nats-core";
+import type { Authenticator } from "./types";
 
 /**
  * The text of a creds or PEM file, however an editor, a shell or a YAML block left it: in UTF-8 or UTF-16, with
@@ -28,7 +32,7 @@ function encodingOf([first, second]: Uint8Array): string {
  * in nats.js, it also reads files that were saved with CRLF line endings or a byte order mark.
  * Content that is no creds file fails the connect with an InvalidArgumentError.
  */
-export function credsAuthenticator(creds: Uint8Array | (() => Uint8Array)): Authenticator {
+export function credsAuthenticator(creds: Uint8Array | (() => Uint8Array)): SyncAuthenticator {
   return (nonce) => {
     // Asked once, so that the JWT and the seed are from the same version of a file that is being replaced.
     const content = typeof creds === "function" ? creds() : creds;
@@ -41,4 +45,32 @@ export function credsAuthenticator(creds: Uint8Array | (() => Uint8Array)): Auth
       );
     }
   };
+}
+
+/** The options that give credentials. */
+export interface CredentialOptions extends Pick<ConnectionOptions, "token" | "user" | "pass"> {
+  /** Asked at each attempt to connect. The results of several are merged. */
+  authenticator?: Authenticator | Authenticator[];
+}
+
+/** One authenticator for all credentials in the options. It gives a promise only if one of theirs does. */
+export function buildAuthenticator(options: ConnectionOptions): SyncAuthenticator;
+export function buildAuthenticator(options: CredentialOptions): Authenticator;
+export function buildAuthenticator({ authenticator, token, user, pass }: CredentialOptions): Authenticator {
+  const plain: Authenticator = officialBuilder({ token, user, pass });
+  if (!authenticator) return plain;
+  const merge = (parts: unknown[]): Auth => Object.assign({}, ...parts) as Auth;
+  return (nonce, signal) => {
+    const parts = [authenticator, plain].flat().map((each) => {
+      const part = each(nonce, signal);
+      // If a later one throws, no one awaits this one.
+      if (isThenable(part)) part.then(undefined, () => undefined);
+      return part;
+    });
+    return parts.some(isThenable) ? Promise.all(parts.map(async (part) => part)).then(merge) : merge(parts);
+  };
+}
+
+export function isThenable(value: unknown): value is PromiseLike<unknown> {
+  return typeof (value as PromiseLike<unknown> | null | undefined)?.then === "function";
 }

@@ -1,10 +1,8 @@
 import { lookup } from "node:dns/promises";
 import { isIPv6 } from "node:net";
-import { getSystemErrorName } from "node:util";
 import {
   ConnectionError,
   deferred,
-  InvalidArgumentError,
   ProtocolError,
   type Server,
   type ServerInfo,
@@ -12,11 +10,15 @@ import {
   type TokenAuth,
   type UserPass,
 } from "@nats-io/nats-core";
+import { ensureError } from "../errors/callback";
 import type { NatsStatus } from "../errors/codes";
-import { asError, errorFor, withStatus } from "../errors/status";
+import { socketError } from "../errors/socket";
+import { asError, withStatus } from "../errors/status";
 import type { Peer, SocketControl } from "../bridge/native-bridge";
-import { type FullOptions, parseSemVer } from "../compat/core";
+import { parseSemVer } from "../compat/core";
+import { stripTrailingDot } from "../compat/transport-helpers";
 import type { Address } from "./addresses";
+import type { FullOptions } from "./options";
 import { verifyPeer } from "./peer";
 import { loadTls, type TlsOptions } from "./tls";
 import { CLIENT } from "./version";
@@ -29,6 +31,12 @@ export interface Dial {
   tls: TlsOptions | null | undefined;
   /** From the server's URL. */
   credentials: Address["credentials"];
+  /** Whether a verified server gave this address, which its certificate may then have in place of a name. */
+  announced: boolean;
+}
+
+export function connectTimeout(options: FullOptions): number {
+  return options.timeout || 20_000;
 }
 
 /** The JS side of one attempt to connect. It settles when the addon reports `Up` or `Down`. */
@@ -38,7 +46,9 @@ export class Handshake {
   encrypted = false;
   /** Set if the user's authenticator threw, in which case no further attempt is made. */
   fatal: Error | undefined;
-  private failure: Error | undefined;
+  failure: Error | undefined;
+  /** Set while an authenticator is at work. */
+  private authenticating: { since: number; controller: AbortController } | undefined;
   private dialled = false;
   private finished = false;
   private readonly timer: NodeJS.Timeout;
@@ -47,7 +57,7 @@ export class Handshake {
     private readonly socket: SocketControl,
     private readonly dial: Dial,
   ) {
-    const timeout = dial.options.timeout || 20_000;
+    const timeout = connectTimeout(dial.options);
     this.timer = setTimeout(() => this.abort(new TimeoutError()), timeout);
     this.step(async () => {
       const { hostname, port } = dial.server;
@@ -66,6 +76,7 @@ export class Handshake {
   abort(reason: Error): void {
     if (this.finished) return;
     this.failure ??= reason;
+    this.authenticating?.controller.abort();
     if (this.dialled) this.socket.hangUp(0);
     else this.finish(reason);
   }
@@ -89,12 +100,23 @@ export class Handshake {
 
   onChallenge(peer: Peer): void {
     if (this.failure) return;
+    const { tls, server, announced } = this.dial;
     try {
-      if (this.encrypted || this.dial.tls) verifyPeer(peer, this.tlsName, this.dial.tls ?? {});
-      this.socket.introduce(this.connectLine());
+      if (this.encrypted || tls)
+        verifyPeer(peer, this.tlsName, tls ?? {}, announced ? server.hostname : undefined);
     } catch (error) {
-      this.abort(asError(error));
+      // At once, so that nothing more is taken from this peer.
+      return this.abort(asError(error));
     }
+    this.step(async () => {
+      const line = this.connectLine(await this.authenticate());
+      return () => this.socket.introduce(line);
+    });
+  }
+
+  /** For how many milliseconds the authenticator has been at work, if it is. */
+  authenticatorTime(): number | undefined {
+    return this.authenticating && Date.now() - this.authenticating.since;
   }
 
   /** False if the attempt had been given up by then: `Down` follows. */
@@ -103,36 +125,49 @@ export class Handshake {
     return !this.failure;
   }
 
-  onDown(status: NatsStatus, errno: number, text: string): void {
-    this.finish(this.failure ?? this.explain(status, errno, text));
+  onDown(status: NatsStatus, text: string): void {
+    this.finish(this.failure ?? this.explain(status, text));
   }
 
   private get tlsName(): string {
-    return this.dial.server.tlsName || this.dial.server.hostname;
+    return stripTrailingDot(this.dial.server.tlsName || this.dial.server.hostname);
   }
 
-  private connectLine(): string {
-    const { options, tls, credentials } = this.dial;
+  private async authenticate(): Promise<Partial<UserPass & TokenAuth>> {
+    const controller = new AbortController();
+    this.authenticating = { since: Date.now(), controller };
     try {
-      const { authenticator, noEcho, verbose, pedantic, name } = options;
-      const auth: Partial<UserPass & TokenAuth> = { ...(authenticator(this.info?.nonce) as object) };
-      const fields = {
-        protocol: 1,
-        lang: CLIENT.lang,
-        version: CLIENT.version,
-        verbose,
-        pedantic,
-        name,
-        ...(noEcho && { echo: false }),
-        ...(tls && { tls_required: true }),
-        ...auth,
-        ...(!auth.user && !auth.auth_token && credentials),
-        ...(this.info?.headers && { headers: true, no_responders: true }),
-      };
-      return `CONNECT ${JSON.stringify(fields)}\r\n`;
-    } catch (error) {
-      throw (this.fatal = asError(error));
+      const auth = await this.dial.options.authenticator(this.info?.nonce, controller.signal);
+      this.authenticating = undefined;
+      return { ...(auth as object) };
+    } catch (thrown) {
+      const error = ensureError("authenticator", thrown);
+      // After an abort it may only be reporting that abort.
+      if (!controller.signal.aborted) this.fatal = error;
+      throw error;
     }
+  }
+
+  private connectLine(auth: Partial<UserPass & TokenAuth>): string {
+    const { options, tls, credentials } = this.dial;
+    const { noEcho, verbose, pedantic, name } = options;
+    const fields = {
+      protocol: 1,
+      lang: CLIENT.lang,
+      version: CLIENT.version,
+      verbose,
+      pedantic,
+      name,
+      ...(noEcho && { echo: false }),
+      ...(tls && { tls_required: true }),
+      ...auth,
+      ...(!auth.user && !auth.auth_token && credentials),
+      ...(this.info?.headers && { headers: true, no_responders: true }),
+    };
+    // The addon adds a PING, and awaits a PONG for each. What follows the first PONG thus comes before `Up`.
+    // Under TLS it is always awaited, since the first INFO may have come in clear.
+    const ping = this.encrypted || (this.info && sendsSecondInfo(this.info)) ? "PING\r\n" : "";
+    return `CONNECT ${JSON.stringify(fields)}\r\n${ping}`;
   }
 
   /** Prepares something for the addon, and tells it unless the attempt has failed meanwhile. */
@@ -146,33 +181,41 @@ export class Handshake {
 
   private finish(failure: Error | undefined): void {
     this.finished = true;
+    this.authenticating?.controller.abort();
     clearTimeout(this.timer);
     if (failure) this.done.reject(failure);
     else this.done.resolve();
   }
 
-  private explain(status: NatsStatus, errno: number, text: string): Error {
+  private explain(status: NatsStatus, text: string): Error {
     const { listen } = this.dial.server;
-    if (status === "NATS_NO_SERVER") {
-      const code = errno > 0 ? getSystemErrorName(-errno) : "ECONNREFUSED";
-      const cause = Object.assign(new Error(`connect ${code} ${listen}`), { code });
-      const message = code === "ECONNREFUSED" ? "connection refused" : cause.message;
-      return withStatus(new ConnectionError(message, { cause }), status);
-    }
     if (status === "NATS_CONNECTION_CLOSED") {
       return withStatus(new ConnectionError(`${listen} closed the connection during the handshake`), status);
     }
-    return errorFor(status, text);
+    return socketError(status, text, listen);
   }
+}
+
+/** Behind the first PONG, a server tells of the user's account: from 2.12 always, and before if it has limits. */
+function sendsSecondInfo({ version, auth_required }: ServerInfo): boolean {
+  const { major, minor } = parseSemVer(version);
+  return auth_required === true || major > 2 || (major === 2 && minor >= 12);
 }
 
 export function parseInfo(json: string): ServerInfo {
   try {
     const info = JSON.parse(json) as ServerInfo;
     parseSemVer(info.version);
-    if (info.max_payload > 0) return info;
-    throw InvalidArgumentError.format("max_payload", "is missing");
+    const urls: unknown = info.connect_urls;
+    if (urls == null) return info;
+    if (!Array.isArray(urls)) throw new Error("connect_urls is not an array");
+    return { ...info, connect_urls: urls.filter(isAnnouncedAddress) };
   } catch (cause) {
-    throw new ProtocolError("the server sent a malformed INFO", { cause });
+    const error = new ProtocolError(`the server sent a malformed INFO: ${asError(cause).message}`, { cause });
+    throw withStatus(error, "NATS_PROTOCOL_ERROR");
   }
+}
+
+function isAnnouncedAddress(url: unknown): url is string {
+  return typeof url === "string" && (isIPv6(url) || URL.canParse(`http://${url.replace(/^\w+:\/\//, "")}`));
 }

@@ -1,8 +1,19 @@
 import { isUtf8 } from "node:buffer";
 import { inspect, type InspectOptionsStylized } from "node:util";
-import type { Msg, MsgHdrs, Payload, Publisher, PublishOptions, ReviverFn } from "@nats-io/nats-core";
+import {
+  InvalidArgumentError,
+  type MsgHdrs,
+  type Payload,
+  type Publisher,
+  type PublishOptions,
+  type RequestOptions,
+  type ReviverFn,
+} from "@nats-io/nats-core";
 import type { Batch } from "../bridge/batch";
+import type { OfficialPublisher } from "../compat/publisher";
+import { checkOptions } from "../errors/arguments";
 import { decodeHeaders } from "./headers";
+import type { Msg } from "./types";
 
 /**
  * A view of one record, decoded on first use. It keeps its batch alive: 64 KiB at most, or just itself if it is
@@ -82,6 +93,14 @@ export class Message extends MessageView implements Msg {
     if (reply === "") return false;
     this.publisher.publish(reply, payload, options);
     return true;
+  }
+
+  async respondRequest(payload?: Payload, options?: Partial<RequestOptions>): Promise<Msg> {
+    if (this.reply === "") throw InvalidArgumentError.format("reply", "is required");
+    const { timeout, headers, traceDestination, traceOnly } = checkOptions("options", options);
+    const passed = { timeout: timeout || 2000, headers, traceDestination, traceOnly };
+    // Every message that reaches a user has this publisher.
+    return (await (this.publisher as OfficialPublisher).pubRequest(this.reply, payload, passed)) as Msg;
   }
 
   /** Who made a request that came through a service import. */

@@ -8,10 +8,13 @@ import {
   checkToken,
   invalid,
 } from "../errors/arguments";
-import { type FullOptions, withOfficialDefaults } from "../compat/core";
+import { type OfficialDefaults, withOfficialDefaults } from "../compat/core";
+import type { DebugFn } from "../compat/transport-helpers";
 import { type Address, parseAddresses } from "./addresses";
+import { buildAuthenticator } from "./credentials";
 import { createLog, type Log, type LogOptions } from "./log";
 import { checkTlsOptions, type TlsOptions } from "./tls";
+import type { Authenticator, FirstConnectFn } from "./types";
 
 /** Bounds on what a connection queues. */
 export interface Limits {
@@ -29,8 +32,17 @@ export interface Limits {
   outboundBytes: number;
 }
 
+/** The options that take more in nats.js 3.5 than in nats-core 3.4. */
+type Widened = "authenticator" | "debug" | "waitOnFirstConnect";
+
 /** The options of nats.js, and this package's own. */
-export interface ConnectionOptions extends Omit<OfficialOptions, "tls"> {
+export interface ConnectionOptions extends Omit<OfficialOptions, "tls" | Widened> {
+  /** Asked at each attempt to connect. The results of several are merged. */
+  authenticator?: Authenticator | Authenticator[];
+  /** `true` is `log: { level: "trace" }`. A function is given the bytes on the wire. */
+  debug?: boolean | DebugFn;
+  /** Whether to keep trying until the first connection is made. */
+  waitOnFirstConnect?: boolean | FirstConnectFn;
   /** `{}` requires TLS, and `null` declines it where the server only offers it. */
   tls?: TlsOptions | null;
   /** Nothing is logged without this. */
@@ -38,6 +50,12 @@ export interface ConnectionOptions extends Omit<OfficialOptions, "tls"> {
   limits?: Partial<Limits>;
   /** How many milliseconds `close()` may spend sending what is queued; 5,000 by default. */
   closeTimeout?: number;
+}
+
+/** The options of nats.js once its defaults are filled in. */
+export interface FullOptions
+  extends Omit<OfficialDefaults, "tls" | Widened>, Pick<ConnectionOptions, "tls" | Widened> {
+  authenticator: Authenticator;
 }
 
 /** The options, checked. */
@@ -75,14 +93,24 @@ export function parseSettings(given: ConnectionOptions | undefined): Settings {
   return {
     addresses,
     tls: checkedTls,
-    log: createLog(log ?? (official.debug ? { level: "trace" } : undefined)),
+    log: createLog(
+      log ?? (official.debug && typeof official.debug !== "function" ? { level: "trace" } : undefined),
+    ),
     limits: {
       inboundBytes: limit("inboundBytes"),
       subscriptionBytes: limit("subscriptionBytes"),
       outboundBytes: limit("outboundBytes"),
     },
     closeTimeout: checkDuration("closeTimeout", closeTimeout),
-    options: withOfficialDefaults({ ...official, servers: addresses.map(({ source }) => source), tls }),
+    options: {
+      ...withOfficialDefaults({
+        ...official,
+        servers: addresses.map(({ source }) => source),
+        tls: tls && {},
+      }),
+      tls,
+      authenticator: buildAuthenticator(official),
+    },
   };
 }
 

@@ -1,6 +1,6 @@
 // Verifies the server's certificate as Node would, before any credentials are sent.
 import { X509Certificate } from "node:crypto";
-import { checkServerIdentity, type PeerCertificate } from "node:tls";
+import { checkServerIdentity, type DetailedPeerCertificate, type PeerCertificate } from "node:tls";
 import { ConnectionError } from "@nats-io/nats-core";
 import type { Peer } from "../bridge/native-bridge";
 import { withStatus } from "../errors/status";
@@ -26,24 +26,40 @@ const CODES: Partial<Record<number, string>> = {
 
 const LOOPBACK = /^(?:127(?:\.\d+){3}|::1)$/;
 
-/** Throws unless the peer is `hostname`, by a certificate that is trusted. */
-export function verifyPeer(peer: Peer, hostname: string, options: TlsOptions): void {
+/** Throws unless the peer is `hostname`, or else `address`, by a certificate that is trusted. */
+export function verifyPeer(peer: Peer, hostname: string, options: TlsOptions, address?: string): void {
   if (peer.certificate.length === 0) throw new ConnectionError("TLS is required, but was not negotiated");
   if (options.rejectUnauthorized === false) return;
   if (peer.verifyResult !== 0) {
     const error = withStatus(new ConnectionError(peer.reason), "NATS_SSL_ERROR");
     throw Object.assign(error, { code: CODES[peer.verifyResult] ?? "UNSPECIFIED" });
   }
-  const certificate = new X509Certificate(peer.certificate).toLegacyObject();
+  const certificate = parseChain(peer.certificate);
   const name = options.servername || hostname;
-  const mismatch = (options.checkServerIdentity ?? checkIdentity)(name, certificate);
+  const mismatch = options.checkServerIdentity
+    ? options.checkServerIdentity(name, certificate)
+    : checkIdentity(name, certificate, options.servername ? undefined : address);
   if (mismatch) throw mismatch;
 }
 
-function checkIdentity(name: string, certificate: PeerCertificate): Error | undefined {
+/** The leaf, linked to its issuers. As in node:tls, a root is its own issuer. */
+function parseChain(chain: Buffer): DetailedPeerCertificate {
+  // As PEM, since Node would take PEM text inside a DER certificate for the certificate itself.
+  const certificates = chain
+    .toString()
+    .split(/(?=-----BEGIN )/)
+    .map((pem) => new X509Certificate(pem));
+  const linked = certificates.map((each) => each.toLegacyObject() as DetailedPeerCertificate);
+  certificates.forEach((each, at) => {
+    if (at + 1 < linked.length || each.checkIssued(each))
+      linked[at].issuerCertificate = linked[at + 1] ?? linked[at];
+  });
+  return linked[0];
+}
+
+function checkIdentity(name: string, certificate: PeerCertificate, address?: string): Error | undefined {
   const mismatch = checkServerIdentity(name, certificate);
   // nats.js expects "localhost" of a server that is dialled by address, and local set-ups rely on that.
-  return mismatch && LOOPBACK.test(name) && !checkServerIdentity("localhost", certificate)
-    ? undefined
-    : mismatch;
+  const other = LOOPBACK.test(name) ? "localhost" : address;
+  return mismatch && other && !checkServerIdentity(other, certificate) ? undefined : mismatch;
 }

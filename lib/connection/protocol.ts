@@ -4,6 +4,7 @@ import {
   deferred,
   DrainingConnectionError,
   InvalidArgumentError,
+  InvalidOperationError,
   type Msg,
   type MsgCallback,
   type MsgHdrs,
@@ -12,7 +13,6 @@ import {
   type PublishOptions,
   type ServerInfo,
   type Stats,
-  type Status,
   type Subscription,
 } from "@nats-io/nats-core";
 import { type AckWriter, isFinal, type PreparedAck, RingAckWriter } from "../bridge/acks";
@@ -21,9 +21,10 @@ import type { Command } from "../bridge/command";
 import * as commands from "../bridge/commands";
 import { type BridgeEvents, NativeBridge, type SocketControl } from "../bridge/native-bridge";
 import { decodeStored, encodeQuery, type StoredQuery, type StoredRecord } from "../bridge/stored";
-import { type FullOptions, OfficialQueue, type ServerFeatures } from "../compat/core";
+import { OfficialQueue, type ServerFeatures } from "../compat/core";
 import { OfficialPublisher } from "../compat/publisher";
 import { checkOptions, checkSubject } from "../errors/arguments";
+import { reportCallbackError } from "../errors/callback";
 import type { NatsStatus } from "../errors/codes";
 import { asError, errorFor, KeepAliveExpiredError, NatsStatusError, UnsentError } from "../errors/status";
 import { within } from "../util/waiting";
@@ -31,13 +32,14 @@ import type { AckKeeper, ConnectionListener, CoreConnection, RecordSink, RecordS
 import { Flushes } from "./flushes";
 import { encodeHeaders } from "./headers";
 import type { Log } from "./log";
-import type { Limits, Settings } from "./options";
+import type { FullOptions, Limits, Settings } from "./options";
 import { payloadLength } from "./payload";
 import { type Inbox, SharedInbox } from "./replies";
 import { nextSerial, PendingReply, type Withdraw } from "./request";
 import { State } from "./state";
 import { NativeSubscription } from "./subscription";
 import { Transport } from "./transport";
+import type { SlowConsumerStatus, Status } from "./types";
 
 /** Each read through cnats takes a thread. */
 const MAX_STORED_READS = 4;
@@ -211,6 +213,11 @@ export class Protocol implements CoreConnection, BridgeEvents {
     if (this.writable) this.bridge.ring.write(command);
   }
 
+  /** The way to write raw bytes in nats.js, which programs reach by a cast. */
+  sendCommand(): never {
+    throw new InvalidOperationError("raw protocol commands cannot be sent: use the connection's methods");
+  }
+
   publish(subject: string, payload?: Payload, options?: PublishOptions): void {
     const { reply, headers } = checkOptions("options", options);
     if (reply) checkSubject("reply", reply);
@@ -333,8 +340,7 @@ export class Protocol implements CoreConnection, BridgeEvents {
   private emitDropped(): void {
     for (const [sub, dropped] of this.dropped) {
       this.log.error?.(`dropped ${dropped} messages for ${sub.getSubject()}: the application is too slow`);
-      const status = { type: "slowConsumer", sub, pending: sub.getPending(), dropped } as const;
-      this.emit(status);
+      this.emit({ type: "slowConsumer", sub, pending: sub.getPending(), dropped } as SlowConsumerStatus);
     }
     this.dropped.clear();
   }
@@ -353,9 +359,8 @@ export class Protocol implements CoreConnection, BridgeEvents {
     this.subscriptions.get(sid)?.sink?.onKeepAliveExpired(error);
   }
 
-  onThrow(thrown: unknown): void {
-    // nats.js prints it too, and then reads no more from that socket.
-    console.error("nats-native: a subscription's callback threw", thrown);
+  onThrow(thrown: unknown, where = "a subscription's callback"): void {
+    reportCallbackError(where, thrown);
     // Its message may quote a payload, as that of JSON.parse does.
     this.log.error?.(`a subscription's callback threw ${asError(thrown).name}`);
     this.emit({ type: "error", error: asError(thrown) });

@@ -1,6 +1,7 @@
 import { ConnectionError, type Delay, delay, type Server, type ServerInfo } from "@nats-io/nats-core";
-import type { FullOptions } from "../compat/core";
 import type { PoolServer, ServerPool } from "../compat/server-pool";
+import { ensureError } from "../errors/callback";
+import type { FullOptions } from "./options";
 
 export interface Dialer {
   readonly pool: ServerPool;
@@ -16,6 +17,7 @@ export class ReconnectLoop {
   /** The server that was chosen last. */
   server: PoolServer;
   private connectedOnce = false;
+  private failedDials = 0;
   private stopped = false;
   private pause: Delay | undefined;
 
@@ -31,7 +33,7 @@ export class ReconnectLoop {
     const { options, dialer } = this;
     let failure: Error | undefined;
     for (;;) {
-      const interval = options.reconnectDelayHandler();
+      const interval = this.interval();
       const next = this.stopped ? undefined : dialer.pool.next();
       if (!next) throw failure ?? dialer.serverError ?? new ConnectionError("connection refused");
       this.server = next;
@@ -51,6 +53,27 @@ export class ReconnectLoop {
       const limit = options.maxReconnectAttempts || 0;
       const exhausted = ++server.reconnects >= limit && limit !== -1;
       if (exhausted || !this.connectedOnce) dialer.pool.removeCurrent();
+    }
+  }
+
+  /** Whether to go on after one address has failed. Throws what `waitOnFirstConnect` throws. */
+  goesOnAfter(server: Server, error: Error): boolean {
+    const decide = this.options.waitOnFirstConnect;
+    if (this.connectedOnce || this.stopped || typeof decide !== "function") return true;
+    try {
+      this.stopped = !decide({ server: server.listen, error, attempts: ++this.failedDials });
+      return !this.stopped;
+    } catch (thrown) {
+      this.stopped = true;
+      throw ensureError("waitOnFirstConnect", thrown);
+    }
+  }
+
+  private interval(): number {
+    try {
+      return this.options.reconnectDelayHandler();
+    } catch (thrown) {
+      throw ensureError("reconnectDelayHandler", thrown);
     }
   }
 
@@ -77,7 +100,7 @@ export class ReconnectLoop {
       this.server = chosen;
       return Number.isFinite(delay) ? Math.floor(delay) : 0;
     } catch (thrown) {
-      const cause = thrown instanceof Error ? thrown : new Error(String(thrown));
+      const cause = ensureError("reconnectToServer", thrown);
       throw new ConnectionError(`client option reconnectToServer handler failed: ${cause.message}`, {
         cause,
       });

@@ -2,12 +2,10 @@ import {
   ClosedConnectionError,
   deferred,
   InvalidOperationError,
-  type Msg,
+  type Msg as OfficialMsg,
   type MsgCallback,
   type PermissionViolationError,
   type Publisher,
-  type Status,
-  type SubscriptionOptions,
   TimeoutError,
 } from "@nats-io/nats-core";
 import type { Batch } from "../bridge/batch";
@@ -15,10 +13,13 @@ import type { Command } from "../bridge/command";
 import * as commands from "../bridge/commands";
 import { HeldRecords } from "../bridge/held-records";
 import type { NativeBridge } from "../bridge/native-bridge";
+import { passAsSubscription } from "../compat/core";
 import { checkCount, checkDuration, checkFunction, checkOptions, checkToken } from "../errors/arguments";
 import { PacedQueue, refuseIteration } from "../util/paced-queue";
 import type { CoreConnection, RecordSink, RecordSubscription } from "./core";
+import { isThenable } from "./credentials";
 import { Message } from "./message";
+import type { Msg, Status, SubscriptionOptions } from "./types";
 
 /** The connection, as its subscriptions see it. */
 export interface SubscriptionHost extends CoreConnection {
@@ -28,6 +29,7 @@ export interface SubscriptionHost extends CoreConnection {
   readonly subscriptions: Map<number, NativeSubscription>;
   lastSid: number;
   emit(status: Status): void;
+  onThrow(thrown: unknown, where: string): void;
   write(command: Command): void;
   fill(message: commands.Publication, payload: Uint8Array): number;
   send(message: commands.Publication, length: number, reply: string): void;
@@ -40,7 +42,7 @@ export class NativeSubscription implements RecordSubscription {
     onFinished: (message) => this.held.remove(message),
     onEnd: () => this.stop(),
   });
-  callback: MsgCallback<Msg>;
+  callback: MsgCallback<OfficialMsg>;
   /** Where the requests go whose replies arrive here. If the server refuses that subject, this subscription ends. */
   requestSubject: string | undefined;
   /** Set on a subscription that takes the replies to requests. */
@@ -72,7 +74,9 @@ export class NativeSubscription implements RecordSubscription {
     this.slowLimit = slow == null ? Infinity : checkCount("slow", slow);
     this.queue = queue || undefined;
     this.iterable = !callback;
-    this.callback = callback ?? ((error, message) => this.enqueue(error, message));
+    this.callback =
+      (callback as MsgCallback<OfficialMsg> | undefined) ??
+      ((error, message) => this.enqueue(error, message));
     // The error is made now, so that its stack shows who subscribed.
     if (timeout) this.timer = setTimeout((error) => this.expire(error), timeout, new TimeoutError());
     this.subscribe();
@@ -90,12 +94,25 @@ export class NativeSubscription implements RecordSubscription {
   receive(batch: Batch, at: number): void {
     this.received++;
     if (this.sink) return this.sink.onRecord(batch, at);
+    if (this.timer) this.cancelTimeout();
+    this.call(null, new Message(batch, at, this.host.publisher));
+    if (this.max !== undefined) this.endAtMax();
+  }
+
+  /** A callback that throws or rejects is reported, and the subscription goes on. */
+  private call(error: Error | null, message: Msg): void {
     try {
-      void this.callback(null, new Message(batch, at, this.host.publisher));
-    } finally {
-      this.endAtMax();
+      const result = this.callback(error, message);
+      if (result !== undefined && isThenable(result)) result.then(undefined, this.onThrow);
+    } catch (thrown) {
+      this.onThrow(thrown);
     }
   }
+
+  private readonly onThrow = (thrown: unknown): void => {
+    const queue = this.queue ? ` (queue "${this.queue}")` : "";
+    this.host.onThrow(thrown, `subscription callback for "${this.subject}"${queue}`);
+  };
 
   /** Messages were dropped at the inbound limit. The server has counted them towards `max`. */
   onDropped(count: number): void {
@@ -108,9 +125,8 @@ export class NativeSubscription implements RecordSubscription {
     if (this.max !== undefined && this.received >= this.max) this.unsubscribe();
   }
 
-  private enqueue(error: Error | null, message: Msg): void {
+  private enqueue(error: Error | null, message: OfficialMsg): void {
     const { host, backlog, held } = this;
-    this.cancelTimeout();
     if (error) return this.stop(error);
     if (held.bytes >= host.limits.subscriptionBytes) {
       host.reportDropped(this, 1);
@@ -157,6 +173,7 @@ export class NativeSubscription implements RecordSubscription {
     if (this.stopped) return Promise.reject(new InvalidOperationError("subscription is already closed"));
     if (this.drained) return this.drained;
     const close = (): void => this.close();
+    this.cancelTimeout();
     this.sendUnsubscribe();
     return (this.drained = this.host.flush().then(close, close));
   }
@@ -171,8 +188,9 @@ export class NativeSubscription implements RecordSubscription {
       : subject === this.subject && queue === this.queue;
   }
 
-  refuse(error: PermissionViolationError): void {
-    void this.callback(error, {} as Msg);
+  refuse(error: Error): void {
+    this.cancelTimeout();
+    this.call(error, {} as Msg);
     this.close(error);
     // The server has already forgotten it, but the addon has not.
     this.sendUnsubscribe();
@@ -204,7 +222,10 @@ export class NativeSubscription implements RecordSubscription {
 
   private expire(error: Error): void {
     this.stop(error);
-    if (!this.iterable) void this.callback(error, {} as Msg);
+    if (this.iterable) return;
+    this.call(error, {} as Msg);
+    this.closed.resolve(error);
+    this.unsubscribe();
   }
 
   private cancelTimeout(): void {
@@ -248,3 +269,5 @@ export class NativeSubscription implements RecordSubscription {
     return this.backlog.length;
   }
 }
+
+passAsSubscription(NativeSubscription);

@@ -1,9 +1,14 @@
 // TLS options as Node reads them, turned into what the addon needs.
-import { createPrivateKey } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { createPrivateKey, X509Certificate } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { isIP } from "node:net";
-import tls, { type PeerCertificate, type SecureVersion } from "node:tls";
+import { resolve } from "node:path";
+import tls, {
+  type DetailedPeerCertificate,
+  type KeyObject,
+  type SecureContextOptions,
+  type SecureVersion,
+} from "node:tls";
 import {
   ConnectionError,
   InvalidArgumentError,
@@ -13,9 +18,11 @@ import { checkFunction, checkOptions, checkToken, invalid } from "../errors/argu
 import { asError } from "../errors/status";
 import type { TlsSettings } from "../bridge/addon";
 import { decodeText } from "./credentials";
+import { defaultRoots } from "./roots";
 
 /** nats.js's TLS options, and those of `node:tls` that are honoured. Any other is refused. */
-export interface TlsOptions extends OfficialTlsOptions {
+export interface TlsOptions
+  extends Omit<OfficialTlsOptions, "ca" | "cert" | "key">, Pick<SecureContextOptions, "ca" | "cert" | "key"> {
   /** `false` accepts any certificate. */
   rejectUnauthorized?: boolean;
   /** The name to send as SNI and to expect in the certificate, in place of the server's host name. */
@@ -25,7 +32,7 @@ export interface TlsOptions extends OfficialTlsOptions {
   minVersion?: SecureVersion;
   maxVersion?: SecureVersion;
   /** Replaces `tls.checkServerIdentity`. */
-  checkServerIdentity?: (hostname: string, certificate: PeerCertificate) => Error | undefined;
+  checkServerIdentity?: (hostname: string, certificate: DetailedPeerCertificate) => Error | undefined;
 }
 
 const HONOURED = [
@@ -45,14 +52,14 @@ export function checkTlsOptions(given: unknown): TlsOptions | null | undefined {
   if (given === undefined || given === false) return undefined;
   const options: TlsOptions = given === true ? {} : checkOptions("tls", given as TlsOptions);
   for (const [name, value] of Object.entries(options)) {
-    if (value === undefined || HONOURED.includes(name)) continue;
+    if (value == null || HONOURED.includes(name)) continue;
     const remedy =
       name === "pfx" ? "convert it to PEM for 'cert' and 'key'" : `use only ${HONOURED.join(", ")}`;
     throw InvalidArgumentError.format(`tls.${name}`, `is not supported: ${remedy}`);
   }
   for (const name of ["minVersion", "maxVersion"] as const) {
     const version = options[name];
-    if (version !== undefined && !Object.hasOwn(VERSIONS, version)) {
+    if (version != null && !Object.hasOwn(VERSIONS, version)) {
       throw invalid(`tls.${name}`, `must be one of ${Object.keys(VERSIONS).join(", ")}`, version);
     }
   }
@@ -64,20 +71,16 @@ export function checkTlsOptions(given: unknown): TlsOptions | null | undefined {
 /** Reads the files afresh, so that a reconnect picks up a renewed certificate. */
 export async function loadTls(options: TlsOptions, hostname: string): Promise<TlsSettings> {
   try {
-    const [ca, cert, key] = await Promise.all([
-      pem(options, "ca"),
-      pem(options, "cert"),
-      pem(options, "key"),
+    const [ca, certs, keys] = await Promise.all([
+      pems(options, "ca"),
+      pems(options, "cert"),
+      pems(options, "key"),
     ]);
-    const { passphrase } = options;
-    // Node explains a bad certificate or key better than the addon could.
-    if (cert || key) tls.createSecureContext({ cert, key, passphrase });
     const servername = options.servername || hostname;
     return {
-      ca: ca ? [ca] : defaultRoots(),
-      systemRoots: !ca && usesOpenSslRoots(),
-      cert,
-      key: key && createPrivateKey({ key, passphrase }).export({ type: "pkcs8", format: "pem" }).toString(),
+      // An empty list trusts no one.
+      ...(ca ? { ca: ca.map(({ pem }) => pem), systemRoots: false } : defaultRoots()),
+      ...identity(certs?.map(({ pem }) => pem) ?? [], keys ?? [], options.passphrase),
       servername: isIP(servername) ? "" : servername,
       minVersion: VERSIONS[options.minVersion ?? tls.DEFAULT_MIN_VERSION],
       maxVersion: VERSIONS[options.maxVersion ?? tls.DEFAULT_MAX_VERSION],
@@ -87,40 +90,52 @@ export async function loadTls(options: TlsOptions, hostname: string): Promise<Tl
   }
 }
 
-async function pem(options: TlsOptions, name: "ca" | "cert" | "key"): Promise<string> {
+interface Pem {
+  pem: string;
+  passphrase?: string;
+}
+
+/** The first key, and the chain that starts with its certificate. */
+function identity(
+  chains: string[],
+  [first]: Pem[],
+  shared: string | undefined,
+): { cert: string; key: string } {
+  if (!first) return { cert: "", key: "" };
+  const passphrase = first.passphrase ?? shared ?? undefined;
+  // Node explains a bad certificate or key better than the addon could.
+  tls.createSecureContext({ key: first.pem, passphrase });
+  const key = createPrivateKey({ key: first.pem, passphrase });
+  const own = chains.findIndex((chain) => new X509Certificate(chain).checkPrivateKey(key));
+  // Later entries may be the rest of its chain.
+  const cert = chains.slice(Math.max(own, 0)).join("\n");
+  tls.createSecureContext({ cert, key: first.pem, passphrase });
+  return { cert, key: key.export({ type: "pkcs8", format: "pem" }).toString() };
+}
+
+/** An option's entries, in any form that node:tls takes. Nothing if it is not given. */
+async function pems(options: TlsOptions, name: "ca" | "cert" | "key"): Promise<Pem[] | undefined> {
   const path = options[`${name}File`];
-  const parts: unknown[] = [path ? await readFile(path) : options[name] || []].flat();
-  const text = parts
-    .map((part) => {
-      if (typeof part !== "string" && !ArrayBuffer.isView(part)) {
-        throw InvalidArgumentError.format(`tls.${name}`, "must be PEM text, as a string or a Buffer");
-      }
-      return decodeText(part as string | Uint8Array);
-    })
-    .join("\n");
-  if ((path || parts.length > 0) && !text.includes("-----BEGIN ")) {
-    const source = path ? `'tls.${name}File' (${path})` : `'tls.${name}'`;
-    throw new InvalidArgumentError(`${source} holds no PEM block`);
-  }
-  return text;
+  const given = path ? await readPemFile(path) : options[name];
+  if (!given) return undefined;
+  const entries = [given].flat().map((entry: unknown) => {
+    const { pem = entry, passphrase } = (name === "key" ? Object(entry) : {}) as Partial<KeyObject>;
+    if (typeof pem === "string") return { pem: decodeText(pem), passphrase };
+    if (!ArrayBuffer.isView(pem)) {
+      throw InvalidArgumentError.format(`tls.${name}`, "must be PEM text, as a string or a Buffer");
+    }
+    return { pem: decodeText(new Uint8Array(pem.buffer, pem.byteOffset, pem.byteLength)), passphrase };
+  });
+  const blocks = entries.filter(({ pem }) => pem.includes("-----BEGIN "));
+  if (blocks.length > 0 || entries.length === 0) return blocks;
+  const source = path ? `'tls.${name}File' (${path})` : `'tls.${name}'`;
+  throw new InvalidArgumentError(`${source} holds no PEM block`);
 }
 
-function usesOpenSslRoots(): boolean {
-  const flags = [process.env.NODE_OPTIONS, ...process.execArgv].join(" ");
-  return flags.includes("--use-openssl-ca");
-}
-
-/** What `node:tls` trusts when it is given no `ca`. */
-function defaultRoots(): readonly string[] {
-  const { getCACertificates } = tls as { getCACertificates?: () => string[] };
-  if (getCACertificates) return getCACertificates();
-  return [...(usesOpenSslRoots() ? [] : tls.rootCertificates), extraRoots()];
-}
-
-function extraRoots(): string {
-  try {
-    return readFileSync(process.env.NODE_EXTRA_CA_CERTS ?? "", "utf8");
-  } catch {
-    return ""; // Unset, or Node has warned about it already.
-  }
+function readPemFile(path: string): Promise<Buffer> {
+  return readFile(path).catch((cause: NodeJS.ErrnoException) => {
+    throw cause.code === "ENOENT"
+      ? Object.assign(cause, { message: `${resolve(path)} doesn't exist` })
+      : cause;
+  });
 }

@@ -1,23 +1,25 @@
 import {
   AuthorizationError,
   ClosedConnectionError,
+  deadline,
   PermissionViolationError,
   ProtocolError,
   type Server,
   type ServerInfo,
-  type Status,
   UserAuthenticationExpiredError,
 } from "@nats-io/nats-core";
 import type { Peer, SocketControl, SocketEvents } from "../bridge/native-bridge";
 import { noFeatures } from "../compat/core";
 import { type PoolServer, resolveServer, ServerPool } from "../compat/server-pool";
 import type { NatsStatus } from "../errors/codes";
+import { socketError } from "../errors/socket";
 import { asError, errorFor, withStatus } from "../errors/status";
 import { type Address, parseAddresses } from "./addresses";
-import { Handshake, parseInfo } from "./handshake";
+import { connectTimeout, Handshake, parseInfo } from "./handshake";
 import type { Log } from "./log";
 import { checkSchemes, type Settings } from "./options";
 import { type Dialer, ReconnectLoop } from "./reconnect";
+import type { Status } from "./types";
 
 /** How long a forced reconnect waits for the server to confirm what was sent. */
 const HANG_UP_TIMEOUT_MS = 1000;
@@ -26,6 +28,7 @@ export interface TransportOwner {
   readonly socket: SocketControl;
   readonly flushes: { failAll(): void };
   isClosed(): boolean;
+  isDraining(): boolean;
   close(cause?: Error): Promise<void>;
   emit(status: Status): void;
   report(error: Error): void;
@@ -46,6 +49,9 @@ export class Transport implements SocketEvents, Dialer {
   /** Once a tls:// address has required TLS, every server does. */
   private tls: Settings["tls"];
   private encrypted = false;
+  private hangingUp = false;
+  /** The servers that were announced over TLS, so that their addresses are no forgery. */
+  private readonly announced = new Set<string>();
   /** From the servers' URLs, by host and port. */
   private readonly credentials = new Map<string, Address["credentials"]>();
   private handshake: Handshake | undefined;
@@ -67,6 +73,7 @@ export class Transport implements SocketEvents, Dialer {
     checkSchemes(addresses, this.settings.tls);
     this.pool.replace(addresses.map(({ source }) => source));
     this.remember(addresses);
+    if (this.pool.current !== this.loop.server && !this.owner.isDraining()) this.forceReconnect();
   }
 
   private remember(addresses: Address[]): void {
@@ -78,7 +85,8 @@ export class Transport implements SocketEvents, Dialer {
   }
 
   forceReconnect(): void {
-    if (!this.connected) return;
+    if (!this.connected || this.hangingUp) return;
+    this.hangingUp = true;
     this.owner.emit({ type: "forceReconnect" });
     this.owner.socket.hangUp(HANG_UP_TIMEOUT_MS);
   }
@@ -95,16 +103,27 @@ export class Transport implements SocketEvents, Dialer {
     const [first] = this.credentials.values();
     const credentials = this.credentials.get(server.listen) ?? (server.gossiped ? first : undefined);
 
+    const failures: DialFailure[] = [];
     let failure: Error | undefined;
     try {
       // Without `resolve` a name counts as one server, but as in node:net all of its addresses are tried in order.
       if (!resolve) owner.emit({ type: "reconnecting" });
-      for (const resolved of await resolveServer(server, resolve && !noRandomize)) {
+      const lookup = resolveServer(server, resolve && !noRandomize);
+      const addresses = await deadline(lookup, connectTimeout(this.settings.options)).catch(
+        (error: Error) => {
+          this.loop.goesOnAfter(server, error);
+          throw error;
+        },
+      );
+      for (const resolved of addresses) {
         if (owner.isClosed()) throw new ClosedConnectionError();
         if (resolve) owner.emit({ type: "reconnecting" });
-        failure = await this.attempt(resolved, credentials);
-        if (!failure) return undefined;
+        const error = await this.attempt(resolved, credentials);
+        if (!error) return undefined;
+        failures.push({ server: resolved.listen, error });
+        if (!this.loop.goesOnAfter(resolved, error)) break;
       }
+      failure = mostTelling(failures);
     } catch (error) {
       failure = asError(error);
     }
@@ -116,7 +135,13 @@ export class Transport implements SocketEvents, Dialer {
   private async attempt(server: Server, credentials: Address["credentials"]): Promise<Error | undefined> {
     this.log.debug?.(`connecting to ${server.listen}`);
     this.info = undefined;
-    const dial = { server, options: this.settings.options, tls: this.tls, credentials };
+    const dial = {
+      server,
+      options: this.settings.options,
+      tls: this.tls,
+      credentials,
+      announced: this.announced.has(server.listen),
+    };
     const handshake = (this.handshake = new Handshake(this.owner.socket, dial));
     try {
       await handshake.done;
@@ -146,26 +171,25 @@ export class Transport implements SocketEvents, Dialer {
     // Only failures in a row give up on credentials, not one now and another next week.
     if (isAuthError(this.serverError)) this.serverError = undefined;
     this.encrypted = handshake.encrypted;
-    this.maxPayload = handshake.info.max_payload;
     this.features.update(handshake.info.version);
     this.applyInfo(handshake.info);
-    if (this.encrypted) this.pool.shareTlsName();
     this.log.info?.(`connected to ${this.loop.server.listen}${this.encrypted ? " with TLS" : ""}`);
     this.owner.notify("onReconnect");
   }
 
-  onDown(status: NatsStatus, errno: number, text: string): void {
+  onDown(status: NatsStatus, text: string): void {
     const { owner, pool } = this;
-    if (this.handshake) return this.handshake.onDown(status, errno, text);
+    if (this.handshake) return this.handshake.onDown(status, text);
     if (!this.connected) return;
-    this.connected = false;
+    this.connected = this.hangingUp = false;
     owner.flushes.failAll();
     owner.notify("onDisconnect");
     if (owner.isClosed()) return;
 
     this.log.info?.(`disconnected from ${this.loop.server.listen}${text && `: ${text}`}`);
     const orderly = status === "NATS_OK" || status === "NATS_CONNECTION_CLOSED";
-    const cause = orderly || status === "NATS_STALE_CONNECTION" ? undefined : errorFor(status, text);
+    const silent = orderly || status === "NATS_STALE_CONNECTION";
+    const cause = silent ? undefined : socketError(status, text, this.loop.server.listen);
     if (cause && status !== "NATS_IO_ERROR") owner.report(cause);
     owner.emit({ type: "disconnect", server: pool.current.listen });
     if (!this.settings.options.reconnect) return void owner.close(this.serverError ?? cause);
@@ -176,31 +200,40 @@ export class Transport implements SocketEvents, Dialer {
   }
 
   onInfo(json: string): void {
+    if (this.handshake?.failure) return;
     try {
       const info = parseInfo(json);
       const someLeft = this.info?.connect_urls?.some((url) => !info.connect_urls?.includes(url));
-      this.maxPayload = info.max_payload;
+      if (this.handshake?.encrypted ?? this.encrypted)
+        info.connect_urls?.forEach((url) => this.announced.add(url));
       if (this.handshake) this.handshake.info = info;
       else this.applyInfo(info);
       if (someLeft) this.owner.notify("onServerLeft");
       if (info.ldm) this.log.info?.(`${this.loop.server.listen} is in lame-duck mode`);
     } catch (error) {
       this.owner.report(asError(error));
+      if (this.handshake) this.handshake.abort(asError(error));
+      else this.owner.socket.hangUp(0);
     }
   }
 
   private applyInfo(info: ServerInfo): void {
     const { owner, pool } = this;
     this.info = info;
+    this.maxPayload = typeof info.max_payload === "number" ? info.max_payload : Infinity;
     if (!this.settings.options.ignoreClusterUpdates)
       owner.emit({ type: "update", ...pool.update(info, this.encrypted) });
     if (info.ldm) owner.emit({ type: "ldm", server: pool.current.listen });
   }
 
   onServerError(text: string): void {
+    if (this.handshake?.failure) return;
     this.log.error?.(`the server reported: ${text}`);
     const error = parseServerError(text.replace(/^'(.*)'$/s, "$1"));
     if (error instanceof PermissionViolationError) this.owner.onPermissionViolation(error);
+    const pending = this.handshake?.authenticatorTime();
+    if (pending !== undefined && error instanceof AuthorizationError)
+      this.owner.emit({ type: "authenticatorPending", server: this.loop.server.listen, pending });
     this.owner.emit({ type: "error", error });
     if (isAuthError(error)) this.onAuthError(error);
     if (!(error instanceof PermissionViolationError)) this.serverError = error;
@@ -223,6 +256,24 @@ export class Transport implements SocketEvents, Dialer {
   onStale(): void {
     this.owner.emit({ type: "staleConnection" });
   }
+}
+
+interface DialFailure {
+  server: string;
+  error: Error;
+}
+
+/** Of the failures at a name's addresses, the first that is no mere refusal. It lists the others in `errors`. */
+function mostTelling(failures: DialFailure[]): Error | undefined {
+  const isRefusal = (error: NodeJS.ErrnoException): boolean => error.code === "ECONNREFUSED";
+  const chosen = failures.find(({ error }) => !isRefusal(error)) ?? failures.at(-1);
+  if (chosen && failures.length > 1)
+    Reflect.set(
+      chosen.error,
+      "errors",
+      failures.filter((each) => each !== chosen),
+    );
+  return chosen?.error;
 }
 
 function parseServerError(text: string): Error {

@@ -131,8 +131,13 @@ function classify(status: NatsStatus, text: string, subject: string): Error {
   }
 }
 
+/** Also true of an Error from another realm, as under Jest. */
+export function isError(value: unknown): value is Error {
+  return value instanceof Error || isNativeError(value);
+}
+
 /** Whatever was thrown, as an Error. */
 export function asError(thrown: unknown): Error {
-  if (thrown instanceof Error || isNativeError(thrown)) return thrown;
+  if (isError(thrown)) return thrown;
   return new Error(typeof thrown === "string" ? thrown : inspect(thrown), { cause: thrown });
 }

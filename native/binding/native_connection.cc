@@ -85,7 +85,8 @@ NativeConnection::NativeConnection(const Napi::CallbackInfo& info)
     });
   } catch (const std::system_error& error) {
     napi_release_threadsafe_function(wake_js_, napi_tsfn_abort);
-    throw Napi::Error::New(env, error.what());
+    // In the words of cnats, from which JS reads the errno.
+    throw Napi::Error::New(env, "open error: " + std::to_string(error.code().value()));
   }
   napi_create_reference(env, info[1], 1, &ring_memory_);
   napi_create_reference(env, info[2], 1, &listener_);

@@ -1,7 +1,6 @@
 #include "cnats/glue.h"
 
-#include <cstdlib>
-#include <cstring>
+#include <cstdint>
 
 namespace nats_native {
 
@@ -23,11 +22,17 @@ natsStatus Session::Glue::Install(natsOptions* options) {
   hooks.wait = [](void* closure, natsSock socket, int mode, int timeout) {
     return Enter(closure, [&](Glue& glue) { return glue.Await(socket, mode, timeout); });
   };
-  hooks.info = [](void* closure, natsConnection* connection, const char* json, int length) {
-    return Enter(closure, [&](Glue& glue) { return glue.Learn(connection, View(json, length)); });
+  hooks.greet = [](void* closure, natsConnection* connection) {
+    return Enter(closure, [&](Glue& glue) { return glue.Greet(connection); });
   };
-  hooks.connect = [](void* closure, natsConnection* connection, char** line) {
-    return Enter(closure, [&](Glue& glue) { return glue.Introduce(connection, line); });
+  hooks.connect = [](void* closure, natsConnection* connection) {
+    return Enter(closure, [&](Glue& glue) { return glue.Introduce(connection); });
+  };
+  hooks.info = [](void* closure, natsConnection* connection, const char* json, int length) {
+    Enter(closure, [&](Glue& glue) {
+      glue.Learn(connection, View(json, length));
+      return NATS_OK;
+    });
   };
   hooks.error = [](void* closure, const char* text, int length) {
     Enter(closure, [&](Glue& glue) {
@@ -65,32 +70,26 @@ natsStatus Session::Glue::Await(natsSock socket, int mode, int timeout) {
   const Time until = timeout < 0 ? kNever : Clock::now() + Millis(timeout);
   const natsStatus status = handshake->AwaitSocket(socket, {reading, !reading}, until);
   if (status != NATS_OK || mode != WAIT_FOR_CONNECT) return status;
-  connect_error = SocketError(socket);  // cnats would call any of these a timeout.
-  return connect_error == 0 ? NATS_OK : NATS_NO_SERVER;
+  const int error = SocketError(socket);  // cnats would call any of these a timeout.
+  return error == 0 ? NATS_OK : nats_setError(NATS_NO_SERVER, "connect error: %d", error);
 }
 
-natsStatus Session::Glue::Learn(natsConnection* connection, std::string_view info) {
-  if (greeted) {
-    listener.OnEvent(Record::Event(Kind::kInfo).WithText(info));
-    return NATS_OK;
-  }
-  greeted = true;
-  std::optional<TlsSettings> upgrade;
-  if (!handshake->Greet(info, upgrade)) return NATS_CONNECTION_CLOSED;
-  // A server that insisted on TLS from the first byte need not say so again.
-  if (connection->sockCtx.ssl != nullptr) connection->info.tlsRequired = true;
-  return upgrade ? ConfigureTls(connection->opts, *upgrade) : NATS_OK;
+void Session::Glue::Learn(natsConnection* connection, std::string_view info) {
+  AdoptLimits(connection, info);
+  listener.OnEvent(Record::Event(Kind::kInfo).WithText(info));
 }
 
-natsStatus Session::Glue::Introduce(natsConnection* connection, char** line) {
-  // cnats lets an INFO with nothing after it pass for a greeting.
-  if (!greeted) return NATS_PROTOCOL_ERROR;
-  const auto text = handshake->Introduce(PeerOf(connection));
-  if (!text) return NATS_CONNECTION_CLOSED;
-  *line = static_cast<char*>(std::malloc(text->size() + 1));  // cnats frees it.
-  if (*line == nullptr) return NATS_NO_MEMORY;
-  std::memcpy(*line, text->c_str(), text->size() + 1);
-  return NATS_OK;
+// JS judges an INFO. cnats needs only the limit, for publishes that were held for an earlier server.
+void Session::Glue::AdoptLimits(natsConnection* connection, std::string_view info) {
+  nats_JSON* parsed = nullptr;
+  nats_JSONField* limit = nullptr;
+  natsStatus status = nats_JSONParse(&parsed, std::string(info).c_str(), -1);
+  const Owned<nats_JSON, nats_JSONDestroy> json(parsed);
+  IFOK(status, nats_JSONGetField(parsed, "max_payload", TYPE_INT, &limit));
+  connection->info.headers = true;
+  connection->info.maxPayload = INT64_MAX;
+  if (limit != nullptr) nats_JSONGetLong(parsed, "max_payload", &connection->info.maxPayload);
+  if (status != NATS_OK) nats_clearLastError();
 }
 
 natsStatus Session::Glue::Adopt(natsConnection* connection) {

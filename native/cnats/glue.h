@@ -42,8 +42,10 @@ struct Session::Glue {
   }
 
   natsStatus Await(natsSock socket, int mode, int timeout);
-  natsStatus Learn(natsConnection* connection, std::string_view info);
-  natsStatus Introduce(natsConnection* connection, char** line);
+  natsStatus Greet(natsConnection* connection);
+  natsStatus Introduce(natsConnection* connection);
+  void Learn(natsConnection* connection, std::string_view info);
+  static void AdoptLimits(natsConnection* connection, std::string_view info);
   void Deliver(natsConnection* connection, natsMsg* message);
 
   // Whether this thread writes out what it adds to the buffer, as a helper does not.
@@ -52,9 +54,7 @@ struct Session::Glue {
   Listener& listener;
   const Poller& poller;
   Handshake* handshake = nullptr;
-  bool greeted = false;
   bool out_of_memory = false;  // Something read or written is incomplete, so the connection must end.
-  int connect_error = 0;
   natsHooks hooks{};
 
   // cnats finds the connection through a message's subscription. This one stands in for them all.

@@ -14,9 +14,10 @@
 
 extern "C" {
 #include <natsp.h>
-// These two need natsp.h before them.
+// These need natsp.h before them.
 #include <comsock.h>
 #include <conn.h>
+#include <util.h>
 }
 
 #include <memory>

@@ -71,10 +71,7 @@ Outcome Session::Connect(const DialSettings& settings, Handshake& handshake) {
   glue_->handshake = nullptr;
   if (status == NATS_OK) socket_ = connection_->sockCtx.fd;
   IFOK(status, glue_->Adopt(connection_));
-
-  Outcome outcome = OutcomeOf(status);
-  outcome.detail = glue_->connect_error;
-  return outcome;
+  return OutcomeOf(status);
 }
 
 void Session::Close() {
@@ -102,8 +99,6 @@ Outcome Session::Read(bool& more) {
   status = natsParser_Parse(connection_, glue_->read_buffer, length);
   if (status == NATS_NO_MEMORY || glue_->out_of_memory) return OutOfMemory();
   if (status != NATS_OK) return {status, 0, "the server sent a malformed frame"};
-  // An INFO that does not parse leaves cnats with no limits, under which it would refuse every publish.
-  if (connection_->info.maxPayload <= 0) return {NATS_PROTOCOL_ERROR, 0, "the server sent a malformed INFO"};
   return {};
 }
 

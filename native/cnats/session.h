@@ -24,7 +24,9 @@ class Handshake {
  public:
   virtual natsStatus AwaitSocket(Socket socket, Poller::Events wanted, Time until) = 0;
   virtual bool Greet(std::string_view info, std::optional<TlsSettings>& upgrade) = 0;
-  virtual std::optional<std::string> Introduce(const Peer& peer) = 0;
+  virtual void Challenge(const Peer& peer) = 0;
+  // Gives the answer to Challenge() if it has come, and else waits for it or for the socket.
+  virtual bool AwaitIntroduction(Socket socket, std::optional<std::string>& lines) = 0;
   virtual ~Handshake() = default;
 };
 

@@ -56,7 +56,7 @@ natsStatus ConfigureTls(natsOptions* options, const TlsSettings& settings) {
   SSL_CTX* context = options->sslCtx->ctx;
   // A write that would block is resumed later, from a buffer that may have grown meanwhile.
   SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
-  SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
+  SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
   SSL_CTX_set_read_ahead(context, 1);
   // As in Node, verification runs to its end, and the last fault is the verdict that JS judges.
   SSL_CTX_set_verify(context, SSL_VERIFY_NONE, [](int /*ok*/, X509_STORE_CTX* /*store*/) { return 1; });
@@ -71,16 +71,18 @@ natsStatus ConfigureTls(natsOptions* options, const TlsSettings& settings) {
 Peer PeerOf(natsConnection* connection) {
   const SSL* ssl = connection->sockCtx.ssl;
   if (ssl == nullptr) return {};
-  const Certificate certificate(SSL_get1_peer_certificate(ssl));
-  unsigned char* der = nullptr;
-  const int length = certificate ? i2d_X509(certificate.get(), &der) : 0;
-  if (length <= 0) return {"", X509_V_ERR_UNSPECIFIED, "the server presented no certificate"};
+  const STACK_OF(X509)* chain = SSL_get0_verified_chain(ssl);
+  const Bio pem(BIO_new(BIO_s_mem()));
+  bool written = pem && sk_X509_num(chain) > 0;
+  for (int at = 0; written && at < sk_X509_num(chain); ++at) {
+    written = PEM_write_bio_X509(pem.get(), sk_X509_value(chain, at)) == 1;
+  }
+  if (!written) return {"", X509_V_ERR_UNSPECIFIED, "the server presented no certificate"};
 
+  char* text = nullptr;
+  const auto length = static_cast<size_t>(BIO_get_mem_data(pem.get(), &text));
   const auto verdict = SSL_get_verify_result(ssl);
-  Peer peer{std::string(reinterpret_cast<char*>(der), static_cast<size_t>(length)), static_cast<int>(verdict),
-            X509_verify_cert_error_string(verdict)};
-  OPENSSL_free(der);
-  return peer;
+  return {std::string(text, length), static_cast<int>(verdict), X509_verify_cert_error_string(verdict)};
 }
 
 }  // namespace nats_native

@@ -13,7 +13,7 @@ namespace nats_native {
 natsStatus ConfigureTls(natsOptions* options, const TlsSettings& settings);
 
 struct Peer {
-  std::string certificate;  // DER; empty without TLS
+  std::string certificate;  // PEM: the leaf, then its issuers. Empty without TLS
   int verdict = 0;          // X509_V_OK, or why the chain does not verify
   std::string reason;
 };

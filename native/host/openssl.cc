@@ -20,9 +20,11 @@
 // Each with its number of parameters. test/setup/imports.test.ts names any that is missing.
 // clang-format off
 #define NATS_OPENSSL_FUNCTIONS(X) \
+  X(BIO_ctrl, 4) \
   X(BIO_free, 1) \
+  X(BIO_new, 1) \
   X(BIO_new_mem_buf, 2) \
-  X(CRYPTO_free, 3) \
+  X(BIO_s_mem, 0) \
   X(ERR_clear_error, 0) \
   X(ERR_get_error, 0) \
   X(ERR_peek_error, 0) \
@@ -37,6 +39,7 @@
   X(PEM_read_bio_PrivateKey, 4) \
   X(PEM_read_bio_X509, 4) \
   X(PEM_read_bio_X509_AUX, 4) \
+  X(PEM_write_bio_X509, 2) \
   X(SSL_COMP_get_compression_methods, 0) \
   X(SSL_CTX_ctrl, 4) \
   X(SSL_CTX_free, 1) \
@@ -56,7 +59,7 @@
   X(SSL_ctrl, 4) \
   X(SSL_do_handshake, 1) \
   X(SSL_free, 1) \
-  X(SSL_get1_peer_certificate, 1) \
+  X(SSL_get0_verified_chain, 1) \
   X(SSL_get_error, 2) \
   X(SSL_get_ex_data, 2) \
   X(SSL_get_ex_data_X509_STORE_CTX_idx, 0) \
@@ -83,8 +86,7 @@
   X(X509_free, 1) \
   X(X509_get_issuer_name, 1) \
   X(X509_get_subject_name, 1) \
-  X(X509_verify_cert_error_string, 1) \
-  X(i2d_X509, 2)
+  X(X509_verify_cert_error_string, 1)
 // clang-format on
 
 // All or none: a host with another TLS library may export some of these names. Without them each function

@@ -24,15 +24,22 @@ class Dialer final : public Handshake {
   }
 
   bool Greet(std::string_view info, std::optional<TlsSettings>& upgrade) override {
-    auto answer = Ask(Record::Event(Kind::kGreeting).WithText(info), &Orders::upgrade);
-    if (answer) upgrade = std::move(*answer);
-    return answer.has_value();
+    inbound_.Post(Record::Event(Kind::kGreeting).WithText(info));
+    std::optional<std::optional<TlsSettings>> answer;
+    while (!answer) {
+      if (!AwaitAnswer(&Orders::upgrade, kNoSocket, answer)) return false;
+    }
+    upgrade = std::move(*answer);
+    return true;
   }
 
-  std::optional<std::string> Introduce(const Peer& peer) override {
-    return Ask(
-        Record::Event(Kind::kChallenge, 0, peer.verdict).WithText(peer.reason).WithData(peer.certificate),
-        &Orders::connect_line);
+  void Challenge(const Peer& peer) override {
+    inbound_.Post(
+        Record::Event(Kind::kChallenge, 0, peer.verdict).WithText(peer.reason).WithData(peer.certificate));
+  }
+
+  bool AwaitIntroduction(Socket socket, std::optional<std::string>& lines) override {
+    return AwaitAnswer(&Orders::connect_line, socket, lines);
   }
 
  private:
@@ -43,14 +50,11 @@ class Dialer final : public Handshake {
 
   // JS answers or hangs up; the connect timeout is its own.
   template <typename Answer>
-  std::optional<Answer> Ask(const Record& question, std::optional<Answer> Orders::*slot) {
-    inbound_.Post(question);
-    while (mailbox_.leave_by() == kNever) {
-      auto answer = mailbox_.Open([&](Orders& orders) { return std::exchange(orders.*slot, std::nullopt); });
-      if (answer) return answer;
-      Wait(kNoSocket, {}, kNever);
-    }
-    return std::nullopt;
+  bool AwaitAnswer(std::optional<Answer> Orders::*slot, Socket socket, std::optional<Answer>& answer) {
+    if (mailbox_.leave_by() != kNever) return false;
+    answer = mailbox_.Open([&](Orders& orders) { return std::exchange(orders.*slot, std::nullopt); });
+    if (!answer) Wait(socket, {true, false}, kNever);
+    return true;
   }
 
   InboundQueue& inbound_;

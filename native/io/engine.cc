@@ -62,8 +62,7 @@ void Engine::Run() {
   double unconfirmed = 0;
   while (const auto dial = AwaitDial()) {
     const Outcome outcome = Attempt(*dial, unconfirmed);
-    inbound.Post(
-        Record::Event(Kind::kDown, 0, outcome.status, outcome.detail, unconfirmed).WithText(outcome.text));
+    inbound.Post(Record::Event(Kind::kDown, 0, outcome.status, 0, unconfirmed).WithText(outcome.text));
     if (!mailbox.closing()) unconfirmed = 0;
   }
   const OutboundQueue::Unsent unsent = outbound_.Discard();

@@ -5,7 +5,6 @@
 #include <tuple>
 
 #ifdef _WIN32
-#include <uv/errno.h>
 #include <winsock2.h>
 #include <ws2tcpip.h>
 #else
@@ -62,32 +61,6 @@ int Poll(pollfd* descriptors, unsigned count, nanoseconds timeout) {
   return WSAPoll(descriptors, count, WholeMillis(timeout));
 }
 
-// libuv's numbers, which are the ones that JS can name.
-int Portable(int error) {
-  switch (error) {
-    case 0:
-      return 0;
-    case WSAECONNREFUSED:
-      return -UV__ECONNREFUSED;
-    case WSAECONNRESET:
-      return -UV__ECONNRESET;
-    case WSAECONNABORTED:
-      return -UV__ECONNABORTED;
-    case WSAETIMEDOUT:
-      return -UV__ETIMEDOUT;
-    case WSAEHOSTUNREACH:
-      return -UV__EHOSTUNREACH;
-    case WSAENETUNREACH:
-      return -UV__ENETUNREACH;
-    case WSAEADDRNOTAVAIL:
-      return -UV__EADDRNOTAVAIL;
-    case WSAEACCES:
-      return -UV__EACCES;
-    default:
-      return -UV__UNKNOWN;
-  }
-}
-
 #else
 
 void OpenWakeUp(Socket& in, Socket& out) {
@@ -109,7 +82,6 @@ void OpenWakeUp(Socket& in, Socket& out) {
 void CloseHandleOf(Socket socket) { close(socket); }
 bool Put(Socket socket, const char* bytes, int size) { return write(socket, bytes, size) > 0; }
 void Drain(Socket socket, char* bytes, int size) { std::ignore = read(socket, bytes, size); }
-int Portable(int error) { return error; }
 
 timespec ToTimespec(nanoseconds time) {
   return {static_cast<time_t>(time.count() / 1'000'000'000),
@@ -196,7 +168,7 @@ int SocketError(Socket socket) {
   int error = 0;
   socklen_t length = sizeof(error);
   getsockopt(socket, SOL_SOCKET, SO_ERROR, reinterpret_cast<char*>(&error), &length);
-  return Portable(error);
+  return error;
 }
 
 }  // namespace nats_native

@@ -58,7 +58,7 @@ Socket DuplicateSocket(Socket socket);
 // Tells the peer that nothing more will come, which closing does not while a duplicate is open.
 void EndOutput(Socket socket);
 
-// The pending error of a socket, such as why it could not connect: a libuv error number, negated.
+// The pending error of a socket, such as why it could not connect.
 int SocketError(Socket socket);
 
 }  // namespace nats_native

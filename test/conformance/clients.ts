@@ -1,5 +1,6 @@
 // Runs one scenario on nats.js and on this package, and expects the two to agree.
 import * as officialJetStream from "@nats-io/jetstream";
+import { JetStreamStatusError, jserrors } from "@nats-io/jetstream/internal";
 import * as officialTransport from "@nats-io/transport-node";
 import * as ours from "nats-native";
 import { expect } from "vitest";
@@ -64,7 +65,10 @@ export async function collect<T, R = T>(source: AsyncIterable<T>, pick?: (item: 
   return items;
 }
 
-const officialExports = new Set<unknown>(Object.values(official));
+const officialExports = new Set<unknown>([
+  ...Object.values({ ...official, ...jserrors }),
+  JetStreamStatusError,
+]);
 const ownClasses = new Set<unknown>(Object.values(ours).filter((value) => !officialExports.has(value)));
 
 /** The name of the nearest class of `error` that is not this package's own. */

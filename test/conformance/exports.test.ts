@@ -9,7 +9,7 @@ const inTypes = (name: string) =>
   fileURLToPath(new URL(`types/${name}`, import.meta.url)).replaceAll("\\", "/");
 const service = readFileSync(inTypes("service.ts"), "utf8");
 const migrated = service.replace(/@nats-io\/(transport-node|jetstream)/g, "nats-native");
-const PACKAGES = ["nats-native", "@nats-io/transport-node", "@nats-io/jetstream"];
+const PACKAGES = ["nats-native", "@nats-io/transport-node", "transport-node-3.5", "@nats-io/jetstream"];
 const imports = PACKAGES.map((name) => `import "${name}";`).join("\n");
 
 /** Sources that exist only here. The extension decides between `import` and `require`. */
@@ -76,11 +76,19 @@ test.each(["imports.mts", "imports.cts"])("every value and type of nats.js is de
   expect(theirs.flat().filter((each) => !ours.includes(each))).toEqual([]);
 });
 
-test("at run time every export is there, and all but four are nats.js's own, so instanceof holds", async () => {
+test("at run time every export is there, and every class is nats.js's own, so instanceof holds", async () => {
   const { stdout, stderr } = await runFixture(new URL("fixtures/exports.mjs", import.meta.url));
   const expected = {
     missing: [],
-    replaced: ["connect", "credsAuthenticator", "jetstream", "jetstreamManager"],
+    replaced: [
+      "buildAuthenticator",
+      "connect",
+      "credsAuthenticator",
+      "errors",
+      "jetstream",
+      "jetstreamManager",
+      "setTransportFactory",
+    ],
   };
   expect(stderr).toBe("");
   expect(JSON.parse(stdout)).toEqual({ import: expected, require: expected });

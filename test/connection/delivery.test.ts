@@ -29,7 +29,7 @@ test("a callback that throws is reported, and the connection hears on", async ()
   await until(() => errors().length === 3);
   expect(errors()[0]).toBe(thrown[0]);
   expect(errors().map(({ message }) => message)).toEqual(["mine", "text", "undefined"]);
-  expect(printed.mock.calls.map(([, value]) => value)).toEqual(thrown);
+  expect(printed.mock.calls.map(([error]) => error.cause)).toEqual(thrown);
 });
 
 test("a throw in a loop ends its subscription alone", async () => {

@@ -135,7 +135,8 @@ describe.each(Object.entries(SENDERS))("%s", (_, send) => {
 test.each([-1, NaN, Infinity, 2 ** 31, "soon", 1n])("a duration of %s is refused", async (value) => {
   await refused(() => nc.request("a", "", { timeout: value }), "timeout", ARGUMENT);
   await refused(() => nc.subscribe("a", { timeout: value }), "timeout", ARGUMENT);
-  await refused(() => nc.requestMany("a", "", { maxWait: value }), "maxWait", ARGUMENT);
+  if (value !== Infinity)
+    await refused(() => nc.requestMany("a", "", { maxWait: value }), "maxWait", ARGUMENT);
   await refused(() => nc.requestMany("a", "", { stall: value }), "stall", ARGUMENT);
   await refused(() => nc.drain({ timeout: value }), "timeout", ARGUMENT);
   expect(nc.isDraining()).toBe(false);

@@ -37,17 +37,25 @@ describe("the handshake", () => {
   it("allows +OK, PING and INFO ahead of the first PONG", () =>
     attempt((client) => client.send(`${INFO}\r\n+OK\r\nPING\r\n${INFO}\r\n`)));
 
+  it("takes an INFO of any usual size, and whatever fields nats.js takes", async () => {
+    const connect_urls = Array.from({ length: 3000 }, (_, port) => `127.0.0.1:${port + 1}`);
+    const odd = { port: "4222", client_id: -1, nonce: 5, max_payload: undefined, tls_required: 0 };
+    await attempt((client) => client.sendInfo({ connect_urls, ...odd }), { ignoreClusterUpdates: true });
+    await attempt((client) => client.send(`${INFO.replace("INFO ", "info\t")}\r\n`));
+  });
+
   it.each([
+    ["a long -ERR", `${INFO}\r\n-ERR '${"x".repeat(1000)} end'\r\n`, /^x{1000} end$/],
     [
       "an -ERR in the same read as INFO",
       `${INFO}\r\n-ERR 'maximum connections exceeded'\r\n`,
       /maximum connections/,
     ],
-    ["an empty INFO", `INFO\r\nPONG\r\n${INFO}\r\n`, /protocol/i],
-    ["an INFO that is not JSON", "INFO {{{\r\n", /missing quote/],
+    ["an empty INFO", `INFO\r\nPONG\r\n${INFO}\r\n`, /malformed INFO/],
+    ["an INFO that is not JSON", "INFO {{{\r\n", /malformed INFO/],
     ["another protocol", "HTTP/1.1 400 Bad Request\r\n", /INFO/],
-    ["a greeting without end", "x".repeat(100_000), /too long/i],
-    ["an answer without end", `${INFO}\r\n${"x".repeat(100_000)}`, /too long/i],
+    ["a greeting without end", "x".repeat(1 << 20), /too long/i],
+    ["an answer without end", `${INFO}\r\n${"x".repeat(1 << 20)}`, /too long/i],
     ["endless +OK", `${INFO}\r\n${"+OK\r\n".repeat(1000)}`, /PONG/],
   ])("fails on %s", async (_, bytes, message) => {
     await expect(attempt((client) => client.send(bytes))).rejects.toThrow(message);

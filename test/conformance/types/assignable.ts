@@ -9,7 +9,7 @@ export type Values = [Fits<typeof ours, typeof core>, Fits<typeof ours, typeof j
 
 export type Results = [
   Fits<ours.NatsConnection, core.NatsConnection>,
-  Fits<ours.Status, core.Status>,
+  Fits<Exclude<ours.Status, ours.AuthenticatorPendingStatus>, core.Status>,
   Fits<ours.JetStreamClient, js.JetStreamClient>,
   Fits<ours.JetStreamManager, js.JetStreamManager>,
   Fits<ours.Consumers, js.Consumers>,

@@ -57,7 +57,7 @@ function describe(status: Status): string {
     case "close":
       return status.type;
     default:
-      return status satisfies never;
+      return "an event of a later version";
   }
 }
 
