@@ -1,7 +1,7 @@
 // The public surface: everything that the two nats.js packages export, with the names below in their place.
 export * from "./compat/exports";
 
-export { connect } from "./connection/connection";
+export { connect, wsconnect } from "./connection/connection";
 export type { DrainOptions, NatsConnection } from "./connection/connection";
 export { buildAuthenticator, credsAuthenticator } from "./connection/credentials";
 export type { PublishContext } from "./connection/diagnostics";
@@ -9,8 +9,11 @@ export type { LogLevel, LogOptions } from "./connection/log";
 export type {
   ConnectionOptions,
   ConnectionOptions as NodeConnectionOptions,
+  ConnectionOptions as WsConnectionOptions,
   Limits,
 } from "./connection/options";
+export type { WebSocketSettings, WsSocketFactory } from "./connection/stream/options";
+export type { WebSocketLike } from "./connection/stream/websocket";
 export type { TlsOptions } from "./connection/tls";
 export type {
   Authenticator,

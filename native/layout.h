@@ -27,6 +27,11 @@ enum class Sleep : uint32_t {
   kAsleep = 2,
 };
 
+enum class Fed : uint32_t {
+  kDelivers = 1,
+  kFull = 2,
+};
+
 enum class CommandWord : uint32_t {
   kSize = 0,
   kOp = 1,

@@ -27,6 +27,8 @@ export interface DialSettings {
   inboxPrefix: string;
   timeout: number;
   tlsFirst: TlsSettings | undefined;
+  /** Whether JS owns the byte stream, so that the addon opens no socket. */
+  relayed?: boolean;
 }
 
 /** The I/O thread of one connection. Only `awaitAck` waits. Answers come as records, through `take`. */
@@ -47,11 +49,17 @@ export interface NativeConnection {
   wake(): void;
   /** Empties the ring into native memory, followed by one command in two parts, if `head` is not empty. */
   spill(head: Uint8Array, body: Uint8Array): void;
+  /** Adds what a relayed stream has read. Returns the flags of `Fed`. */
+  feed(bytes: Uint8Array): number;
+  /** A relayed stream has ended. */
+  endInput(): void;
+  /** What a relayed stream is to write, if it has room. `doorbell` stands for a call of `wake`. */
+  takeOutput(doorbell: boolean, hasRoom: boolean): Buffer<ArrayBuffer> | undefined;
   /** Puts a `Marker` behind everything that has arrived. */
   mark(): void;
   /**
    * The next batch. If it fits into `shared` from `at` on it is copied there, and its size returned. Zero if there
-   * is none: the next arrival then calls `onRecords`.
+   * is none: the next arrival then calls `onWake`.
    */
   take(shared: Buffer, at: number): number | Buffer;
   /** A copy of the records from a position to the end of their batch, which waits or is the last one taken. */
@@ -80,7 +88,7 @@ interface Addon {
   NativeConnection: new (
     settings: NativeSettings & { inlineIo: boolean },
     ring: Uint8Array,
-    onRecords: () => void,
+    onWake: (forRelay?: boolean) => void,
   ) => NativeConnection;
   /** Whether the host lends its OpenSSL, as Node.js does. If not, TLS settings fail the dial. */
   readonly hasNativeTls: boolean;

@@ -35,6 +35,14 @@ export const enum Sleep {
   Asleep = 2,
 }
 
+/** The flags with which the addon answers bytes from a stream that JS owns. */
+export const enum Fed {
+  /** They have become records, for which JS will not be woken. */
+  Delivers = 1,
+  /** Much waits to be parsed. JS is woken when there is room. */
+  Full = 2,
+}
+
 /** A command is its header, then: subject, NUL, reply, NUL, headers, body. */
 export const enum CommandWord {
   /** Zero marks the end of the ring: the next command is at its start. */

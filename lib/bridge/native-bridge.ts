@@ -1,10 +1,11 @@
-import { addon, INLINE_IO, type NativeConnection, type NativeSettings } from "./addon";
+import { addon, type DialSettings, INLINE_IO, type NativeConnection, type NativeSettings } from "./addon";
 import { type PreparedAck, returnedAck } from "./acks";
 import type { Batch } from "./batch";
 import { type Command, command, decodeCommand } from "./command";
 import { EventFloat, Kind, Op, RecordFloat } from "./layout";
 import { Dispatcher } from "./dispatcher";
 import { LookAhead } from "./look-ahead";
+import { Relay } from "./relay";
 import { Ring, ringMemory } from "./ring";
 import type { NatsStatus } from "../errors/codes";
 import { socketError } from "../errors/socket";
@@ -20,14 +21,17 @@ export interface Peer {
 }
 
 /** With `SocketEvents`, all that decides how bytes reach a server. Nothing else in lib/ depends on that. */
-export type SocketControl = Pick<NativeConnection, "dial" | "secure" | "introduce" | "hangUp">;
+export interface SocketControl extends Pick<NativeConnection, "dial" | "secure" | "introduce" | "hangUp"> {
+  /** Like `dial`, over a byte stream that the caller opens and gives to the relay. */
+  dialRelayed(settings: Pick<DialSettings, "inboxPrefix" | "timeout">): Relay;
+}
 
 /** The records about the current socket. */
 export interface SocketEvents {
   onGreeting(json: string): void;
   onChallenge(peer: Peer): void;
   onUp(): void;
-  onDown(status: NatsStatus, text: string): void;
+  onDown(status: NatsStatus, text: string, streamFailure?: Error): void;
   onInfo(json: string): void;
   onServerError(text: string): void;
   onPing(pending: number): void;
@@ -57,6 +61,9 @@ type Answer = (batch: Batch, at: number) => void;
 export class NativeBridge {
   readonly native: NativeConnection;
   readonly ring: Ring;
+  readonly control: SocketControl;
+  /** Set from the dial of a stream that JS owns until its `Down`. */
+  private relay: Relay | undefined;
   private readonly lookAhead: LookAhead;
   private readonly answers = new Map<number, Answer>();
   private readonly markers: (() => void)[] = [];
@@ -68,18 +75,36 @@ export class NativeBridge {
     private readonly socket: SocketEvents,
   ) {
     const memory = ringMemory();
+    const onWake = (forRelay?: boolean): void => (forRelay ? this.relay?.onWake() : dispatcher.run());
     const { NativeConnection } = addon();
     try {
-      this.native = new NativeConnection({ ...settings, inlineIo: INLINE_IO }, memory, () =>
-        dispatcher.run(),
-      );
+      this.native = new NativeConnection({ ...settings, inlineIo: INLINE_IO }, memory, onWake);
     } catch (error) {
       // The process is out of descriptors or threads.
       throw socketError("NATS_SYS_ERROR", asError(error).message, "");
     }
-    this.ring = new Ring(memory, this.native);
+    const { native } = this;
+    this.ring = new Ring(memory, {
+      wake: () => (this.relay ? this.relay.ring() : native.wake()),
+      spill: (head, body) => native.spill(head, body),
+    });
+    this.control = {
+      dial: (dial) => native.dial(dial),
+      dialRelayed: (dial) => {
+        native.dial({ ...dial, url: "nats://relay", tlsFirst: undefined, relayed: true });
+        return (this.relay = new Relay(native, dispatcher.run));
+      },
+      secure: (tls) => native.secure(tls),
+      introduce: (line) => native.introduce(line),
+      hangUp: (patience) => native.hangUp(patience),
+    };
     const dispatcher = new Dispatcher(this.native, this);
     this.lookAhead = new LookAhead(dispatcher, (sid) => events.isInbox(sid));
+  }
+
+  /** Whether JS owns the current byte stream, so that no answer can come while it blocks. */
+  get relayed(): boolean {
+    return this.relay !== undefined;
   }
 
   /** Sends a command that is answered by a record. Returns the call's number, for `forget`. */
@@ -116,7 +141,9 @@ export class NativeBridge {
   /** Calls back once everything that has arrived by now has been dispatched, unless the connection closes. */
   afterArrivals(callback: () => void): void {
     this.markers.push(callback);
-    this.native.mark();
+    // After a stall, timers run before the event loop has read its sockets.
+    if (this.relay) setImmediate(() => this.native.mark());
+    else this.native.mark();
   }
 
   /** Dispatches now the replies on a subject that wait behind other records. */
@@ -164,9 +191,13 @@ export class NativeBridge {
         });
       case Kind.Up:
         return socket.onUp();
-      case Kind.Down:
+      case Kind.Down: {
+        const { relay } = this;
+        this.relay = undefined;
+        relay?.close();
         events.onUnconfirmed(batch.float(at, EventFloat.Third));
-        return socket.onDown(statusName(first), batch.text(at));
+        return socket.onDown(statusName(first), batch.text(at), relay?.failure);
+      }
       case Kind.Info:
         return socket.onInfo(batch.text(at));
       case Kind.ServerError:

@@ -21,7 +21,12 @@ export class ServerPool {
 
   replace(addresses: string[]): void {
     this.servers.setServers(addresses);
-    for (const server of this.servers.getServers()) server.tlsName = "";
+    for (const server of this.servers.getServers()) {
+      server.tlsName = "";
+      // A server that stays keeps its old URL, whose path or token may have been replaced.
+      if (addresses.includes(server.src)) continue;
+      server.src = addresses.find((each) => each.includes(`//${server.listen}/`)) ?? server.src;
+    }
   }
 
   /** Makes the next server the current one. Nothing if the pool is empty. */
@@ -49,8 +54,12 @@ export class ServerPool {
    * Adds the servers that an INFO announces, and removes those that are no longer announced. One that is announced
    * by its address gets the name under which the current server's certificate was checked.
    */
-  update(info: ServerInfo, encrypted: boolean): ServersChanged {
+  update(info: ServerInfo, encrypted: boolean, webSocket = false): ServersChanged {
     const changes = this.servers.update(info, encrypted);
+    for (const server of webSocket ? this.servers.getServers() : []) {
+      // Announced with no scheme, it is reached as the current server is. It never goes back from wss to ws.
+      if (server.gossiped && !server.src.startsWith("wss:")) server.src = `${encrypted ? "wss" : "ws"}://${server.listen}/`;
+    }
     const name = this.current.tlsName || this.current.hostname;
     if (!encrypted || isIP(name)) return changes;
     for (const server of this.servers.getServers()) {

@@ -277,9 +277,21 @@ function headersOf({ headers, traceOnly, traceDestination }: PublishOptions): Ms
  * @throws InvalidArgumentError for an option that is wrong or cannot be honoured; ConnectionError,
  * AuthorizationError or TimeoutError if no server accepts the connection.
  */
-export async function connect(options?: ConnectionOptions): Promise<NatsConnection> {
+export function connect(options?: ConnectionOptions): Promise<NatsConnection> {
+  return open(options, false);
+}
+
+/**
+ * Connects over WebSocket, as `wsconnect` of nats.js does: an address without a scheme is wss. {@link connect} does
+ * the same for ws:// and wss:// addresses, and throws the same errors.
+ */
+export function wsconnect(options?: ConnectionOptions): Promise<NatsConnection> {
+  return open(options, true);
+}
+
+async function open(options: ConnectionOptions | undefined, byWsconnect: boolean): Promise<NatsConnection> {
   linkErrorClasses();
-  const protocol = new Protocol(parseSettings(options));
+  const protocol = new Protocol(parseSettings(options, byWsconnect));
   try {
     await protocol.transport.loop.run();
   } catch (error) {

@@ -27,6 +27,8 @@ export interface CoreConnection extends Publisher {
   readonly connected: boolean;
   /** False from the point in a close after which nothing is sent, not even an ack. */
   readonly writable: boolean;
+  /** Whether JS reads the socket, as with WebSocket, so that no blocking call can be answered. */
+  readonly relayed: boolean;
   /** True once a drain has begun. */
   isDraining(): boolean;
   /** True once a close has begun. */

@@ -20,11 +20,12 @@ import { stripTrailingDot } from "../compat/transport-helpers";
 import type { Address } from "./addresses";
 import type { FullOptions } from "./options";
 import { verifyPeer } from "./peer";
-import { loadTls, type TlsOptions } from "./tls";
+import { openStream, type Stream, type StreamDial } from "./stream/open";
+import { loadTls, needsNodeTls, type TlsOptions } from "./tls";
 import { CLIENT } from "./version";
 
 /** Everything that decides how one server is dialled. */
-export interface Dial {
+export interface Dial extends Pick<StreamDial, "webSocket"> {
   server: Server;
   options: FullOptions;
   /** Set where TLS is required, `null` where it is declined. */
@@ -49,6 +50,10 @@ export class Handshake {
   failure: Error | undefined;
   /** Set while an authenticator is at work. */
   private authenticating: { since: number; controller: AbortController } | undefined;
+  /** Set if JS owns the byte stream. */
+  private stream: Stream | undefined;
+  /** Set while the addon gives up a socket on which it cannot do the TLS that the server has asked for. */
+  private redialling = false;
   private dialled = false;
   private finished = false;
   private readonly timer: NodeJS.Timeout;
@@ -59,6 +64,22 @@ export class Handshake {
   ) {
     const timeout = connectTimeout(dial.options);
     this.timer = setTimeout(() => this.abort(new TimeoutError()), timeout);
+    if (dial.webSocket || (dial.tls && needsNodeTls(dial.tls))) this.dialStream();
+    else this.dialSocket(timeout);
+  }
+
+  private dialStream(): void {
+    const { dial } = this;
+    this.step(async () => {
+      const relay = this.socket.dialRelayed({ inboxPrefix: dial.options.inboxPrefix ?? "", timeout: connectTimeout(dial.options) });
+      this.dialled = true;
+      this.stream = await openStream(relay, { ...dial, tlsName: this.tlsName });
+      return () => (this.encrypted = this.stream!.encrypted);
+    });
+  }
+
+  private dialSocket(timeout: number): void {
+    const { socket, dial } = this;
     this.step(async () => {
       const { hostname, port } = dial.server;
       const { address } = await lookup(hostname);
@@ -91,7 +112,14 @@ export class Handshake {
         if (tls && !info.tls_required && !info.tls_available)
           throw new ConnectionError("server does not support 'tls'");
       }
+      if (this.stream) {
+        await this.stream.upgrade?.();
+        this.encrypted ||= this.stream.upgrade !== undefined;
+        return () => this.socket.secure(undefined);
+      }
       const upgrade = !this.encrypted && (info.tls_required || (info.tls_available && tls !== null));
+      this.redialling = upgrade === true && needsNodeTls({});
+      if (this.redialling) return () => this.socket.hangUp(0);
       this.encrypted ||= upgrade === true;
       const settings = upgrade ? await loadTls(tls ?? {}, this.tlsName) : undefined;
       return () => this.socket.secure(settings);
@@ -102,7 +130,7 @@ export class Handshake {
     if (this.failure) return;
     const { tls, server, announced } = this.dial;
     try {
-      if (this.encrypted || tls)
+      if (!this.stream && (this.encrypted || tls))
         verifyPeer(peer, this.tlsName, tls ?? {}, announced ? server.hostname : undefined);
     } catch (error) {
       // At once, so that nothing more is taken from this peer.
@@ -125,8 +153,12 @@ export class Handshake {
     return !this.failure;
   }
 
-  onDown(status: NatsStatus, text: string): void {
-    this.finish(this.failure ?? this.explain(status, text));
+  onDown(status: NatsStatus, text: string, streamFailure?: Error): void {
+    if (this.redialling && !this.failure) {
+      this.redialling = false;
+      return this.dialStream();
+    }
+    this.finish(this.failure ?? streamFailure ?? this.explain(status, text));
   }
 
   private get tlsName(): string {

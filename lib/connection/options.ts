@@ -13,6 +13,7 @@ import type { DebugFn } from "../compat/transport-helpers";
 import { type Address, parseAddresses } from "./addresses";
 import { buildAuthenticator } from "./credentials";
 import { createLog, type Log, type LogOptions } from "./log";
+import { checkWebSocket, type WebSocketSettings } from "./stream/options";
 import { checkTlsOptions, type TlsOptions } from "./tls";
 import type { Authenticator, FirstConnectFn } from "./types";
 
@@ -36,7 +37,7 @@ export interface Limits {
 type Widened = "authenticator" | "debug" | "waitOnFirstConnect";
 
 /** The options of nats.js, and this package's own. */
-export interface ConnectionOptions extends Omit<OfficialOptions, "tls" | Widened> {
+export interface ConnectionOptions extends Omit<OfficialOptions, "tls" | Widened>, WebSocketSettings {
   /** Asked at each attempt to connect. The results of several are merged. */
   authenticator?: Authenticator | Authenticator[];
   /** `true` is `log: { level: "trace" }`. A function is given the bytes on the wire. */
@@ -64,6 +65,8 @@ export interface Settings {
   options: FullOptions;
   addresses: Address[];
   tls: TlsOptions | null | undefined;
+  /** Set if the servers are reached over WebSocket. */
+  webSocket: WebSocketSettings | undefined;
   log: Log;
   limits: Limits;
   closeTimeout: number;
@@ -75,13 +78,18 @@ const COUNTS = { maxPingOut: [0], maxReconnectAttempts: [-1], port: [0, 65535] }
 const TEXTS = ["name", "user", "pass", "token"];
 const FUNCTIONS = ["reconnectDelayHandler", "reconnectToServer"];
 
-export function parseSettings(given: ConnectionOptions | undefined): Settings {
+export function parseSettings(given: ConnectionOptions | undefined, byWsconnect = false): Settings {
   const { tls, log, limits, closeTimeout = 5000, servers, ...rest } = checkOptions("options", given);
   const official = checkOfficial(rest);
-  const addresses = parseAddresses(servers || []);
+  const webSocket = checkWebSocket({ ...rest, servers, tls }, byWsconnect);
+  const addresses = parseAddresses(servers || [], webSocket);
   if (addresses.length === 0 && servers?.length) throw invalid("servers", "must name a server", servers);
+  if (webSocket && addresses.length === 0) {
+    addresses.push(...parseAddresses(official.port ? `127.0.0.1:${official.port}` : "127.0.0.1", webSocket));
+    delete official.port;
+  }
   const checkedTls = checkTlsOptions(tls);
-  checkSchemes(addresses, checkedTls);
+  checkSchemes(addresses, { tls: checkedTls, webSocket });
   checkNames("limits", checkOptions("limits", limits), [
     "inboundBytes",
     "subscriptionBytes",
@@ -93,9 +101,8 @@ export function parseSettings(given: ConnectionOptions | undefined): Settings {
   return {
     addresses,
     tls: checkedTls,
-    log: createLog(
-      log ?? (official.debug && typeof official.debug !== "function" ? { level: "trace" } : undefined),
-    ),
+    webSocket,
+    log: createLog(log ?? (official.debug && typeof official.debug !== "function" ? { level: "trace" } : undefined)),
     limits: {
       inboundBytes: limit("inboundBytes"),
       subscriptionBytes: limit("subscriptionBytes"),
@@ -114,7 +121,11 @@ export function parseSettings(given: ConnectionOptions | undefined): Settings {
   };
 }
 
-export function checkSchemes(addresses: Address[], tls: Settings["tls"]): void {
+export function checkSchemes(addresses: Address[], { tls, webSocket }: Pick<Settings, "tls" | "webSocket">): void {
+  if (webSocket) {
+    if (!tls || addresses.every(({ secure }) => secure)) return;
+    throw InvalidArgumentError.format("tls", "cannot be set with a ws:// address; use wss://");
+  }
   if (tls === null && addresses.some(({ secure }) => secure)) {
     throw InvalidArgumentError.format(
       "tls",
@@ -157,12 +168,6 @@ function checkOfficial(given: object): OfficialOptions {
     }
   }
   if (options.inboxPrefix) checkInboxPrefix(options.inboxPrefix);
-  if ("wsFactory" in options) {
-    throw InvalidArgumentError.format(
-      "wsFactory",
-      "is not supported here, use the 'wsconnect' function instead",
-    );
-  }
   return options;
 }
 

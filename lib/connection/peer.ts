@@ -34,12 +34,16 @@ export function verifyPeer(peer: Peer, hostname: string, options: TlsOptions, ad
     const error = withStatus(new ConnectionError(peer.reason), "NATS_SSL_ERROR");
     throw Object.assign(error, { code: CODES[peer.verifyResult] ?? "UNSPECIFIED" });
   }
-  const certificate = parseChain(peer.certificate);
+  const mismatch = identityMismatch(parseChain(peer.certificate), hostname, options, address);
+  if (mismatch) throw mismatch;
+}
+
+/** Why a certificate is not that of `hostname` or `address`, if it is not. */
+export function identityMismatch(certificate: DetailedPeerCertificate, hostname: string, options: TlsOptions, address?: string): Error | undefined {
   const name = options.servername || hostname;
-  const mismatch = options.checkServerIdentity
+  return options.checkServerIdentity
     ? options.checkServerIdentity(name, certificate)
     : checkIdentity(name, certificate, options.servername ? undefined : address);
-  if (mismatch) throw mismatch;
 }
 
 /** The leaf, linked to its issuers. As in node:tls, a root is its own issuer. */

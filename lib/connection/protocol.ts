@@ -80,7 +80,7 @@ export class Protocol implements CoreConnection, BridgeEvents {
     this.features = this.transport.features;
     const pings = { pingInterval: options.pingInterval || 120_000, maxPingOut: options.maxPingOut || 2 };
     this.bridge = new NativeBridge({ inboundLimit: limits.inboundBytes, ...pings }, this, this.transport);
-    this.socket = this.bridge.native;
+    this.socket = this.bridge.control;
     this.flushes = new Flushes(this, this.bridge);
     this.publisher = new OfficialPublisher(this, this.sharedInbox, options);
     this.acks = new RingAckWriter(this.bridge, this.stats);
@@ -88,6 +88,10 @@ export class Protocol implements CoreConnection, BridgeEvents {
 
   get connected(): boolean {
     return this.transport.connected;
+  }
+
+  get relayed(): boolean {
+    return this.bridge.relayed;
   }
 
   get writable(): boolean {

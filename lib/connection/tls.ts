@@ -3,12 +3,7 @@ import { createPrivateKey, X509Certificate } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { isIP } from "node:net";
 import { resolve } from "node:path";
-import tls, {
-  type DetailedPeerCertificate,
-  type KeyObject,
-  type SecureContextOptions,
-  type SecureVersion,
-} from "node:tls";
+import tls, { type DetailedPeerCertificate, type KeyObject, type ConnectionOptions as NodeTlsOptions, type SecureVersion } from "node:tls";
 import {
   ConnectionError,
   InvalidArgumentError,
@@ -16,13 +11,19 @@ import {
 } from "@nats-io/nats-core";
 import { checkFunction, checkOptions, checkToken, invalid } from "../errors/arguments";
 import { asError } from "../errors/status";
-import type { TlsSettings } from "../bridge/addon";
+import { addon, type TlsSettings } from "../bridge/addon";
 import { decodeText } from "./credentials";
 import { defaultRoots } from "./roots";
 
-/** nats.js's TLS options, and those of `node:tls` that are honoured. Any other is refused. */
-export interface TlsOptions
-  extends Omit<OfficialTlsOptions, "ca" | "cert" | "key">, Pick<SecureContextOptions, "ca" | "cert" | "key"> {
+/** The options of `node:tls` that the addon cannot apply, so that TLS then runs in JS. */
+const NODE_ONLY = [
+  ...(["pfx", "ciphers", "sigalgs", "ecdhCurve", "crl", "minDHSize", "ALPNProtocols", "allowPartialTrustChain"] as const),
+  ...(["secureContext", "secureOptions", "secureProtocol", "session", "pskCallback", "enableTrace"] as const),
+  ...(["clientCertEngine", "privateKeyEngine", "privateKeyIdentifier", "honorCipherOrder", "dhparam"] as const),
+];
+
+/** nats.js's TLS options, and those of `node:tls` that a client can use. Any other is refused. */
+export interface TlsOptions extends Omit<OfficialTlsOptions, "ca" | "cert" | "key">, Pick<NodeTlsOptions, "ca" | "cert" | "key" | (typeof NODE_ONLY)[number]> {
   /** `false` accepts any certificate. */
   rejectUnauthorized?: boolean;
   /** The name to send as SNI and to expect in the certificate, in place of the server's host name. */
@@ -38,6 +39,7 @@ export interface TlsOptions
 const HONOURED = [
   ...["ca", "caFile", "cert", "certFile", "key", "keyFile", "passphrase", "handshakeFirst"],
   ...["rejectUnauthorized", "servername", "minVersion", "maxVersion", "checkServerIdentity"],
+  ...NODE_ONLY,
 ];
 
 const VERSIONS: Record<SecureVersion, number> = {
@@ -53,9 +55,7 @@ export function checkTlsOptions(given: unknown): TlsOptions | null | undefined {
   const options: TlsOptions = given === true ? {} : checkOptions("tls", given as TlsOptions);
   for (const [name, value] of Object.entries(options)) {
     if (value == null || HONOURED.includes(name)) continue;
-    const remedy =
-      name === "pfx" ? "convert it to PEM for 'cert' and 'key'" : `use only ${HONOURED.join(", ")}`;
-    throw InvalidArgumentError.format(`tls.${name}`, `is not supported: ${remedy}`);
+    throw InvalidArgumentError.format(`tls.${name}`, `is not supported: use only ${HONOURED.join(", ")}`);
   }
   for (const name of ["minVersion", "maxVersion"] as const) {
     const version = options[name];
@@ -85,6 +85,31 @@ export async function loadTls(options: TlsOptions, hostname: string): Promise<Tl
       minVersion: VERSIONS[options.minVersion ?? tls.DEFAULT_MIN_VERSION],
       maxVersion: VERSIONS[options.maxVersion ?? tls.DEFAULT_MAX_VERSION],
     };
+  } catch (cause) {
+    throw new ConnectionError(asError(cause).message, { cause });
+  }
+}
+
+export function needsNodeTls(options: TlsOptions): boolean {
+  return !addon().hasNativeTls || NODE_ONLY.some((name) => options[name] != null);
+}
+
+/** `loadTls` for node:tls. */
+export async function loadNodeTls(options: TlsOptions, hostname: string): Promise<NodeTlsOptions> {
+  try {
+    const [ca, cert, key] = await Promise.all([pems(options, "ca"), pems(options, "cert"), pems(options, "key")]);
+    const servername = options.servername || hostname;
+    const all = {
+      ...options,
+      ca: ca?.map(({ pem }) => pem),
+      ...(key && identity(cert?.map(({ pem }) => pem) ?? [], key, options.passphrase)),
+      servername: isIP(servername) ? undefined : servername,
+      // Whatever NODE_TLS_REJECT_UNAUTHORIZED says, as in nats.js.
+      rejectUnauthorized: options.rejectUnauthorized !== false,
+    };
+    const given: NodeTlsOptions = Object.fromEntries(Object.entries(all).filter(([, value]) => value != null));
+    if (given.pfx) tls.createSecureContext(given); // A wrong passphrase is reported before anything is dialled.
+    return given;
   } catch (cause) {
     throw new ConnectionError(asError(cause).message, { cause });
   }

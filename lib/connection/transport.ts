@@ -69,8 +69,8 @@ export class Transport implements SocketEvents, Dialer {
   }
 
   setServers(servers: string[]): void {
-    const addresses = parseAddresses(servers);
-    checkSchemes(addresses, this.settings.tls);
+    const addresses = parseAddresses(servers, this.settings.webSocket);
+    checkSchemes(addresses, this.settings);
     this.pool.replace(addresses.map(({ source }) => source));
     this.remember(addresses);
     if (this.pool.current !== this.loop.server && !this.owner.isDraining()) this.forceReconnect();
@@ -78,7 +78,7 @@ export class Transport implements SocketEvents, Dialer {
 
   private remember(addresses: Address[]): void {
     for (const { source, secure, credentials } of addresses) {
-      if (secure) this.tls ??= {};
+      if (secure && !this.settings.webSocket) this.tls ??= {};
       // The pool normalises the spelling of a host and port.
       if (credentials) this.credentials.set(new ServerPool([source], false).current.listen, credentials);
     }
@@ -98,7 +98,8 @@ export class Transport implements SocketEvents, Dialer {
 
   async dial(server: PoolServer): Promise<Error | undefined> {
     const { owner } = this;
-    const { resolve = false, noRandomize } = this.settings.options;
+    const { options, webSocket } = this.settings;
+    const resolve = options.resolve && !webSocket;
     // A server that the cluster announced has no URL, and takes the first credentials that any had.
     const [first] = this.credentials.values();
     const credentials = this.credentials.get(server.listen) ?? (server.gossiped ? first : undefined);
@@ -108,13 +109,12 @@ export class Transport implements SocketEvents, Dialer {
     try {
       // Without `resolve` a name counts as one server, but as in node:net all of its addresses are tried in order.
       if (!resolve) owner.emit({ type: "reconnecting" });
-      const lookup = resolveServer(server, resolve && !noRandomize);
-      const addresses = await deadline(lookup, connectTimeout(this.settings.options)).catch(
-        (error: Error) => {
-          this.loop.goesOnAfter(server, error);
-          throw error;
-        },
-      );
+      // A WebSocket's request names the host, so its library looks that up.
+      const lookup = webSocket ? Promise.resolve([server]) : resolveServer(server, !!resolve && !options.noRandomize);
+      const addresses = await deadline(lookup, connectTimeout(this.settings.options)).catch((error: Error) => {
+        this.loop.goesOnAfter(server, error);
+        throw error;
+      });
       for (const resolved of addresses) {
         if (owner.isClosed()) throw new ClosedConnectionError();
         if (resolve) owner.emit({ type: "reconnecting" });
@@ -135,13 +135,7 @@ export class Transport implements SocketEvents, Dialer {
   private async attempt(server: Server, credentials: Address["credentials"]): Promise<Error | undefined> {
     this.log.debug?.(`connecting to ${server.listen}`);
     this.info = undefined;
-    const dial = {
-      server,
-      options: this.settings.options,
-      tls: this.tls,
-      credentials,
-      announced: this.announced.has(server.listen),
-    };
+    const dial = { server, options: this.settings.options, tls: this.tls, webSocket: this.settings.webSocket, credentials, announced: this.announced.has(server.listen) };
     const handshake = (this.handshake = new Handshake(this.owner.socket, dial));
     try {
       await handshake.done;
@@ -177,9 +171,9 @@ export class Transport implements SocketEvents, Dialer {
     this.owner.notify("onReconnect");
   }
 
-  onDown(status: NatsStatus, text: string): void {
+  onDown(status: NatsStatus, text: string, streamFailure?: Error): void {
     const { owner, pool } = this;
-    if (this.handshake) return this.handshake.onDown(status, text);
+    if (this.handshake) return this.handshake.onDown(status, text, streamFailure);
     if (!this.connected) return;
     this.connected = this.hangingUp = false;
     owner.flushes.failAll();
@@ -192,7 +186,7 @@ export class Transport implements SocketEvents, Dialer {
     const cause = silent ? undefined : socketError(status, text, this.loop.server.listen);
     if (cause && status !== "NATS_IO_ERROR") owner.report(cause);
     owner.emit({ type: "disconnect", server: pool.current.listen });
-    if (!this.settings.options.reconnect) return void owner.close(this.serverError ?? cause);
+    if (!this.settings.options.reconnect) return void owner.close(this.serverError ?? cause ?? streamFailure);
     this.loop.run().then(
       () => owner.emit({ type: "reconnect", server: pool.current.listen }),
       (error: Error) => owner.close(error),
@@ -222,7 +216,7 @@ export class Transport implements SocketEvents, Dialer {
     this.info = info;
     this.maxPayload = typeof info.max_payload === "number" ? info.max_payload : Infinity;
     if (!this.settings.options.ignoreClusterUpdates)
-      owner.emit({ type: "update", ...pool.update(info, this.encrypted) });
+      owner.emit({ type: "update", ...pool.update(info, this.encrypted, !!this.settings.webSocket) });
     if (info.ldm) owner.emit({ type: "ldm", server: pool.current.listen });
   }
 

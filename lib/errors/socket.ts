@@ -19,6 +19,14 @@ export function socketError(status: NatsStatus, text: string, server: string): E
   return Object.assign(error, { code: `ERR_SSL_${reason.toUpperCase().replaceAll(" ", "_")}`, reason });
 }
 
+/** The same for an error of node:net, node:tls or a WebSocket. */
+export function streamError(cause: NodeJS.ErrnoException): Error {
+  const { code } = cause;
+  const message = code === "ECONNREFUSED" ? "connection refused" : cause.message || code;
+  const status = /CERT|SSL|TLS|SIGNATURE/.test(code ?? "") ? "NATS_SSL_ERROR" : "NATS_IO_ERROR";
+  return Object.assign(withStatus(new ConnectionError(message ?? "", { cause }), status), code && { code });
+}
+
 function systemError(status: NatsStatus, syscall: string, code: string, server: string): Error {
   const cause = Object.assign(new Error(`${syscall} ${code} ${server}`.trim()), { code, syscall });
   const message = code === "ECONNREFUSED" ? "connection refused" : cause.message;

@@ -52,7 +52,8 @@ EngineSettings ToEngineSettings(const Napi::Value& value) {
 DialSettings ToDialSettings(const Napi::Value& value) {
   const Napi::Object object = ToObject(value);
   return {ToString(object.Get("url")), ToString(object.Get("inboxPrefix")),
-          ToMillis(ToNumber(object.Get("timeout"))), ToTlsSettings(object.Get("tlsFirst"))};
+          ToMillis(ToNumber(object.Get("timeout"))), ToTlsSettings(object.Get("tlsFirst")),
+          object.Get("relayed").ToBoolean()};
 }
 
 std::optional<TlsSettings> ToTlsSettings(const Napi::Value& value) {

@@ -40,7 +40,7 @@ ExitGuard::~ExitGuard() {
 void ExitGuard::StopAll() {
   Registry& registry = TheRegistry();
   const std::lock_guard lock(registry.mutex);
-  for (const auto& [engine, owner] : registry.engines) engine->Stop(kExitTimeout);
+  for (const auto& [engine, owner] : registry.engines) engine->StopWithoutJs(kExitTimeout);
   for (const auto& [engine, owner] : registry.engines) engine->Join();
 }
 
@@ -48,7 +48,7 @@ void ExitGuard::StopThoseOf(const void* owner) {
   Registry& registry = TheRegistry();
   const std::lock_guard lock(registry.mutex);
   for (const auto& [engine, its_owner] : registry.engines) {
-    if (its_owner == owner) engine->Stop(kExitTimeout);
+    if (its_owner == owner) engine->StopWithoutJs(kExitTimeout);
   }
 }
 

@@ -22,9 +22,10 @@ void RaiseIfThrown(napi_env env) {
   if (thrown && napi_get_and_clear_last_exception(env, &error) == napi_ok) napi_fatal_exception(env, error);
 }
 
-void CallListener(napi_env env, napi_value listener, void* /*context*/, void* /*data*/) {
-  if (env == nullptr) return;
-  if (napi_call_function(env, listener, listener, 0, nullptr, nullptr) != napi_ok) RaiseIfThrown(env);
+void CallListener(napi_env env, napi_value listener, void* /*context*/, void* for_relay) {
+  napi_value argument = nullptr;
+  if (env == nullptr || napi_get_boolean(env, for_relay != nullptr, &argument) != napi_ok) return;
+  if (napi_call_function(env, listener, listener, 1, &argument, nullptr) != napi_ok) RaiseIfThrown(env);
 }
 
 // Node-API has no direct way to ask, but refuses every call that could run JS in a worker told to stop.
@@ -58,6 +59,9 @@ Napi::Function NativeConnection::Define(Napi::Env env) {
                          InstanceMethod<&NativeConnection::Dispose>("dispose"),
                          InstanceMethod<&NativeConnection::Wake>("wake"),
                          InstanceMethod<&NativeConnection::Spill>("spill"),
+                         InstanceMethod<&NativeConnection::Feed>("feed"),
+                         InstanceMethod<&NativeConnection::EndInput>("endInput"),
+                         InstanceMethod<&NativeConnection::TakeOutput>("takeOutput"),
                          InstanceMethod<&NativeConnection::Mark>("mark"),
                          InstanceMethod<&NativeConnection::Take>("take"),
                          InstanceMethod<&NativeConnection::Peek>("peek"),
@@ -80,8 +84,9 @@ NativeConnection::NativeConnection(const Napi::CallbackInfo& info)
       env, napi_create_threadsafe_function(env, info[2], nullptr, Napi::String::New(env, "nats-native"), 0, 1,
                                            nullptr, nullptr, nullptr, CallListener, &wake_js_));
   try {
-    engine_ = std::make_unique<Engine>(settings, memory, [wake_js = wake_js_] {
-      napi_call_threadsafe_function(wake_js, nullptr, napi_tsfn_nonblocking);
+    engine_ = std::make_unique<Engine>(settings, memory, [wake_js = wake_js_](Engine::Wake reason) {
+      void* const for_relay = reason == Engine::Wake::kRelay ? wake_js : nullptr;  // Only ever compared.
+      napi_call_threadsafe_function(wake_js, for_relay, napi_tsfn_nonblocking);
     });
   } catch (const std::system_error& error) {
     napi_release_threadsafe_function(wake_js_, napi_tsfn_abort);
@@ -106,7 +111,7 @@ void NativeConnection::OnEnvironmentEnd(void* link) {
 void NativeConnection::Shut(Millis timeout) {
   if (!engine_) return;
   watcher_.Stop();
-  engine_->Stop(timeout);
+  engine_->StopWithoutJs(timeout);
   engine_->Join();
   exit_guard_.reset();
   engine_.reset();
@@ -146,6 +151,7 @@ void NativeConnection::OnInput(bool ok) {
 void NativeConnection::Dial(const Napi::CallbackInfo& info) {
   DialSettings settings = ToDialSettings(info[0]);
   if (!engine_) return;
+  if (settings.relayed) engine_->relay.Open();
   engine_->mailbox.Send([&](Orders& orders) {
     // Whatever was meant for the last connection ends with it.
     orders = {std::move(settings), std::nullopt, std::nullopt, kNever, orders.close_by};
@@ -185,8 +191,30 @@ void NativeConnection::Spill(const Napi::CallbackInfo& info) {
   if (engine_) engine_->ring.Spill(head, body);
 }
 
+Napi::Value NativeConnection::Feed(const Napi::CallbackInfo& info) {
+  const std::string_view bytes = ToBytes(info[0]);
+  const Engine::Fed fed = engine_ ? engine_->Feed(bytes) : Engine::Fed();
+  return Napi::Number::New(info.Env(), (fed.delivers ? Number(Fed::kDelivers) : 0) | (fed.full ? Number(Fed::kFull) : 0));
+}
+
+void NativeConnection::EndInput(const Napi::CallbackInfo& /*info*/) {
+  if (engine_) engine_->relay.End();
+}
+
+Napi::Value NativeConnection::TakeOutput(const Napi::CallbackInfo& info) {
+  if (!engine_) return info.Env().Undefined();
+  const std::deque<Block> blocks = engine_->TakeOutput(info[0].ToBoolean(), info[1].ToBoolean());
+  size_t size = 0;
+  for (const Block& block : blocks) size += block.size();
+  if (size == 0) return info.Env().Undefined();
+  const auto output = Napi::Buffer<char>::New(info.Env(), size);
+  char* out = output.Data();
+  for (const Block& block : blocks) out = std::copy_n(block.data(), block.size(), out);
+  return {info.Env(), output};
+}
+
 void NativeConnection::Mark(const Napi::CallbackInfo& /*info*/) {
-  if (engine_) engine_->inbound.Post(Record::Event(Kind::kMarker));
+  if (engine_ && !engine_->relay.DeferMarker()) engine_->inbound.Post(Record::Event(Kind::kMarker));
 }
 
 // A copy, so that a batch is plain JS memory with no finalizer. An external buffer would spare the copy, but

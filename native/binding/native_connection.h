@@ -35,6 +35,9 @@ class NativeConnection : public Napi::ObjectWrap<NativeConnection> {
   void Dispose(const Napi::CallbackInfo& info);
   void Wake(const Napi::CallbackInfo& info);
   void Spill(const Napi::CallbackInfo& info);
+  Napi::Value Feed(const Napi::CallbackInfo& info);
+  void EndInput(const Napi::CallbackInfo& info);
+  Napi::Value TakeOutput(const Napi::CallbackInfo& info);
   void Mark(const Napi::CallbackInfo& info);
   Napi::Value Take(const Napi::CallbackInfo& info);
   Napi::Value Peek(const Napi::CallbackInfo& info);

@@ -16,6 +16,18 @@ std::string_view View(const natsBuffer* buffer) {
 
 }  // namespace
 
+// As with a socket, only the handshake waits until some bytes have moved.
+template <typename Move>
+natsStatus Session::Glue::UseRelay(int* count, Move move) {
+  for (;;) {
+    const std::optional<size_t> moved = move();
+    if (!moved) return NATS_CONNECTION_CLOSED;
+    *count = static_cast<int>(*moved);
+    if (*count > 0 || handshake == nullptr || polling) return NATS_OK;
+    if (!handshake->AwaitRelay()) return NATS_CONNECTION_CLOSED;
+  }
+}
+
 natsStatus Session::Glue::Install(natsOptions* options) {
   hooks.closure = this;
 
@@ -46,6 +58,18 @@ natsStatus Session::Glue::Install(natsOptions* options) {
       return NATS_OK;
     });
   };
+  if (relay != nullptr) {
+    hooks.read = [](void* closure, char* buffer, size_t capacity, int* count) {
+      return Enter(closure, [&](Glue& glue) {
+        return glue.UseRelay(count, [&] { return glue.relay->Read(buffer, capacity); });
+      });
+    };
+    hooks.write = [](void* closure, const char* bytes, int length, int* count) {
+      return Enter(closure, [&](Glue& glue) {
+        return glue.UseRelay(count, [&] { return glue.relay->Write(View(bytes, length)); });
+      });
+    };
+  }
   options->hooks = &hooks;
 
   // The engine always reads, and writes whenever there is something to write. It needs telling only when a

@@ -13,7 +13,7 @@ struct Session::Glue {
   // Sids from here on are cnats's own, for the replies to its blocking calls.
   static constexpr int64_t kFirstOwnSid = int64_t{1} << 53;
 
-  Glue(Listener& heard_by, const Poller& woken) : listener(heard_by), poller(woken) {}
+  Glue(Listener& heard_by, const Poller& woken, Relay* stream) : listener(heard_by), poller(woken), relay(stream) {}
 
   // Sets the hooks and the event-loop callbacks.
   natsStatus Install(natsOptions* options);
@@ -42,6 +42,8 @@ struct Session::Glue {
   }
 
   natsStatus Await(natsSock socket, int mode, int timeout);
+  template <typename Move>
+  natsStatus UseRelay(int* count, Move move);
   natsStatus Greet(natsConnection* connection);
   natsStatus Introduce(natsConnection* connection);
   void Learn(natsConnection* connection, std::string_view info);
@@ -53,7 +55,9 @@ struct Session::Glue {
 
   Listener& listener;
   const Poller& poller;
+  Relay* const relay;
   Handshake* handshake = nullptr;
+  bool polling = false;        // The handshake takes only what has arrived already.
   bool out_of_memory = false;  // Something read or written is incomplete, so the connection must end.
   natsHooks hooks{};
 

@@ -82,7 +82,9 @@ natsStatus Session::Glue::Introduce(natsConnection* connection) {
   int pongs_awaited = 1;
   int pongs_owed = 0;
   const auto hear = [&](bool wait) {
+    polling = !wait;
     const natsStatus status = reader.Next(line, wait);
+    polling = false;
     if (status != NATS_OK || line.empty()) return status;
     const auto [op, argument] = Split(line);
     if (op == "PONG") {

@@ -49,8 +49,8 @@ natsStatus Configure(natsOptions* options, const DialSettings& settings) {
 
 }  // namespace
 
-Session::Session(Listener& listener, const Poller& poller)
-    : glue_(std::make_unique<Glue>(listener, poller)) {}
+Session::Session(Listener& listener, const Poller& poller, Relay* relay)
+    : glue_(std::make_unique<Glue>(listener, poller, relay)) {}
 
 Session::~Session() {
   glue_->jetstream.reset();
@@ -81,6 +81,7 @@ void Session::Close() {
   natsConn_destroy(connection_, false);
   // cnats's reply thread may hold the last reference until the process is exiting: leave it no OpenSSL work.
   natsOptions_SetSecure(connection_->opts, false);
+  if (socket_ == kNoSocket) return;
   EndOutput(socket_);
   natsSock socket = socket_;
   natsConnection_ProcessCloseEvent(&socket);
@@ -93,7 +94,8 @@ Outcome Session::Read(bool& more) {
   ForgetTlsErrors(connection_);
   natsStatus status = natsSock_Read(&connection_->sockCtx, glue_->read_buffer, kCapacity, &length);
   // TLS gives one record at a time, so only an empty read shows that the socket has no more.
-  more = connection_->sockCtx.ssl != nullptr ? length > 0 : length == kCapacity;
+  // The same goes for the end of a relayed stream, which no poll reports.
+  more = connection_->sockCtx.ssl != nullptr || glue_->relay != nullptr ? length > 0 : length == kCapacity;
   if (status != NATS_OK) return OutcomeOf(status);
 
   status = natsParser_Parse(connection_, glue_->read_buffer, length);

@@ -13,6 +13,7 @@
 #include "cnats/tls.h"
 #include "inbound/record.h"
 #include "io/poller.h"
+#include "io/relay.h"
 #include "io/settings.h"
 #include "outbound/command.h"
 #include "util/live.h"
@@ -23,6 +24,7 @@ namespace nats_native {
 class Handshake {
  public:
   virtual natsStatus AwaitSocket(Socket socket, Poller::Events wanted, Time until) = 0;
+  virtual bool AwaitRelay() = 0;  // May return early. JS keeps the timeout.
   virtual bool Greet(std::string_view info, std::optional<TlsSettings>& upgrade) = 0;
   virtual void Challenge(const Peer& peer) = 0;
   // Gives the answer to Challenge() if it has come, and else waits for it or for the socket.
@@ -46,7 +48,8 @@ class Listener {
 // socket. The blocking ones meet it under cnats's connection lock, and end before the session is destroyed.
 class Session {
  public:
-  Session(Listener& listener, const Poller& poller);
+  // With a `relay`, the session has no socket.
+  Session(Listener& listener, const Poller& poller, Relay* relay);
   ~Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;

@@ -23,6 +23,12 @@ class Dialer final : public Handshake {
     return NATS_CONNECTION_CLOSED;
   }
 
+  bool AwaitRelay() override {
+    if (mailbox_.leave_by() != kNever) return false;
+    Wait(kNoSocket, {}, kNever);
+    return true;
+  }
+
   bool Greet(std::string_view info, std::optional<TlsSettings>& upgrade) override {
     inbound_.Post(Record::Event(Kind::kGreeting).WithText(info));
     std::optional<std::optional<TlsSettings>> answer;

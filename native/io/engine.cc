@@ -19,6 +19,10 @@ namespace {
 // Reads in a row before writes get their turn.
 constexpr int kMaxReads = 4;
 
+// On a relayed stream, the parts of a ping interval in each of which JS must have run. After four, it has
+// looked at its socket at least one part after it sent the ping.
+constexpr int kRelayPingSteps = 4;
+
 void PrepareThread() {
 #ifdef __linux__
   pthread_setname_np(pthread_self(), "nats-native");
@@ -34,9 +38,10 @@ void PrepareThread() {
 
 }  // namespace
 
-Engine::Engine(const EngineSettings& settings, char* ring_memory, std::function<void()> wake_js)
+Engine::Engine(const EngineSettings& settings, char* ring_memory, const std::function<void(Wake)>& wake_js)
     : ring(ring_memory),
-      inbound(settings.inbound_limit, std::move(wake_js)),
+      inbound(settings.inbound_limit, [wake_js] { wake_js(Wake::kRecords); }),
+      relay(poller, [wake_js] { wake_js(Wake::kRelay); }),
       settings_(settings),
       thread_([this] { Run(); }) {}
 
@@ -48,6 +53,11 @@ Engine::~Engine() {
 void Engine::Stop(Millis timeout) {
   const Time deadline = Clock::now() + timeout;
   mailbox.Send([&](Orders& orders) { orders.close_by = std::min(orders.close_by, deadline); });
+}
+
+void Engine::StopWithoutJs(Millis timeout) {
+  Stop(timeout);
+  relay.End();
 }
 
 void Engine::Join() {
@@ -98,10 +108,10 @@ Outcome Engine::Attempt(const DialSettings& dial, double& unconfirmed) {
   Handover::Lock lock = handover_.Acquire();
   Outcome outcome = UnlessOutOfMemory([&] {
     overrun_ = false;
+    relayed_ = dial.relayed;
     Listener& listener = *this;
-    if (Outcome connected = session.emplace(listener, poller).Connect(dial, dialer); !connected.ok()) {
-      return connected;
-    }
+    session.emplace(listener, poller, relayed_ ? &relay : nullptr);
+    if (Outcome connected = session->Connect(dial, dialer); !connected.ok()) return connected;
     outbound_.Attach(*session);
     inbound.Post(Record::Event(Kind::kUp));
     return Serve(*session, lock);
@@ -111,13 +121,15 @@ Outcome Engine::Attempt(const DialSettings& dial, double& unconfirmed) {
   unconfirmed = static_cast<double>(outbound_.unconfirmed());
   if (session) session->Close();
   outbound_.Detach();
+  PostMarkers(relay.Close());
   return outcome;
 }
 
 Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
   pings_out_ = 0;
   heard_.store(Clock::now(), std::memory_order_relaxed);
-  next_ping_ = Clock::now() + settings_.ping_interval;
+  ping_steps_ = 0;
+  next_ping_ = Clock::now() + ping_step();
   pace_ = {};
   failure_ = {};
   readable_ = true;  // TLS may have read past the handshake.
@@ -171,7 +183,7 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
       if (shared) idle_session_ = &session;
     }
     const bool has_input = handover_.Wait(lock, poller, session.socket(), {listens, blocked}, until);
-    readable_ |= has_input;
+    readable_ |= has_input || (relayed_ && relay.readable());
     idle_session_ = nullptr;
     ring.Announce(Sleep::kAwake);
   }
@@ -185,6 +197,7 @@ Outcome Engine::Receive(Session& session) {
     inbound.Notify();  // Once per read, not per message.
     if (overrun_) outcome = {NATS_SLOW_CONSUMER, 0, "the server's errors and notices are not being read"};
   }
+  if (relayed_) PostMarkers(relay.OnParsed());
   const Time now = Clock::now();
   heard_.store(now, std::memory_order_relaxed);
   pace_.OnRead(std::exchange(messages_read_, 0), router_.TakeOnTheirWay(), readable_, now);
@@ -198,9 +211,20 @@ Outcome Engine::Send(Session& session) {
   return outcome;
 }
 
+Clock::duration Engine::ping_step() const {
+  return Clock::duration(settings_.ping_interval) / (relayed_ ? kRelayPingSteps : 1);
+}
+
 // False if the connection is stale.
 bool Engine::PingIfDue(Time now) {
   if (now < next_ping_) return true;
+  next_ping_ = now + ping_step();
+  if (relayed_) {
+    // While JS is blocked no ping leaves and no answer comes, which says nothing about the server.
+    if (pings_out_ == 0 || relay.WakeJs()) ++ping_steps_;
+    if (ping_steps_ < kRelayPingSteps) return true;
+    ping_steps_ = 0;
+  }
 
   inbound.OfferEvent(Record::Event(Kind::kPing, 0, static_cast<double>(pings_out_ + 1)));
   if (pings_out_ >= settings_.max_pings_out) {
@@ -209,7 +233,6 @@ bool Engine::PingIfDue(Time now) {
   }
   ++pings_out_;
   outbound_.Ping(0);
-  next_ping_ = now + settings_.ping_interval;
   return true;
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
+#include <deque>
 #include <functional>
 #include <mutex>
 #include <optional>
@@ -13,6 +15,7 @@
 #include "io/orders.h"
 #include "io/pace.h"
 #include "io/poller.h"
+#include "io/relay.h"
 #include "io/rendezvous.h"
 #include "io/settings.h"
 #include "io/subscriptions.h"
@@ -30,13 +33,24 @@ namespace nats_native {
 // ones are guarded by the handover's lock, and otherwise they belong to the I/O thread.
 class Engine final : private Listener {
  public:
+  // What JS is woken for.
+  enum class Wake : uint8_t { kRecords, kRelay };
+
+  struct Fed {
+    bool delivers = false;  // The caller must deliver the records.
+    bool full = false;      // It should stop reading until it is woken for the relay.
+  };
+
   // `ring_memory` and whatever `wake_js` uses must last until Join() has returned.
-  Engine(const EngineSettings& settings, char* ring_memory, std::function<void()> wake_js);
+  Engine(const EngineSettings& settings, char* ring_memory, const std::function<void(Wake)>& wake_js);
   ~Engine() override;
 
   // Sends what is queued, for at most `timeout`, then ends the thread.
   void Stop(Millis timeout);
   void Join();
+
+  // Stop(), for when JS will not run again, and so cannot relay what is queued.
+  void StopWithoutJs(Millis timeout);
 
   // JS thread: a descriptor by which to watch the socket, if JS may read it from now on. The caller closes
   // it.
@@ -51,12 +65,17 @@ class Engine final : private Listener {
   // JS thread: there are commands in the ring.
   void OnDoorbell();
 
+  // JS thread: the two directions of a relayed stream. `doorbell` stands for a call of OnDoorbell().
+  Fed Feed(std::string_view bytes);
+  std::deque<Block> TakeOutput(bool doorbell, bool has_room);
+
   Clock::duration silence() const { return Clock::now() - heard_.load(std::memory_order_relaxed); }
 
   const Poller poller;
   Mailbox mailbox{poller};
   Ring ring;
   InboundQueue inbound;
+  Relay relay;
   Rendezvous rendezvous;
 
  private:
@@ -66,7 +85,12 @@ class Engine final : private Listener {
   Outcome Serve(Session& session, Handover::Lock& lock);
   Outcome Receive(Session& session);
   Outcome Send(Session& session);
+  bool ReceiveInline();
   bool WriteInline(bool after_delivery);
+  template <typename Work>
+  void InlineOrWake(Work work);
+  void PostMarkers(size_t count);
+  Clock::duration ping_step() const;
   bool PingIfDue(Time now);
 
   void OnMessage(Record& message) override {
@@ -86,9 +110,11 @@ class Engine final : private Listener {
   Session* idle_session_ = nullptr;  // Set while the I/O thread waits with nothing left to do.
   Sleep sleep_ = Sleep::kAsleep;     // How it waits then.
   Outcome failure_;                  // What the JS thread's read or write came to.
+  bool relayed_ = false;
   bool readable_ = false;
   size_t messages_read_ = 0;
   Time next_ping_ = kNever;
+  int ping_steps_ = 0;
   size_t pings_out_ = 0;
   bool overrun_ = false;  // The inbound has refused an event, so this connection must end.
   std::atomic<Time> heard_{Clock::now()};
@@ -97,6 +123,7 @@ class Engine final : private Listener {
   bool corked_ = false;
   bool wants_checks_ = false;
   Time last_inline_read_{};
+  Time inline_from_{};  // Until then, JS has had its share of the work on a relayed stream.
 
   Counted<&LiveCounts::engines> counted_;
   std::mutex join_mutex_;

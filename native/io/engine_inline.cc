@@ -9,7 +9,7 @@ namespace nats_native {
 Socket Engine::Borrow() {
   if (handover_.lent() || !handover_.MayLend(Clock::now())) return kNoSocket;
   const Handover::Lock lock = handover_.TryAcquire();
-  if (!lock || idle_session_ == nullptr) return kNoSocket;
+  if (!lock || idle_session_ == nullptr || relayed_) return kNoSocket;
   const Socket copy = DuplicateSocket(idle_session_->socket());
   if (copy != kNoSocket) handover_.Lend();
   return copy;
@@ -27,19 +27,9 @@ bool Engine::ReadInline() {
     GiveBack();
     return false;
   }
-  Session::DriveFromThisThread();
-  Session& session = *idle_session_;
   const bool delivers = inbound.ClaimWakeUp();
   handover_.CountRead();
-  failure_ = UnlessOutOfMemory([&] {
-    const Outcome outcome = Receive(session);
-    // The answer to a PING must not wait for a handler.
-    return outcome.ok() && session.unwritten() > 0 ? Send(session) : outcome;
-  });
-
-  const bool settled = failure_.ok() && !readable_ && session.unwritten() == 0;
-  if (!settled) idle_session_ = nullptr;
-  const bool keeps = settled && handover_.lent();
+  const bool keeps = ReceiveInline() && handover_.lent();
   const bool in_time = handover_.EndWaitBy(leases_.next_renewal());
   const Time now = heard_.load(std::memory_order_relaxed);
   const bool frequent = now - std::exchange(last_inline_read_, now) < Handover::kCheckInterval;
@@ -55,6 +45,20 @@ bool Engine::ReadInline() {
     poller.Wake();
   }
   return delivers;
+}
+
+// With the lock and an idle session. False if anything is left for the I/O thread.
+bool Engine::ReceiveInline() {
+  Session::DriveFromThisThread();
+  Session& session = *idle_session_;
+  failure_ = UnlessOutOfMemory([&] {
+    const Outcome outcome = Receive(session);
+    // The answer to a PING must not wait for a handler.
+    return outcome.ok() && session.unwritten() > 0 ? Send(session) : outcome;
+  });
+  if (failure_.ok() && !readable_ && session.unwritten() == 0) return true;
+  idle_session_ = nullptr;
+  return false;
 }
 
 void Engine::FinishDelivery() {

@@ -33,6 +33,7 @@ struct DialSettings {
   std::string inbox_prefix;
   Millis timeout{};
   std::optional<TlsSettings> tls_first;
+  bool relayed = false;  // JS owns the byte stream, and `url` is not dialled.
 };
 
 }  // namespace nats_native

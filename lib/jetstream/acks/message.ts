@@ -1,5 +1,5 @@
 import { type DeliveryInfo, JetStreamError, type PullOptions } from "@nats-io/jetstream";
-import { ClosedConnectionError, millis, nanos, RequestError } from "@nats-io/nats-core";
+import { ClosedConnectionError, InvalidOperationError, millis, nanos, RequestError } from "@nats-io/nats-core";
 import type { AckKind, Batch, CoreConnection } from "../../connection/core";
 import { MessageView } from "../../connection/message";
 import {
@@ -158,6 +158,11 @@ export class Delivery extends MessageView implements JsMsg {
   }
 
   ackSync(options?: { timeout?: number }): boolean {
+    if (this.origin.core.relayed) {
+      throw new InvalidOperationError(
+        "ackSync() cannot block a connection over WebSocket or node:tls, and sent nothing: await ackAck() instead",
+      );
+    }
     const timeout = this.beginConfirmed(options);
     if (timeout === undefined) return false;
     try {
