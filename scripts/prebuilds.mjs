@@ -1,5 +1,6 @@
 // Usage: npm run prebuilds [-- linux-x64-glibc ...]
 // Fills prebuilds/ through prebuildify: for the named targets, or for all that this system can build.
+// Linux builds all eight, with Zig. macOS and Windows build their own, with their own compilers.
 import { cpSync, mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { localNodeDir } from "../deps/build-inputs.mjs";
@@ -12,11 +13,12 @@ import { zigToolchain } from "./lib/zig.mjs";
 
 /** The oldest supported Node, so that the addon uses nothing of N-API or OpenSSL that it lacks. */
 const HEADERS = "20.0.0";
+const WITH_ZIG = process.platform === "linux";
 
 /** @param {import("./lib/targets.mjs").Target} target */
 async function prebuild(target) {
   // In a copy, since prebuildify empties build/, where the tests' addon is.
-  const stage = join(root, ".cache", "prebuild", target.name);
+  const stage = join(root, "build", "prebuild", target.name);
   rmSync(stage, { recursive: true, force: true });
   mkdirSync(stage, { recursive: true });
   for (const path of ["package.json", "binding.gyp", "deps", "native"]) {
@@ -24,7 +26,7 @@ async function prebuild(target) {
   }
   const env = {
     ...process.env,
-    ...(target.triple && (await zigToolchain(target.triple, stage))),
+    ...(WITH_ZIG && (await zigToolchain(target, stage))),
     JOBS: "max",
     GNUMAKEFLAGS: "--no-print-directory",
     npm_config_loglevel: "error",
@@ -32,14 +34,15 @@ async function prebuild(target) {
     npm_config_nodedir: process.versions.node.startsWith("20.") ? localNodeDir() : undefined,
   };
   const args = ["--napi", "--target", HEADERS, "--arch", target.arch, "--cwd", stage, "--out", root];
-  args.push(...(target.libc ? ["--libc", target.libc, "--tag-libc"] : ["--strip"]));
+  args.push("--platform", target.platform, ...(target.libc ? ["--libc", target.libc, "--tag-libc"] : []));
+  if (!WITH_ZIG) args.push("--strip");
   rmSync(prebuildPath(target), { force: true });
   runTool("prebuildify/bin.js", args, { env });
   rmSync(stage, { recursive: true });
 }
 
 await main(async () => {
-  const possible = TARGETS.filter(({ platform }) => platform === process.platform);
+  const possible = TARGETS.filter(({ platform }) => WITH_ZIG || platform === process.platform);
   const names = process.argv.length > 2 ? process.argv.slice(2) : possible.map(({ name }) => name);
   const targets = names.map((name) => {
     const target = possible.find((each) => each.name === name);

@@ -3,38 +3,47 @@ import { join } from "node:path";
 import { root } from "./command.mjs";
 
 export const GLIBC_FLOOR = "2.28";
+export const MACOS_FLOOR = "11.0";
 
 /**
  * @typedef {object} Target
  * @property {string} name
- * @property {string} platform
+ * @property {"linux" | "darwin" | "win32"} platform
+ * @property {"linux" | "mac" | "win"} os gyp's name for the platform.
  * @property {"x64" | "arm64"} arch
  * @property {"glibc" | "musl"} [libc]
- * @property {string} [triple] Zig's name for it. Without one, the system's own compiler builds it.
+ * @property {string} triple Zig's name for it.
  */
 
-/** @type {Target[]} */
-export const TARGETS = [
-  linux("x64", "glibc"),
-  linux("x64", "musl"),
-  linux("arm64", "glibc"),
-  linux("arm64", "musl"),
-  { name: "darwin-x64", platform: "darwin", arch: "x64" },
-  { name: "darwin-arm64", platform: "darwin", arch: "arm64" },
-  { name: "win32-x64", platform: "win32", arch: "x64" },
+/** @type {(Pick<Target, "platform" | "os" | "libc"> & { system: string })[]} */
+const SYSTEMS = [
+  { platform: "linux", os: "linux", libc: "glibc", system: `linux-gnu.${GLIBC_FLOOR}` },
+  { platform: "linux", os: "linux", libc: "musl", system: "linux-musl" },
+  { platform: "darwin", os: "mac", system: `macos.${MACOS_FLOOR}` },
+  { platform: "win32", os: "win", system: "windows-gnu" },
 ];
 
+export const CPUS = { x64: "x86_64", arm64: "aarch64" };
+
+/** @type {Target[]} */
+export const TARGETS = SYSTEMS.flatMap(({ system, ...rest }) =>
+  /** @type {const} */ (["x64", "arm64"]).map((arch) => ({
+    ...rest,
+    arch,
+    name: [rest.platform, arch, rest.libc].filter(Boolean).join("-"),
+    triple: `${CPUS[arch]}-${system}`,
+  })),
+);
+
 /**
- * @param {"x64" | "arm64"} arch
- * @param {"glibc" | "musl"} libc
- * @returns {Target}
+ * Relative to the package's directory.
+ * @param {Pick<Target, "platform" | "arch" | "libc">} target
  */
-function linux(arch, libc) {
-  const triple = `${arch === "x64" ? "x86_64" : "aarch64"}-linux-${libc === "musl" ? "musl" : `gnu.${GLIBC_FLOOR}`}`;
-  return { name: `linux-${arch}-${libc}`, platform: "linux", arch, libc, triple };
+export function prebuildFile({ platform, arch, libc }) {
+  return `prebuilds/${platform}-${arch}/nats-native${libc ? `.${libc}` : ""}.node`;
 }
 
 /** @param {Target} target */
-export function prebuildPath({ platform, arch, libc }) {
-  return join(root, "prebuilds", `${platform}-${arch}`, `nats-native${libc ? `.${libc}` : ""}.node`);
+export function prebuildPath(target) {
+  return join(root, prebuildFile(target));
 }

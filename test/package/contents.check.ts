@@ -1,30 +1,46 @@
 import { expect, test } from "vitest";
-import { output } from "../../scripts/lib/command.mjs";
-import { Project, tarball, tool } from "./project.js";
+import { brokenLinks } from "../../scripts/lib/pages.mjs";
+import { startServer } from "../support/index.js";
+import {
+  HOST_PREBUILD,
+  INSTALLED,
+  installedProject,
+  packedFiles,
+  Project,
+  tarball,
+  tool,
+} from "./project.js";
 
-const files = output("tar", ["-tzf", tarball])
-  .trim()
-  .split("\n")
-  .map((path) => path.replace("package/", ""));
+const files = packedFiles();
 
-test("holds the licences, the patched source and a prebuild for each Linux target", () => {
-  const prebuilds = ["x64", "arm64"].flatMap((arch) =>
-    ["glibc", "musl"].map((libc) => `prebuilds/linux-${arch}/nats-native.${libc}.node`),
-  );
+test("holds the licences, the patched source and the prebuild", () => {
   const wanted = ["LICENSE", "NOTICE", "README.md", "deps/cnats/LICENSE", "deps/cnats/src/conn.c"];
-  expect(files).toEqual(expect.arrayContaining([...wanted, ...prebuilds]));
+  expect(files).toEqual(expect.arrayContaining([...wanted, HOST_PREBUILD]));
 });
 
-test("holds nothing but what runs, compiles or gives notice", () => {
+test("holds nothing but what runs, compiles, explains or gives notice", () => {
   const needed = [
-    /^(package\.json|binding\.gyp|README\.md|LICENSE|NOTICE)$/,
+    /^(package\.json|binding\.gyp|[A-Z]+\.md|LICENSE|NOTICE)$/,
     /^dist\/.*\.(js|d\.ts)$/,
+    /^docs\/[\w-]+\.(md|svg)$/,
+    /^examples\//,
     /^prebuilds\/.*\.node$/,
     /^native\/(?!test\/).*\.(cc|h|map)$/,
     /^deps\/([\w-]+\.mjs|cnats\.json|patches\/.*\.patch|cnats\/(LICENSE|stamp|src\/.*\.[ch]))$/,
-    /^scripts\/(install|lib\/build|lib\/command)\.mjs$/,
+    /^scripts\/(install|lib\/[\w-]+)\.mjs$/,
   ];
   expect(files.filter((path) => !needed.some((pattern) => pattern.test(path)))).toEqual([]);
+});
+
+test("holds whatever its pages link to, and an example runs from it", async () => {
+  const project = await installedProject();
+  const pages = files.filter((path) => path.endsWith(".md")).map((path) => project.path(INSTALLED, path));
+  expect(pages.length).toBeGreaterThan(10);
+  expect(pages.flatMap(brokenLinks)).toEqual([]);
+
+  const server = await startServer();
+  await project.run(["node", `${INSTALLED}/examples/send.mjs`], { NATS_URL: server.url });
+  expect((await server.varz()).in_msgs).toBeGreaterThan(0);
 });
 
 test("passes publint", async () => {

@@ -1,13 +1,19 @@
 import { existsSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { pathToFileURL } from "node:url";
 import { expect, test } from "vitest";
 import { root } from "../../scripts/lib/command.mjs";
 import { tempDir, unusedPort } from "../support/index.js";
-import { HOST_PREBUILD, installedProject, NPM_INSTALL, Project, tarball, tool } from "./project.js";
+import {
+  COMPILED,
+  HOST_PREBUILD,
+  INSTALLED,
+  installedProject,
+  NPM_INSTALL,
+  Project,
+  tarball,
+  tool,
+} from "./project.js";
 
-const INSTALLED = "node_modules/nats-native";
-const COMPILED = `${INSTALLED}/build/Release/nats_native.node`;
 const NO_COMPILER = { CC: "false", CXX: "false" };
 
 test("npm installs the tarball without compiling", async () => {
@@ -58,10 +64,4 @@ test("without a prebuild it says what to do, and that compiles it with no networ
   });
   expect(readdirSync(headerCache)).toEqual([]);
   expect(await project.consume(["node", "commonjs.cjs"])).toBe(project.path(COMPILED));
-});
-
-test("npm installs the last commit from a git URL", async () => {
-  const project = new Project();
-  await project.run([...NPM_INSTALL, `git+${pathToFileURL(root).href}`]);
-  expect(await project.consume(["node", "esm.mjs"])).toBe(project.path(COMPILED));
 });

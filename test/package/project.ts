@@ -1,23 +1,36 @@
 // A user's project outside the checkout, and the proof that the client works in it.
 import { spawn } from "node:child_process";
-import { cpSync, realpathSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { cpSync, mkdirSync, realpathSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { expect, inject } from "vitest";
-import { root } from "../../scripts/lib/command.mjs";
+import { output, root } from "../../scripts/lib/command.mjs";
 import { killWithThisProcess } from "../../scripts/lib/reaper.mjs";
 import { cleanup, Fixture, type NatsServer, startServer, tempDir } from "../support/index.js";
 
-const PATIENCE_MS = 540_000;
+const TIMEOUT_MS = 540_000;
 /** As many as project/scenario.cjs publishes. */
 export const MESSAGES = 50;
 
 export const tarball = inject("tarball");
 export const NPM_INSTALL = ["npm", "install", "--prefer-offline", "--no-audit", "--no-fund"];
 export const HOST_PREBUILD = `prebuilds/linux-${process.arch}/nats-native.glibc.node`;
+export const INSTALLED = "node_modules/nats-native";
+export const COMPILED = `${INSTALLED}/build/Release/nats_native.node`;
+
+/** A path among the packages of tools/package.json. */
+export function toolFile(...parts: string[]): string {
+  return join(root, "test/package/tools/node_modules", ...parts);
+}
 
 /** The path of a program from tools/package.json. */
 export function tool(name: string): string {
-  return join(root, "test/package/tools/node_modules/.bin", name);
+  return toolFile(".bin", name);
+}
+
+/** The paths of the files in the tarball. */
+export function packedFiles(): string[] {
+  const listed = output("tar", ["-tzf", tarball]).trim().split("\n");
+  return listed.map((path) => path.replace("package/", ""));
 }
 
 /** This environment without what `npm run` and the test runner added, as in a user's shell. */
@@ -33,19 +46,29 @@ export class Project {
   /** Holds the files of project/, and this package.json. */
   constructor(manifest: object = {}) {
     cpSync(join(root, "test/package/project"), this.dir, { recursive: true });
-    writeFileSync(this.path("package.json"), JSON.stringify({ name: "service", private: true, ...manifest }));
+    this.write("package.json", JSON.stringify({ name: "service", private: true, ...manifest }));
   }
 
   path(...parts: string[]): string {
     return join(this.dir, ...parts);
   }
 
-  /** Runs a command here, to whatever end. */
-  attempt([command, ...args]: string[], env: NodeJS.ProcessEnv = {}) {
+  write(path: string, text: string): void {
+    mkdirSync(dirname(this.path(path)), { recursive: true });
+    writeFileSync(this.path(path), text);
+  }
+
+  /** Starts a command here. It is killed when the test ends. */
+  start([command, ...args]: string[], env: NodeJS.ProcessEnv = {}): Fixture {
     const child = spawn(command, args, { cwd: this.dir, env: { ...userEnv(), ...env } });
     killWithThisProcess(child);
     cleanup(() => child.kill("SIGKILL"));
-    return new Fixture(child).result(PATIENCE_MS);
+    return new Fixture(child);
+  }
+
+  /** Runs a command here, to whatever end. */
+  attempt(command: string[], env?: NodeJS.ProcessEnv) {
+    return this.start(command, env).result(TIMEOUT_MS);
   }
 
   /** Runs a command that must succeed, and gives its output. */
@@ -69,10 +92,13 @@ export class Project {
 
 /** Each run of the scenario leaves one stream, with every message acknowledged at its first delivery. */
 export async function expectAllAcked(server: NatsServer, runs: number): Promise<void> {
-  const { account_details } = await server.jsz({ consumers: true });
-  const consumers = account_details[0].stream_detail.flatMap((stream: any) => stream.consumer_detail);
+  const consumers = async () => {
+    const { account_details } = await server.jsz({ consumers: true });
+    return account_details[0].stream_detail.flatMap((stream: any) => stream.consumer_detail);
+  };
   const settled = { ack_floor: { stream_seq: MESSAGES, consumer_seq: MESSAGES }, num_ack_pending: 0 };
-  expect(consumers).toMatchObject(Array(runs).fill(settled));
+  // The server applies an unconfirmed ack a moment after it has read it.
+  await expect.poll(consumers, { timeout: 30_000 }).toMatchObject(Array(runs).fill(settled));
 }
 
 /** A project with the tarball installed by npm, which has run no script. */

@@ -1,9 +1,17 @@
-import { cpSync, existsSync, renameSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
 import { root } from "../../scripts/lib/command.mjs";
 import { startServer, unusedPort } from "../support/index.js";
-import { expectAllAcked, HOST_PREBUILD, installedProject, MESSAGES, Project, tool } from "./project.js";
+import {
+  expectAllAcked,
+  HOST_PREBUILD,
+  INSTALLED,
+  installedProject,
+  MESSAGES,
+  Project,
+  tool,
+} from "./project.js";
 
 let project: Project;
 let prebuild: string;
@@ -20,7 +28,7 @@ async function compile(within: Project, name: string): Promise<string[]> {
 
 beforeAll(async () => {
   project = await installedProject("@types/node@20");
-  prebuild = project.path("node_modules/nats-native", HOST_PREBUILD);
+  prebuild = project.path(INSTALLED, HOST_PREBUILD);
 });
 
 test.each(["commonjs.cjs", "esm.mjs"])(
@@ -67,40 +75,6 @@ test.each(["--runInBand", "--maxWorkers=2"])("passes a Jest suite of three files
   await expectAllAcked(server, 3);
 });
 
-// The recipes of docs/platforms.md.
-describe("bundled with esbuild", () => {
-  const REQUIRE =
-    "import { createRequire } from 'node:module'; const require = createRequire(import.meta.url);";
-  const bundle = (entry: string, outfile: string, ...options: string[]) =>
-    project.run([tool("esbuild"), entry, "--bundle", "--platform=node", `--outfile=${outfile}`, ...options]);
-
-  test("runs with the package left external", async () => {
-    await bundle("commonjs.cjs", "out/external.cjs", "--external:nats-native");
-    expect(await project.consume(["node", "out/external.cjs"])).toBe(prebuild);
-  });
-
-  test("finds the installed package from inside the bundle", async () => {
-    await bundle("commonjs.cjs", "out/whole.cjs");
-    expect(await project.consume(["node", "out/whole.cjs"])).toBe(prebuild);
-  });
-
-  test.each([
-    ["commonjs.cjs", ["--minify"]],
-    ["esm.mjs", ["--format=esm", `--banner:js=${REQUIRE}`]],
-  ])("runs %s without node_modules once prebuilds/ is beside it", async (entry, options) => {
-    await bundle(entry, `out/${entry}`, ...options);
-    const deployed = new Project();
-    renameSync(project.path("out", entry), deployed.path(entry));
-    const { stderr } = await deployed.attempt(["node", entry], { NATS_URL: (await startServer()).url });
-    expect(stderr).toMatch(/^Mark nats-native as external.*prebuilds into the bundle's directory/m);
-
-    cpSync(project.path("node_modules/nats-native/prebuilds"), deployed.path("prebuilds"), {
-      recursive: true,
-    });
-    expect(await deployed.consume(["node", entry])).toBe(deployed.path(HOST_PREBUILD));
-  });
-});
-
 describe("when the addon cannot load", () => {
   const CONNECT = 'require("nats-native").connect({ servers: process.env.NATS_URL })';
   const REPORT = ".catch((error) => console.log(error.code, error.message))";
@@ -120,5 +94,18 @@ describe("when the addon cannot load", () => {
     expect(await failure({ NATS_NATIVE_ADDON: "absent.node" })).toMatch(
       /absent\.node[^]*Correct NATS_NATIVE_ADDON/,
     );
+  });
+
+  test("an addon of another version is refused", async () => {
+    const newer = await installedProject();
+    const manifest = newer.path(INSTALLED, "package.json");
+    writeFileSync(
+      manifest,
+      JSON.stringify({ ...JSON.parse(readFileSync(manifest, "utf8")), version: "99.0.0" }),
+    );
+    const printed = await newer.run(["node", "-e", CONNECT + REPORT], {
+      NATS_URL: (await startServer()).url,
+    });
+    expect(printed).toMatch(/^ERR_NATS_NATIVE_LOAD [^]*glibc\.node was not built for version 99\.0\.0/);
   });
 });

@@ -1,6 +1,7 @@
 // Publishes, consumes and acknowledges. It is handed the client, so each caller can import that its own way.
 const assert = require("node:assert/strict");
 const { randomUUID } = require("node:crypto");
+const Module = require("node:module");
 
 const MESSAGES = 50;
 /** Under an emulator, compiling the JS alone can outlast the default timeouts. */
@@ -8,13 +9,13 @@ const PATIENT = { timeout: 60_000 };
 
 /** The path of the addon that this process has loaded. */
 function loadedAddon() {
-  return process.report
-    .getReport()
-    .sharedObjects.filter((path) => /nats.native[^/]*\.node$/.test(path))
-    .join();
+  // Bun and Deno list no libraries in their reports, and Jest keeps modules out of the cache.
+  const files = [...(process.report.getReport().sharedObjects ?? []), ...Object.keys(Module._cache)];
+  return files.find((path) => /nats.native[\w.]*\.node$/.test(path));
 }
 
-async function scenario({ connect, jetstream, jetstreamManager }, options = {}) {
+/** Fills a new stream, and makes a consumer for it. */
+async function prepare({ connect, jetstream, jetstreamManager }, options = {}) {
   const nc = await connect({ servers: process.env.NATS_URL, ...options });
   const stream = randomUUID();
   const jsm = await jetstreamManager(nc, PATIENT);
@@ -25,9 +26,12 @@ async function scenario({ connect, jetstream, jetstreamManager }, options = {}) 
   const sent = Array.from({ length: MESSAGES }, (_, n) => `é${n}`.repeat(n === MESSAGES - 1 ? 50_000 : 1));
   const js = jetstream(nc, PATIENT);
   for (const text of sent) await js.publish(stream, Uint8Array.from(Buffer.from(text)));
+  return { nc, js, stream, sent, consumer: await js.consumers.get(stream, "reader") };
+}
 
+async function scenario(client, options) {
+  const { nc, js, stream, sent, consumer } = await prepare(client, options);
   const received = [];
-  const consumer = await js.consumers.get(stream, "reader");
   for await (const msg of await consumer.consume()) {
     received.push(msg.string());
     assert.equal(await msg.ackAck(PATIENT), true);
@@ -41,4 +45,4 @@ async function scenario({ connect, jetstream, jetstreamManager }, options = {}) 
   return loadedAddon();
 }
 
-module.exports = { scenario };
+module.exports = { MESSAGES, prepare, scenario };

@@ -16,7 +16,7 @@ async function main() {
   await assert.rejects(connect({ ca: otherCa }), /certificate/);
   createSecureContext(tls);
   assert.deepEqual(await once(new Worker(__filename), "exit"), [0]);
-  console.log(JSON.stringify({ addon, node: process.versions.node, arch: process.arch }));
+  console.log(addon);
 }
 
 void main();

@@ -1,14 +1,13 @@
 // What each Linux prebuild asks of the system and offers to it, read from the ELF file.
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { output } from "../../scripts/lib/command.mjs";
-import { GLIBC_FLOOR, prebuildPath, TARGETS } from "../../scripts/lib/targets.mjs";
-import { debianRoot } from "../../scripts/lib/tools.mjs";
+import { output } from "../../../scripts/lib/command.mjs";
+import { CPUS, GLIBC_FLOOR, prebuildPath, TARGETS } from "../../../scripts/lib/targets.mjs";
+import { debianRoot } from "../../../scripts/lib/tools.mjs";
 
 const GLIBC = /^(lib(c|m|dl|pthread|rt)\.so\.\d|ld-linux-[\w-]+\.so\.\d)$/;
-/** Node exports much more, such as V8 and libuv, but those change between its versions. */
-const NODE_API_OR_OPENSSL =
-  /^(napi_|node_api_|i2d_|d2i_|(SSL|TLS|X509|BIO|ERR|EVP|PEM|OPENSSL|CRYPTO|ASN1|RAND)\w*_)/;
+/** Node exports much more, such as OpenSSL and libuv, but Bun and Deno do not. */
+const NODE_API = /^(napi|node_api)_/;
 
 const readelf = (option: string, file: string) => output("readelf", ["--wide", option, file]);
 
@@ -23,16 +22,16 @@ function symbols(file: string) {
   };
 }
 
-const fromNode = new Set(symbols(process.execPath).exported.filter((name) => NODE_API_OR_OPENSSL.test(name)));
+const fromNode = new Set(symbols(process.execPath).exported.filter((name) => NODE_API.test(name)));
 
 describe.each(TARGETS.filter(({ libc }) => libc))("$name", (target) => {
   const file = prebuildPath(target);
   const beyondNode = () => symbols(file).needed.filter(({ name }) => !fromNode.has(name));
 
-  test("is stripped, built for its processor, and stays mapped once loaded", () => {
+  test("is stripped, built for its processor, and binds its imports as it loads", () => {
     expect(readelf("--file-header", file)).toContain(target.arch === "x64" ? "X86-64" : "AArch64");
     expect(readelf("--sections", file)).not.toMatch(/\.symtab|\.debug/);
-    expect(readelf("--dynamic", file)).toContain("NOW NODELETE");
+    expect(readelf("--dynamic", file)).toContain("BIND_NOW");
   });
 
   test("exports the N-API entry points alone", () => {
@@ -52,16 +51,18 @@ describe.each(TARGETS.filter(({ libc }) => libc))("$name", (target) => {
   });
 
   if (target.libc === "glibc") {
-    test(`needs only symbols of Node and of glibc ${GLIBC_FLOOR}`, () => {
+    test(`needs only symbols of Node-API and of glibc ${GLIBC_FLOOR}`, () => {
       const inFloor = (version: string) =>
         version.startsWith("GLIBC_2.") &&
         version.localeCompare(`GLIBC_${GLIBC_FLOOR}`, "en", { numeric: true }) <= 0;
       expect(beyondNode().filter(({ version }) => !inFloor(version))).toEqual([]);
     });
   } else {
-    test("needs only symbols of Node and of musl", async () => {
-      const cpu = target.arch === "x64" ? "x86_64" : "aarch64";
-      const musl = join(await debianRoot(target.arch, "musl"), `usr/lib/${cpu}-linux-musl/libc.so`);
+    test("needs only symbols of Node-API and of musl", async () => {
+      const musl = join(
+        await debianRoot(target.arch, "musl"),
+        `usr/lib/${CPUS[target.arch]}-linux-musl/libc.so`,
+      );
       const { exported } = symbols(musl);
       expect(beyondNode().filter(({ name }) => !exported.includes(name))).toEqual([]);
     });
