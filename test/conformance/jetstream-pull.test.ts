@@ -125,6 +125,19 @@ describe("consume", () => {
     ]);
   });
 
+  test.each([
+    ["its bound consumer is gone", { bind: true }],
+    ["a message exceeds max_bytes", { max_bytes: 10 }],
+  ])("tells of missed heartbeats while %s", async (_, options) => {
+    const result = await onBoth(async (client) => {
+      const c = await (await withStream(client, server, { messages: 1 })).consumer();
+      if ("bind" in options) await c.delete();
+      const messages = await c.consume({ ...options, expires: 1000, callback: () => {} });
+      return notified(watch(messages.status()), "heartbeats_missed");
+    });
+    expect(result).toEqual({ type: "heartbeats_missed", count: 2 });
+  });
+
   test("tells of a consumer and a stream that are gone", async () => {
     const result = await onBoth(async (client) => {
       const { jsm, stream, consumer, waiting, told } = await withStream(client, server);
@@ -224,6 +237,19 @@ describe("fetch and next", () => {
       return [full, one, ...(await Promise.all([rest, c.next({ expires: 1000 })]))];
     });
     expect(result).toEqual([{ seen: [1, 2, 3] }, 4, { seen: [5, 6] }, null]);
+  });
+
+  test("next rejects if the connection closes at once, and gives null if that closes later", async () => {
+    const result = await onBoth(async (client) => {
+      const [first, second] = [await withStream(client, server), await withStream(client, server)];
+      const early = failure((await first.consumer()).next());
+      await first.nc.close();
+      const late = (await second.consumer()).next();
+      await second.waiting();
+      await second.nc.close();
+      return [await early, await late];
+    });
+    expect(result).toMatchObject([{ error: "ClosedConnectionError" }, null]);
   });
 
   test("max_bytes stops short of the message that does not fit", async () => {

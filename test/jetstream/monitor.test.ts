@@ -20,17 +20,17 @@ function tickUntilDue(monitor: ConsumerMonitor) {
 }
 
 describe("heartbeats", () => {
-  test("are reported from the second whole interval of silence on, with a count", () => {
+  test("are reported from the second interval of silence on, with a count", () => {
     const monitor = monitorWith({ heartbeat: 1000 });
-    expect(run(monitor, 5000)).toEqual([3000, 4000, 5000]);
-    expect(monitor.missed).toBe(4);
+    expect(run(monitor, 5000)).toEqual([2000, 3000, 4000, 5000]);
+    expect(monitor.missed).toBe(5);
     monitor.onHeard();
-    expect(run(monitor, 3000)).toEqual([3000]);
+    expect(run(monitor, 2500)).toEqual([2000]);
     expect(monitor.missed).toBe(2);
   });
 
   test("are counted by their own interval when ticks are shorter", () => {
-    expect(run(monitorWith({ heartbeat: 2000, probes: true }), 7000)).toEqual([4500, 6500]);
+    expect(run(monitorWith({ heartbeat: 15_000, probes: true }), 50_000)).toEqual([30_000, 45_000]);
   });
 
   test("are not missed while the server owes none", () => {
@@ -55,7 +55,7 @@ describe("probes", () => {
   test("come once after activity, and never for a consumer that stays idle", () => {
     expect(run(monitorWith({ probes: true }), 60_000)).toEqual([]);
     expect(run(active(), 60_000)).toEqual([2500]);
-    expect(run(active({ probes: false, heartbeat: 30_000 }), 60_000)).toEqual([]);
+    expect(run(active({ probes: false, heartbeat: 30_000 }), 50_000)).toEqual([]);
   });
 
   test("do not come while messages do", () => {

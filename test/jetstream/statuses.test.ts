@@ -126,6 +126,14 @@ test("an ordered consumer whose server stops answering is replaced before a hear
   expect(events.filter(({ type }) => type === "ordered_consumer_recreated")).toHaveLength(1);
 });
 
+test("a pull that a lone server has lost is repeated after two heartbeats, as in nats.js", async () => {
+  const { pulls, pass } = await consuming({});
+  await pass(29_000);
+  expect(pulls).toHaveLength(1);
+  await pass(1000);
+  expect(pulls).toHaveLength(2);
+});
+
 test("counts that are no numbers do not stop the pulls", async () => {
   const answer = (pull: number) => (pull === 0 ? `408 Request Timeout${left("many", -5)}` : undefined);
   const { events } = await consuming({ answer });

@@ -1,5 +1,5 @@
 import type { ConsumerAPI, ConsumerInfo } from "@nats-io/jetstream";
-import { InvalidArgumentError, InvalidOperationError } from "@nats-io/nats-core";
+import { ClosedConnectionError, InvalidArgumentError, InvalidOperationError } from "@nats-io/nats-core";
 import { checkOptions } from "../../errors/arguments";
 import type { JetStreamContext } from "../api";
 import { ConsumerHandle } from "./handle";
@@ -7,6 +7,7 @@ import { type SessionHooks, type SessionOptions, parseSessionOptions } from "./s
 import type { Delivery } from "../acks/message";
 import { PullSession } from "./pull-session";
 import { parsePullOptions, type PullRequestOptions, usesGroups } from "./pull-options";
+import { limitsOf } from "./pull-limits";
 import { PushSession } from "./push-session";
 
 export type PullSessionOptions = SessionOptions & PullRequestOptions;
@@ -51,7 +52,10 @@ export class PullHandle extends ConsumerHandle {
 
   async next(options?: PullSessionOptions): Promise<Delivery | null> {
     const session = this.startFetch({ ...checkOptions("options", options), max_messages: 1 });
-    for await (const message of session) return message;
+    // As in nats.js, a close that follows at once finds the pull unsent.
+    await Promise.resolve();
+    if (this.context.core.isClosed()) throw new ClosedConnectionError();
+    for await (const message of session.iterator()) return message;
     return null;
   }
 
@@ -66,7 +70,7 @@ export class PullHandle extends ConsumerHandle {
           )
         : InvalidArgumentError.format("group", "ordered consumers don't support priority groups");
     }
-    const pull = parsePullOptions(options, refills, this.context.core.features);
+    const pull = parsePullOptions(options, refills, this.context.core.features, limitsOf(this.cached.config));
     return new PullSession(this, parseSessionOptions(options, this.cached.config, hooks), pull);
   }
 }

@@ -12,6 +12,12 @@ export interface Amount {
 export class PullCredit {
   readonly requested: Amount = { messages: 0, bytes: 0 };
   readonly held: Amount = { messages: 0, bytes: 0 };
+  /** The most messages that one request may ask for. */
+  maxBatch = Infinity;
+  /** Whether a request must be over before the next is made. */
+  oneAtATime = false;
+  /** Whether more is due than could be asked for. An arrival may then allow the next request. */
+  behind = false;
   private tooSmall = 0;
 
   /** More is due once what is requested and held has fallen to a threshold. */
@@ -30,20 +36,31 @@ export class PullCredit {
   draw(): Amount | undefined {
     const { limit, threshold, requested, held } = this;
     const messages = requested.messages + held.messages;
-    if (limit.bytes === 0 && messages > threshold.messages) return undefined;
     const bytes = requested.bytes + held.bytes;
-    if (messages >= limit.messages || this.waitsForRoom) return undefined;
-    if (
-      limit.bytes > 0 &&
-      (bytes >= limit.bytes || (messages > threshold.messages && bytes > threshold.bytes))
-    ) {
-      return undefined;
-    }
-    const amount = { messages: limit.messages - messages, bytes: limit.bytes && limit.bytes - bytes };
+    const due = this.behind || messages <= threshold.messages || (limit.bytes > 0 && bytes <= threshold.bytes);
+    if (!due) return undefined;
+    this.behind = false;
+    const room = limit.messages - messages;
+    if (room <= 0 || (limit.bytes > 0 && bytes >= limit.bytes) || this.waitsForRoom) return undefined;
+
+    // Under a small `maxBatch` the next request waits until the last is half filled, so that few are open at once.
+    const capped = limit.messages > this.maxBatch;
+    const busy = this.oneAtATime ? requested.messages > 0 : capped && requested.messages > this.maxBatch / 2;
+    this.behind = busy || room > this.maxBatch;
+    if (busy) return undefined;
+    const amount = { messages: Math.min(room, this.maxBatch), bytes: limit.bytes && limit.bytes - bytes };
     requested.messages += amount.messages;
     requested.bytes += amount.bytes;
     this.tooSmall = 0;
     return amount;
+  }
+
+  /** Holds no more bytes than one request may ask for. */
+  limitBytes(bytes: number): void {
+    if (this.limit.bytes <= bytes) return;
+    const share = this.threshold.bytes / this.limit.bytes;
+    this.threshold = { ...this.threshold, bytes: Math.floor(bytes * share) };
+    this.limit = { ...this.limit, bytes };
   }
 
   arrive(bytes: number): void {

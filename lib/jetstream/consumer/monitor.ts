@@ -6,6 +6,9 @@ const PROBE_INTERVAL_MS = 10_000;
 /** An ordered consumer that has never delivered gives up after this many failed replacements. */
 const MAX_CREATE_FAILURES = 30;
 
+/** Silence is measured in ticks, so it is reported up to one of them early. */
+const TICKS_PER_HEARTBEAT = 8;
+
 export type Resource = "stream" | "consumer";
 
 export interface MonitorSettings {
@@ -47,7 +50,8 @@ export class ConsumerMonitor {
   private repairs = 0;
 
   constructor(private readonly settings: MonitorSettings) {
-    this.period = settings.probes ? Math.min(settings.heartbeat || Infinity, 500) : settings.heartbeat;
+    const period = Math.ceil(settings.heartbeat / TICKS_PER_HEARTBEAT);
+    this.period = settings.probes ? Math.min(period || Infinity, 500) : period;
   }
 
   /** Something has come from the server, or is only now being asked for. */
@@ -77,7 +81,7 @@ export class ConsumerMonitor {
    */
   tick(expecting: boolean): boolean {
     if (this.heard || !expecting) this.silentFor = this.missed = 0;
-    else this.silentFor += this.period;
+    if (expecting) this.silentFor += this.period;
     this.heard = false;
     this.idleFor += this.period;
     this.sinceHealthy += this.period;

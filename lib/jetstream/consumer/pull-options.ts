@@ -1,8 +1,9 @@
 import type { PullOptions } from "@nats-io/jetstream";
-import { InvalidArgumentError, nanos } from "@nats-io/nats-core";
+import { InvalidArgumentError } from "@nats-io/nats-core";
 import { checkCount, checkDuration, checkToken } from "../../errors/arguments";
 import { Feature, jserrors, type ServerFeatures } from "../../compat/jetstream";
 import type { Amount } from "./credit";
+import type { PullLimits } from "./pull-limits";
 
 /** The options of consume and fetch that shape a pull, before they are checked. */
 export type PullRequestOptions = Partial<
@@ -27,15 +28,18 @@ export interface PullSettings {
   threshold: Amount;
   /** Milliseconds. */
   heartbeat: number;
-  /** What every pull request carries beside its amount. */
+  expires: number;
+  /** What every pull request carries beside its amount and times. */
   request: Partial<PullOptions>;
   pinned: boolean;
 }
 
+/** The defaults of a fetch are within `limits`. What it is given beyond them is for the server to refuse. */
 export function parsePullOptions(
   options: PullRequestOptions,
   refills: boolean,
   features: ServerFeatures,
+  limits: PullLimits,
 ): PullSettings {
   const count = (name: Exclude<keyof PullRequestOptions, "group">): number =>
     checkCount(name, options[name] ?? 0);
@@ -43,12 +47,14 @@ export function parsePullOptions(
   if (bytes > 0 && count("max_messages") > 0) {
     throw InvalidArgumentError.format(["max_messages", "max_bytes"], "are mutually exclusive");
   }
-  const limit = { messages: count("max_messages") || 100, bytes };
-  const expires = checkDuration("expires", options.expires ?? 0) || 30_000;
-  if (expires < 1000) throw InvalidArgumentError.format("expires", "must be at least 1000ms");
+  const fitted = (value: number, name: keyof PullLimits): number =>
+    refills ? value : Math.min(value, limits[name]);
+  const limit = { messages: count("max_messages") || fitted(100, "messages"), bytes };
+  const expires = checkDuration("expires", options.expires ?? 0) || fitted(30_000, "expires");
+  if (options.expires && expires < 1000) throw InvalidArgumentError.format("expires", "must be at least 1000ms");
   const wanted = checkDuration("idle_heartbeat", options.idle_heartbeat ?? 0) || expires / 2;
   const heartbeat = Math.max(500, Math.min(wanted, 30_000));
-  const request = { idle_heartbeat: Math.floor(nanos(heartbeat)), expires: Math.ceil(nanos(expires)) };
+  const request = {};
 
   const { group, min_pending, min_ack_pending, priority } = options;
   if (usesGroups(options)) {
@@ -69,6 +75,7 @@ export function parsePullOptions(
         }
       : limit,
     heartbeat,
+    expires,
     request,
     pinned: group !== undefined && min_pending === undefined && min_ack_pending === undefined,
   };

@@ -1,4 +1,5 @@
 import { type ConsumerInfo, JetStreamError, type PullOptions } from "@nats-io/jetstream";
+import { nanos } from "@nats-io/nats-core";
 import { Backoff } from "../../util/retry";
 import type { JetStreamStatus } from "../../compat/jetstream";
 import { type Amount, PullCredit } from "./credit";
@@ -7,12 +8,20 @@ import type { Resource } from "./monitor";
 import { ConsumeSession } from "./session";
 import type { SessionSettings } from "./session-options";
 import { Delivery } from "../acks/message";
+import { limitNamedBy, limitsOf, type PullLimits } from "./pull-limits";
 import { type PullSettings, thresholdOf } from "./pull-options";
 import { isInterruption, leftOver, parseTag, type RequestTag, showsLostPull, tagOf } from "./pull-request";
 import type { OpenPulls } from "./withdrawal";
 
-/** A request that lasted this long did not fail at once, and resets the backoff. */
+/** A request that lasted this long, or nearly until it expired, did not fail at once, and resets the backoff. */
 const LONG_REQUEST_MS = 900;
+/** How long past its deadline a fetch waits for the server to end its request. */
+const DEADLINE_GRACE_MS = 500;
+/**
+ * Below this `max_waiting`, a session keeps one request open at a time. A server drops the requests beyond that
+ * limit, newer ones without a word, and their credit would be out until two heartbeats had been missed.
+ */
+const FEW_WAITING = 64;
 
 interface EncodedPull {
   options: PullOptions;
@@ -28,6 +37,11 @@ export class PullSession extends ConsumeSession {
   private pinId = "";
   private lastPull: EncodedPull | undefined;
   private pulledAt = -Infinity;
+  /** How long a request lasts. */
+  private expires: number;
+  /** When a fetch ends, whatever becomes of its requests. */
+  private deadline = Infinity;
+  private deadlineTimer: NodeJS.Timeout | undefined;
   /** The server that its requests went to, where that is known. */
   private leader: string | undefined;
   /** For requests that end at once and with nothing, so that no status can cause a busy loop. */
@@ -46,6 +60,9 @@ export class PullSession extends ConsumeSession {
     });
     this.leader = consumer.cached.cluster?.leader;
     this.credit = new PullCredit(pull.limit, pull.threshold);
+    this.expires = pull.expires;
+    // A plain consume learns the limits from a refusal, which its user hears of as in nats.js.
+    if (settings.hooks.managed) this.fit(limitsOf(consumer.cached.config));
     // As in nats.js, an iterator pulls nothing until it is read.
     if (settings.callback) this.begin();
   }
@@ -94,12 +111,32 @@ export class PullSession extends ConsumeSession {
 
   protected begin(): void {
     this.started = true;
-    if (this.state === "running" && this.consumer.needsRecovery) this.recover();
+    if (this.state !== "running") return;
+    if (this.consumer.needsRecovery) this.recover();
     else this.refill();
+    if (this.pull.refills) return;
+    this.deadline = performance.now() + this.expires;
+    this.deadlineTimer = setTimeout(() => this.onDeadline(), this.expires);
+  }
+
+  private onDeadline(): void {
+    if (this.credit.requested.messages === 0) return this.end();
+    this.deadlineTimer = setTimeout(() => this.afterBacklog(() => this.end()), DEADLINE_GRACE_MS);
+  }
+
+  protected override cancelTimers(): void {
+    super.cancelTimers();
+    clearTimeout(this.deadlineTimer);
+  }
+
+  private fit({ messages, bytes, expires }: Partial<PullLimits>): void {
+    if (messages) this.credit.maxBatch = messages;
+    if (bytes) this.credit.limitBytes(bytes);
+    if (expires) this.expires = Math.min(this.pull.expires, expires);
   }
 
   protected expectsMessages(): boolean {
-    return this.credit.requested.messages > 0 || this.monitor.state === "recovering";
+    return this.credit.requested.messages > 0 || this.monitor.state === "recovering" || this.backoff.waiting;
   }
 
   protected openPulls(): OpenPulls {
@@ -115,7 +152,7 @@ export class PullSession extends ConsumeSession {
   protected onDelivery(message: Delivery): void {
     this.credit.arrive(this.pull.limit.bytes && message.size());
     if (this.pull.pinned) this.notePin(message);
-    if (this.backoff.attempts > 0) {
+    if (this.backoff.attempts > 0 || this.credit.behind) {
       this.backoff.reset();
       this.refill();
     }
@@ -130,6 +167,9 @@ export class PullSession extends ConsumeSession {
   }
 
   protected onHeartbeatsMissed(): void {
+    // Refused requests are being repeated already, and the last may have been accepted.
+    const repeating = this.backoff.attempts > 0 && performance.now() - this.pulledAt < this.pull.heartbeat * 1.5;
+    if (this.backoff.waiting || repeating) return;
     if (this.pull.refills || this.consumer.cursor) this.recover();
     else this.stop(new JetStreamError("heartbeats missed"));
   }
@@ -146,6 +186,7 @@ export class PullSession extends ConsumeSession {
   protected onStatus(status: JetStreamStatus): void {
     const heartbeat = status.parseHeartbeat();
     if (heartbeat) {
+      this.monitor.onHeard();
       this.notify(heartbeat);
       if (this.consumer.cursor?.confirm(heartbeat.lastConsumerSequence) === false) this.onGap();
       return;
@@ -179,8 +220,10 @@ export class PullSession extends ConsumeSession {
     const { code, description } = status;
     const { refills } = this.pull;
     if (code === 400) return this.stop(status.toError());
-    const lasted = performance.now() - request.sentAt >= LONG_REQUEST_MS;
+    const lasted = performance.now() - request.sentAt >= Math.min(LONG_REQUEST_MS, this.expires * 0.9);
     if (lasted) this.backoff.reset();
+    // A run of refusals is no sign of life: a watchdog must hear of missed heartbeats.
+    if (this.backoff.attempts === 0) this.monitor.onHeard();
 
     if (code === 503 || status.isConsumerDeleted()) {
       this.notify(
@@ -193,10 +236,12 @@ export class PullSession extends ConsumeSession {
       return this.backoff.schedule(() => this.recover());
     }
 
+    const limit = limitNamedBy(description);
+    if (limit && refills) this.fit(limit);
     if (code === 423) {
       this.pinId = "";
       this.notify({ type: "consumer_unpinned" });
-    } else if (status.isExceededLimit()) {
+    } else if (limit || status.isExceededLimit()) {
       this.notify({ type: "exceeded_limits", code, description });
     } else if (code !== 409) {
       this.notify({ type: "debug", code, description });
@@ -226,7 +271,7 @@ export class PullSession extends ConsumeSession {
     const idle = this.credit.requested.messages === 0;
     const amount = this.credit.draw();
     if (!amount) return;
-    if (idle) this.monitor.onHeard();
+    if (idle && this.backoff.attempts === 0) this.monitor.onHeard();
     if (!renewing) this.monitor.onActivity();
     this.request(amount);
   }
@@ -237,7 +282,8 @@ export class PullSession extends ConsumeSession {
     this.pulledAt = performance.now();
     const reply = this.subscription.getSubject().slice(0, -1) + tagOf(this.generation, amount, this.pulledAt);
     const subject = `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`;
-    const { max_ack_pending = 0 } = this.consumer.cached.config;
+    const { max_ack_pending = 0, max_waiting = FEW_WAITING } = this.consumer.cached.config;
+    this.credit.oneAtATime = max_waiting < FEW_WAITING;
     const expected = Math.min(
       this.credit.requested.messages,
       max_ack_pending > 0 ? max_ack_pending : Infinity,
@@ -249,15 +295,24 @@ export class PullSession extends ConsumeSession {
   /** Under load one request is like the next, and making its JSON takes as long as ten messages do. */
   private encode({ messages, bytes }: Amount): EncodedPull {
     const { lastPull, pinId } = this;
+    // A fetch that pulls again asks only for the time that it has left.
+    const duration = Math.max(1, Math.min(this.expires, this.deadline - performance.now()));
+    const expires = Math.ceil(nanos(duration));
     if (
       lastPull?.options.batch === messages &&
       lastPull.options.max_bytes === bytes &&
+      lastPull.options.expires === expires &&
       lastPull.pinId === pinId
     )
       return lastPull;
+    const { heartbeat } = this.pull;
+    const shortened = duration < Math.max(this.pull.expires, 1000);
     const options = {
       batch: messages,
       max_bytes: bytes,
+      // The server refuses a heartbeat above half of `expires`.
+      idle_heartbeat: Math.floor(nanos(shortened ? Math.min(heartbeat, duration / 2) : heartbeat)),
+      expires,
       ...this.pull.request,
       ...(pinId && { id: pinId }),
     } as PullOptions;

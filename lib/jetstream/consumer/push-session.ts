@@ -86,6 +86,7 @@ export class PushSession extends ConsumeSession {
   protected onStatus(status: JetStreamStatus): void {
     const { code, description, msg } = status;
     const heartbeat = status.parseHeartbeat();
+    this.monitor.onHeard();
     if (status.isFlowControlRequest()) {
       this.answerInTurn(msg.reply);
     } else if (heartbeat) {

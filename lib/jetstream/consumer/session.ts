@@ -18,6 +18,7 @@ import { whileProgressing, within } from "../../util/waiting";
 import { asError, type KeepAliveExpiredError } from "../../errors/status";
 import { JetStreamStatus } from "../../compat/jetstream";
 import { processChannel, traceCall } from "../diagnostics";
+import { callersOf } from "./caller";
 import type { ConsumerHandle } from "./handle";
 import { ConsumerMonitor, type MonitorSettings } from "./monitor";
 import { Broadcast } from "../../util/broadcast";
@@ -37,6 +38,8 @@ export interface ConsumerMessages extends Omit<OfficialConsumerMessages, typeof 
 
 /** How long a stopped session waits for the messages that were already on their way. */
 const STOP_TIMEOUT_MS = 1000;
+/** A loop that has called `close()` and then takes no message for this long is taken to be awaiting it. */
+const SELF_WAIT_MS = 500;
 
 /** What pull and push consumption share: handing messages to the user, and ending without leaving any unsettled. */
 export abstract class ConsumeSession
@@ -53,6 +56,9 @@ export abstract class ConsumeSession
   protected state: "running" | "stopping" | "stopped" = "running";
   private readonly timer: NodeJS.Timeout | undefined;
   private screened = 0;
+  /** The function that runs the user's loop. */
+  private reader: string | undefined;
+  private closedByReader: Promise<void | Error> | undefined;
   private failure: Error | undefined;
   private unsubscribed: Promise<unknown> | undefined;
   private withdrawal: Withdrawal | undefined;
@@ -98,6 +104,7 @@ export abstract class ConsumeSession
   protected abstract expectsMessages(): boolean;
   protected abstract openPulls(): OpenPulls | undefined;
   protected abstract onDelivery(message: Delivery): void;
+  /** Tells the monitor too, if the status is a sign of life. */
   protected abstract onStatus(status: JetStreamStatus): void;
   /** A message or a status that has come after a stop. */
   protected onLate?(arrival: Delivery | JetStreamStatus): void;
@@ -108,12 +115,12 @@ export abstract class ConsumeSession
   protected abstract repeatLostPulls(info: ConsumerInfo | undefined): boolean;
 
   onRecord(batch: Batch, at: number): void {
-    this.monitor.onHeard();
     const hasMetadata = batch.hasMetadata(at);
     if (!hasMetadata) {
       const status = JetStreamStatus.maybeParseStatus(new Message(batch, at, this.core));
       if (status) return this.state === "running" ? this.onStatus(status) : this.onLate?.(status);
     }
+    this.monitor.onHeard();
     const message = new Delivery(batch, at, this.origin);
     if (this.state === "stopped") {
       this.onLate?.(message);
@@ -156,13 +163,25 @@ export abstract class ConsumeSession
 
   private tick(): void {
     if (!this.monitor.tick(this.listening)) return;
-    this.core.afterArrivals(() => {
+    this.afterBacklog(() => {
       const decision = this.listening && this.monitor.decide();
       if (decision === "probe") void this.probe();
       if (decision !== "heartbeats-missed") return;
       this.notify({ type: "heartbeats_missed", count: this.monitor.missed });
       this.onHeartbeatsMissed();
     });
+  }
+
+  /**
+   * Calls back once what has arrived is delivered, so that a blocked event loop is not taken for a silent server.
+   * While data keeps coming it also waits for what is on its way, so that a saturated link is not either.
+   */
+  protected afterBacklog(callback: () => void): void {
+    const { core } = this;
+    const flowing = core.connected && (core.silence() ?? Infinity) < this.monitor.period;
+    if (!flowing) return core.afterArrivals(callback);
+    const done = (): void => core.afterArrivals(callback);
+    core.flush().then(done, done);
   }
 
   private async probe(): Promise<void> {
@@ -241,7 +260,17 @@ export abstract class ConsumeSession
 
   close(): Promise<void | Error> {
     this.stop();
-    return this.ended;
+    const { reader, queue } = this;
+    // eslint-disable-next-line @typescript-eslint/unbound-method -- it only marks a place in the stack
+    if (!reader || queue.state !== "reading" || !callersOf(this.close).includes(reader)) return this.ended;
+    return (this.closedByReader ??= this.untilReaderWaits());
+  }
+
+  /** The loop cannot end while it awaits `close()`. If it did not await it, it goes on taking messages. */
+  private async untilReaderWaits(): Promise<void | Error> {
+    const limits = { deadline: Infinity, idleTimeout: SELF_WAIT_MS };
+    await whileProgressing(this.ended, () => this.queue.handed, limits);
+    return this.failure;
   }
 
   closed(): Promise<void | Error> {
@@ -268,6 +297,13 @@ export abstract class ConsumeSession
 
   [Symbol.asyncIterator](): AsyncIterator<Delivery> {
     if (this.settings.callback) return refuseIteration();
+    // eslint-disable-next-line @typescript-eslint/unbound-method -- it only marks a place in the stack
+    if (this.queue.state === "unread") this.reader = callersOf(this[Symbol.asyncIterator]).at(0);
+    return this.iterator();
+  }
+
+  /** For a loop that cannot call `close()`. */
+  iterator(): AsyncIterableIterator<Delivery> {
     const iterator = this.queue[Symbol.asyncIterator]();
     const leave = iterator.return?.bind(iterator);
     iterator.return = async () => {
@@ -326,10 +362,14 @@ export abstract class ConsumeSession
     this.finish();
   }
 
+  protected cancelTimers(): void {
+    clearInterval(this.timer);
+  }
+
   /** Resolves when nothing more can arrive. Nothing, if that is so already. */
   private unsubscribe(): Promise<unknown> | undefined {
     const { subscription, core } = this;
-    clearInterval(this.timer);
+    this.cancelTimers();
     this.recovery.cancel();
     if (core.connected && !core.isClosed() && !subscription.isClosed() && this.expectsMessages()) {
       const pulls = this.consumer.expectsAcks && this.openPulls();
