@@ -14,6 +14,7 @@ export default defineConfig({
     execArgv: ["--expose-gc"],
     // Tests mostly wait on servers, so this may exceed the number of cores.
     maxWorkers: 3,
+    maxConcurrency: 14,
     retry: 0,
     // Above the limits of the waiting helpers, whose errors say more.
     testTimeout: 60_000,

@@ -1,66 +1,76 @@
-// `npm run soak -- [seconds]`: faults, one after another, on a three-node cluster under load. It starts none
-// after the given time (300 s by default), and fails if a message is lost or a consumer does not resume.
+// `npm run soak`: faults, one after another, on a three-node cluster under load. It fails if a message is lost, a
+// reader does not resume, or one gets what its kind rules out. soak/options.mjs has the arguments.
 import { setTimeout as sleep } from "node:timers/promises";
-import { connect } from "nats-native";
+import { connect, jetstreamManager } from "nats-native";
 import { startNodes, until, untilHealthy } from "./soak/cluster.mjs";
 import { faultsFor } from "./soak/faults.mjs";
-import { Publisher, startConsumers } from "./soak/load.mjs";
+import { parseOptions } from "./soak/options.mjs";
+import { Publisher } from "./soak/publisher.mjs";
+import { startReaders } from "./soak/readers.mjs";
+import { printRow, printSummary } from "./soak/report.mjs";
 
-const seconds = Number(process.argv[2] ?? 300);
-if (!(seconds > 0 && seconds < Infinity)) {
-  console.error(`Expected a number of seconds, not "${process.argv[2]}".`);
-  process.exit(2);
-}
+/** @typedef {import("./soak/ledger.mjs").Ledger} Ledger */
 
+const options = parseOptions(process.argv.slice(2));
 const nodes = await startNodes();
-const nc = await connect({ servers: nodes.map(({ url }) => url) });
-const publisher = new Publisher();
+const nc = await connect({ servers: nodes.map(({ url }) => url), maxReconnectAttempts: -1 });
 try {
   await untilHealthy(nodes);
-  const { handles, ledgers } = await startConsumers(nc);
-  void publisher.run(nc);
-  const faults = faultsFor(nc, nodes, handles);
-  const columns = ["publish", ...ledgers.map(({ name }) => name)];
-  console.log(`nats-server ${nodes[0].version}. Seconds from each fault until a later message gets through:`);
-  printRow("", columns);
+  const jsm = await jetstreamManager(nc, { checkAPI: false });
+  const readers = await startReaders(jsm);
+  const ledgers = Object.values(readers).map(({ ledger }) => ledger);
+  const publisher = new Publisher(jsm.jetstream(), ledgers);
+  void publisher.run(options.rate);
 
-  for (let turn = 0, end = performance.now() + seconds * 1000; performance.now() < end; turn++) {
-    const { name, target, strike } = faults[turn % faults.length];
-    await sleep(1000);
-    const node = (await target?.()) ?? nodes[0];
-    await strike(node);
-    const [first, struck] = [publisher.next, performance.now()];
-    const delays = [publisher, ...ledgers].map(async (party, index) => {
-      await until(`${columns[index]} to resume after "${name}"`, () => party.latest >= first);
-      return ((performance.now() - struck) / 1000).toFixed(1);
-    });
-    printRow(name, await Promise.all(delays));
-    if (!node.running) await node.restart();
-    await untilHealthy(nodes);
+  const started = performance.now();
+  /** @type {number[][]} */
+  const recoveries = [];
+  try {
+    for await (const delays of applyFaults(faultsFor(nc, nodes, readers), ledgers)) recoveries.push(delays);
+  } catch (error) {
+    console.error(error);
+    process.exitCode = 1;
   }
-
   await publisher.stop();
-  const { sent } = publisher;
-  // What was on its way at a fault comes again after ack_wait. If it does not, the table says so.
-  await until("the last messages", () => ledgers.every((ledger) => ledger.lost(sent) === 0)).catch(() => {});
-  console.log();
-  printRow("", ["sent", "received", "duplicated", "lost", "forbidden"]);
-  for (const ledger of ledgers) {
-    const lost = ledger.lost(sent);
-    printRow(ledger.name, [sent.length, ledger.received, ledger.duplicated, lost, ledger.forbidden]);
-    if (lost > 0 || ledger.forbidden > 0) process.exitCode = 1;
-  }
-  console.log("\nSent: acknowledged by the server. Forbidden: after a confirmed ack, or out of order.");
+  // What was on its way at a fault comes again after ack_wait. If it does not, the summary says so.
+  await until("the last messages", () => ledgers.every(({ outstanding }) => outstanding === 0)).catch(
+    () => {},
+  );
+  printSummary(ledgers, recoveries, performance.now() - started);
+  if (ledgers.some(({ outstanding, forbidden }) => outstanding + forbidden.length > 0)) process.exitCode = 1;
 } finally {
-  await publisher.stop();
   await nc.close();
   await Promise.all(nodes.map((node) => node.dispose()));
 }
 
 /**
- * @param {string} label
- * @param {(string | number)[]} cells
+ * Yields, for each fault, the seconds that each reader took to resume.
+ * @param {import("./soak/faults.mjs").Fault[]} faults
+ * @param {Ledger[]} ledgers
  */
-function printRow(label, cells) {
-  console.log(label.padEnd(38) + cells.map((cell) => String(cell).padStart(13)).join(""));
+async function* applyFaults(faults, ledgers) {
+  console.log(`nats-server ${nodes[0].version}. Seconds from each fault until a later message gets through:`);
+  printRow("", ["publish", ...ledgers.map(({ name }) => name), "sent so far"]);
+  const sent = () => ledgers.reduce((sum, ledger) => sum + ledger.sent, 0);
+  const end = performance.now() + options.seconds * 1000;
+  for (let turn = 0; performance.now() < end || turn < options.faults || sent() < options.messages; turn++) {
+    const { name, target, strike } = faults[turn % faults.length];
+    await sleep(1000);
+    const node = (await target?.()) ?? nodes[0];
+    await strike(node);
+    const [later, struck] = [ledgers.map(({ issued }) => issued), performance.now()];
+    /** @type {(party: string, resumed: () => boolean) => Promise<number>} */
+    const delayOf = async (party, resumed) => {
+      await until(`${party} to resume after "${name}"`, resumed);
+      return (performance.now() - struck) / 1000;
+    };
+    const delays = await Promise.all([
+      delayOf("publish", () => ledgers.some(({ latestSent }, index) => latestSent >= later[index])),
+      ...ledgers.map((ledger, index) => delayOf(ledger.name, () => ledger.latestReceived >= later[index])),
+    ]);
+    printRow(name, [...delays.map((delay) => delay.toFixed(1)), sent()]);
+    yield delays.slice(1);
+    if (!node.running) await node.restart();
+    await untilHealthy(nodes);
+  }
 }

@@ -1,10 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "./cluster.mjs";
-import { STREAM } from "./load.mjs";
+import { STREAM } from "./readers.mjs";
 
 /**
  * @typedef {import("../lib/nats-server.mjs").NatsServer} NatsServer
- * @typedef {{ info(): Promise<import("nats-native").ConsumerInfo> }} Handle
  * @typedef {object} Fault
  * @property {string} name
  * @property {() => Promise<NatsServer>} [target] A node that has ended is restarted once messages flow again.
@@ -14,20 +13,27 @@ import { STREAM } from "./load.mjs";
 /**
  * @param {import("nats-native").NatsConnection} nc
  * @param {NatsServer[]} nodes
- * @param {Record<string, Handle>} handles
+ * @param {Record<string, import("./readers.mjs").Reader>} readers
  * @returns {Fault[]}
  */
-export function faultsFor(nc, nodes, handles) {
+export function faultsFor(nc, nodes, readers) {
   /** @param {string | undefined} name */
   const named = (name) => nodes.find((node) => node.name === name);
   /** @param {string} kind */
-  const leader = (kind) => () =>
-    until("a leader", async () => named((await handles[kind].info()).cluster?.leader));
+  const leader = (kind) => () => until("a leader", async () => named(await readers[kind].leader()));
   const own = () => until("a connection", () => named(nc.info?.server_name));
   /** @param {string} subject */
-  const stepDown = (subject) => () => nc.request(`$JS.API.${subject}`, "", { timeout: 10_000 });
+  const stepDown = (subject) => () =>
+    until(`an answer to ${subject}`, async () => {
+      const reply = await nc.request(`$JS.API.${subject}`, "", { timeout: 2000 });
+      return /** @type {{ success?: boolean }} */ (reply.json()).success;
+    });
   /** @param {NatsServer} node */
   const kill = (node) => node.kill();
+  const restart = async (/** @type {string} */ kind) => {
+    await readers[kind].stop();
+    await readers[kind].start();
+  };
 
   return [
     { name: "kill the pull consumer's leader", target: leader("pull"), strike: kill },
@@ -43,6 +49,19 @@ export function faultsFor(nc, nodes, handles) {
     },
     { name: "stop the pull consumer's leader", target: leader("pull"), strike: (node) => node.stop() },
     { name: "force a reconnect", strike: () => nc.reconnect() },
+    {
+      name: "step down the worker's consumer",
+      strike: stepDown(`CONSUMER.LEADER.STEPDOWN.${STREAM}.worker`),
+    },
+    { name: "kill the feed's node", target: leader("feed"), strike: kill },
+    {
+      name: "restart the durable pull readers",
+      strike: () => Promise.all(["pull", "worker", "receiver"].map(restart)),
+    },
+    {
+      name: "step down the receiver's consumer",
+      strike: stepDown(`CONSUMER.LEADER.STEPDOWN.${STREAM}.receiver`),
+    },
     {
       name: "freeze the connection's node for 3 s",
       target: own,

@@ -1,41 +1,87 @@
-/** What one consumer has been given, by the number in each message. */
+const SENT = 1;
+const RECEIVED = 2;
+const CONFIRMED = 4;
+
+/** The messages for one reader, by the number in each: which were stored, and which it has finished with. */
 export class Ledger {
-  /** @type {Set<number>} */
-  #seen = new Set();
+  /** A byte for each message, since a Set cannot hold a long run's. */
+  #flags = new Uint8Array(1024);
   #lastSequence = 0;
+  /** How many numbers have been given out. */
+  issued = 0;
+  /** Acknowledged by the server. */
+  sent = 0;
+  received = 0;
   duplicated = 0;
-  /** Deliveries that the consumer's kind rules out: out of order, or after a confirmed ack. */
-  forbidden = 0;
-  /** The highest number so far. */
-  latest = -1;
+  /** Sent and not received: once the readers have caught up, these are lost. */
+  outstanding = 0;
+  /** What the reader's kind rules out, such as a repeat after a confirmed ack. @type {string[]} */
+  forbidden = [];
+  /** The highest numbers so far. */
+  latestSent = -1;
+  latestReceived = -1;
 
-  /**
-   * @param {string} name
-   * @param {boolean} ordered
-   */
-  constructor(name, ordered) {
+  /** @param {string} name */
+  constructor(name) {
     this.name = name;
-    this.ordered = ordered;
+    this.subject = `soak.${name.replaceAll(" ", "-")}`;
   }
 
-  get received() {
-    return this.#seen.size;
+  issue() {
+    if (this.issued === this.#flags.length) {
+      const larger = new Uint8Array(this.issued * 2);
+      larger.set(this.#flags);
+      this.#flags = larger;
+    }
+    return this.issued++;
+  }
+
+  /** @param {number} number */
+  onSent(number) {
+    this.sent++;
+    if (!(this.#flags[number] & RECEIVED)) this.outstanding++;
+    this.#flags[number] |= SENT;
+    this.latestSent = Math.max(this.latestSent, number);
+  }
+
+  /** @param {number} number */
+  onReceived(number) {
+    const flags = this.#flags[number];
+    if (!(number < this.issued)) this.forbidden.push(`${number} was never published`);
+    if (flags & CONFIRMED) this.forbidden.push(`${number} came again after a confirmed ack`);
+    if (flags & RECEIVED) return void this.duplicated++;
+    this.received++;
+    if (flags & SENT) this.outstanding--;
+    this.#flags[number] |= RECEIVED;
+    this.latestReceived = Math.max(this.latestReceived, number);
   }
 
   /**
+   * For a reader that is promised each stored message once and in order. A repeat under a later sequence means that
+   * a resend was stored twice.
    * @param {number} number
    * @param {number} sequence
    */
-  record(number, sequence) {
-    if (this.#seen.has(number)) this.duplicated++;
-    if (this.ordered && sequence <= this.#lastSequence) this.forbidden++;
-    this.#seen.add(number);
+  onReceivedInOrder(number, sequence) {
+    if (sequence <= this.#lastSequence) {
+      this.forbidden.push(`sequence ${sequence} came after ${this.#lastSequence}`);
+    } else if (this.#flags[number] & RECEIVED) {
+      this.forbidden.push(`${number} was stored again as sequence ${sequence}`);
+    }
     this.#lastSequence = sequence;
-    this.latest = Math.max(this.latest, number);
+    this.onReceived(number);
   }
 
-  /** @param {number[]} sent */
-  lost(sent) {
-    return sent.filter((number) => !this.#seen.has(number)).length;
+  /** @param {number} number */
+  onConfirmed(number) {
+    this.#flags[number] |= CONFIRMED;
+  }
+
+  /** The numbers of the outstanding messages. */
+  missing() {
+    const numbers = [];
+    for (let number = 0; number < this.issued; number++)
+      if (this.#flags[number] === SENT) numbers.push(number);
+    return numbers;
   }
 }

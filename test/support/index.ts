@@ -1,5 +1,5 @@
 export * from "./certificates.js";
-export { cleanup, tempDir, unusedPort } from "./cleanup.js";
+export { cleanup, scoped, tempDir, unusedPort } from "./cleanup.js";
 export * from "./cluster.js";
 export * from "./fixture.js";
 export * from "./mock-server.js";

@@ -61,6 +61,11 @@ export abstract class ConsumerHandle {
     return (this.cached.cluster?.name || "") !== (this.context.core.info?.cluster || "");
   }
 
+  /** Whether it is in another account, going by a prefix that is neither the default nor a domain's. */
+  get isImported(): boolean {
+    return !/^\$JS\.([^.]+\.)?API$/.test(this.context.prefix);
+  }
+
   /** Whether it is ordered, and has a gap or may have gone with a server since it was last used. */
   get needsRecovery(): boolean {
     return this.cursor !== undefined && (this.cursor.broken || this.seenOn !== this.connection);

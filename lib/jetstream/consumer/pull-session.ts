@@ -103,6 +103,9 @@ export class PullSession extends ConsumeSession {
     super.onDisconnect();
     this.backoff.reset();
     this.forgetRequests();
+    // An import's way back for replies ends with the connection, yet the server would serve the old pulls for as
+    // long as their inbox has a subscriber. What it sent them would wait out `ack_wait`.
+    if (this.state === "running" && this.consumer.isImported) this.resubscribe();
   }
 
   onReconnect(): void {
