@@ -58,7 +58,8 @@ export class ServerPool {
     const changes = this.servers.update(info, encrypted);
     for (const server of webSocket ? this.servers.getServers() : []) {
       // Announced with no scheme, it is reached as the current server is. It never goes back from wss to ws.
-      if (server.gossiped && !server.src.startsWith("wss:")) server.src = `${encrypted ? "wss" : "ws"}://${server.listen}/`;
+      if (server.gossiped && !server.src.startsWith("wss:"))
+        server.src = `${encrypted ? "wss" : "ws"}://${server.listen}/`;
     }
     const name = this.current.tlsName || this.current.hostname;
     if (!encrypted || isIP(name)) return changes;

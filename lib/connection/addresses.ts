@@ -37,7 +37,10 @@ function parseAddress(text: string, secret: boolean): Address {
   const { userinfo, host = "" } = groups;
   const scheme = groups.scheme?.toLowerCase();
   if (scheme === "ws" || scheme === "wss") {
-    throw InvalidArgumentError.format("servers", "cannot mix WebSocket addresses with others on one connection");
+    throw InvalidArgumentError.format(
+      "servers",
+      "cannot mix WebSocket addresses with others on one connection",
+    );
   }
   if (!isHost(host)) {
     const expectation = "must have addresses such as host, host:port or nats://user:password@host:port";

@@ -71,7 +71,10 @@ export class Handshake {
   private dialStream(): void {
     const { dial } = this;
     this.step(async () => {
-      const relay = this.socket.dialRelayed({ inboxPrefix: dial.options.inboxPrefix ?? "", timeout: connectTimeout(dial.options) });
+      const relay = this.socket.dialRelayed({
+        inboxPrefix: dial.options.inboxPrefix ?? "",
+        timeout: connectTimeout(dial.options),
+      });
       this.dialled = true;
       this.stream = await openStream(relay, { ...dial, tlsName: this.tlsName });
       return () => (this.encrypted = this.stream!.encrypted);

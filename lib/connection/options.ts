@@ -102,7 +102,9 @@ export function parseSettings(given: ConnectionOptions | undefined, byWsconnect 
     addresses,
     tls: checkedTls,
     webSocket,
-    log: createLog(log ?? (official.debug && typeof official.debug !== "function" ? { level: "trace" } : undefined)),
+    log: createLog(
+      log ?? (official.debug && typeof official.debug !== "function" ? { level: "trace" } : undefined),
+    ),
     limits: {
       inboundBytes: limit("inboundBytes"),
       subscriptionBytes: limit("subscriptionBytes"),
@@ -121,7 +123,10 @@ export function parseSettings(given: ConnectionOptions | undefined, byWsconnect 
   };
 }
 
-export function checkSchemes(addresses: Address[], { tls, webSocket }: Pick<Settings, "tls" | "webSocket">): void {
+export function checkSchemes(
+  addresses: Address[],
+  { tls, webSocket }: Pick<Settings, "tls" | "webSocket">,
+): void {
   if (webSocket) {
     if (!tls || addresses.every(({ secure }) => secure)) return;
     throw InvalidArgumentError.format("tls", "cannot be set with a ws:// address; use wss://");

@@ -39,7 +39,12 @@ export function verifyPeer(peer: Peer, hostname: string, options: TlsOptions, ad
 }
 
 /** Why a certificate is not that of `hostname` or `address`, if it is not. */
-export function identityMismatch(certificate: DetailedPeerCertificate, hostname: string, options: TlsOptions, address?: string): Error | undefined {
+export function identityMismatch(
+  certificate: DetailedPeerCertificate,
+  hostname: string,
+  options: TlsOptions,
+  address?: string,
+): Error | undefined {
   const name = options.servername || hostname;
   return options.checkServerIdentity
     ? options.checkServerIdentity(name, certificate)

@@ -3,7 +3,12 @@ import { createPrivateKey, X509Certificate } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { isIP } from "node:net";
 import { resolve } from "node:path";
-import tls, { type DetailedPeerCertificate, type KeyObject, type ConnectionOptions as NodeTlsOptions, type SecureVersion } from "node:tls";
+import tls, {
+  type DetailedPeerCertificate,
+  type KeyObject,
+  type ConnectionOptions as NodeTlsOptions,
+  type SecureVersion,
+} from "node:tls";
 import {
   ConnectionError,
   InvalidArgumentError,
@@ -17,13 +22,31 @@ import { defaultRoots } from "./roots";
 
 /** The options of `node:tls` that the addon cannot apply, so that TLS then runs in JS. */
 const NODE_ONLY = [
-  ...(["pfx", "ciphers", "sigalgs", "ecdhCurve", "crl", "minDHSize", "ALPNProtocols", "allowPartialTrustChain"] as const),
+  ...([
+    "pfx",
+    "ciphers",
+    "sigalgs",
+    "ecdhCurve",
+    "crl",
+    "minDHSize",
+    "ALPNProtocols",
+    "allowPartialTrustChain",
+  ] as const),
   ...(["secureContext", "secureOptions", "secureProtocol", "session", "pskCallback", "enableTrace"] as const),
-  ...(["clientCertEngine", "privateKeyEngine", "privateKeyIdentifier", "honorCipherOrder", "dhparam"] as const),
+  ...([
+    "clientCertEngine",
+    "privateKeyEngine",
+    "privateKeyIdentifier",
+    "honorCipherOrder",
+    "dhparam",
+  ] as const),
 ];
 
 /** nats.js's TLS options, and those of `node:tls` that a client can use. Any other is refused. */
-export interface TlsOptions extends Omit<OfficialTlsOptions, "ca" | "cert" | "key">, Pick<NodeTlsOptions, "ca" | "cert" | "key" | (typeof NODE_ONLY)[number]> {
+export interface TlsOptions
+  extends
+    Omit<OfficialTlsOptions, "ca" | "cert" | "key">,
+    Pick<NodeTlsOptions, "ca" | "cert" | "key" | (typeof NODE_ONLY)[number]> {
   /** `false` accepts any certificate. */
   rejectUnauthorized?: boolean;
   /** The name to send as SNI and to expect in the certificate, in place of the server's host name. */
@@ -97,7 +120,11 @@ export function needsNodeTls(options: TlsOptions): boolean {
 /** `loadTls` for node:tls. */
 export async function loadNodeTls(options: TlsOptions, hostname: string): Promise<NodeTlsOptions> {
   try {
-    const [ca, cert, key] = await Promise.all([pems(options, "ca"), pems(options, "cert"), pems(options, "key")]);
+    const [ca, cert, key] = await Promise.all([
+      pems(options, "ca"),
+      pems(options, "cert"),
+      pems(options, "key"),
+    ]);
     const servername = options.servername || hostname;
     const all = {
       ...options,
@@ -107,7 +134,9 @@ export async function loadNodeTls(options: TlsOptions, hostname: string): Promis
       // Whatever NODE_TLS_REJECT_UNAUTHORIZED says, as in nats.js.
       rejectUnauthorized: options.rejectUnauthorized !== false,
     };
-    const given: NodeTlsOptions = Object.fromEntries(Object.entries(all).filter(([, value]) => value != null));
+    const given: NodeTlsOptions = Object.fromEntries(
+      Object.entries(all).filter(([, value]) => value != null),
+    );
     if (given.pfx) tls.createSecureContext(given); // A wrong passphrase is reported before anything is dialled.
     return given;
   } catch (cause) {

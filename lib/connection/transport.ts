@@ -110,11 +110,15 @@ export class Transport implements SocketEvents, Dialer {
       // Without `resolve` a name counts as one server, but as in node:net all of its addresses are tried in order.
       if (!resolve) owner.emit({ type: "reconnecting" });
       // A WebSocket's request names the host, so its library looks that up.
-      const lookup = webSocket ? Promise.resolve([server]) : resolveServer(server, !!resolve && !options.noRandomize);
-      const addresses = await deadline(lookup, connectTimeout(this.settings.options)).catch((error: Error) => {
-        this.loop.goesOnAfter(server, error);
-        throw error;
-      });
+      const lookup = webSocket
+        ? Promise.resolve([server])
+        : resolveServer(server, !!resolve && !options.noRandomize);
+      const addresses = await deadline(lookup, connectTimeout(this.settings.options)).catch(
+        (error: Error) => {
+          this.loop.goesOnAfter(server, error);
+          throw error;
+        },
+      );
       for (const resolved of addresses) {
         if (owner.isClosed()) throw new ClosedConnectionError();
         if (resolve) owner.emit({ type: "reconnecting" });
@@ -135,7 +139,14 @@ export class Transport implements SocketEvents, Dialer {
   private async attempt(server: Server, credentials: Address["credentials"]): Promise<Error | undefined> {
     this.log.debug?.(`connecting to ${server.listen}`);
     this.info = undefined;
-    const dial = { server, options: this.settings.options, tls: this.tls, webSocket: this.settings.webSocket, credentials, announced: this.announced.has(server.listen) };
+    const dial = {
+      server,
+      options: this.settings.options,
+      tls: this.tls,
+      webSocket: this.settings.webSocket,
+      credentials,
+      announced: this.announced.has(server.listen),
+    };
     const handshake = (this.handshake = new Handshake(this.owner.socket, dial));
     try {
       await handshake.done;

@@ -194,7 +194,8 @@ void NativeConnection::Spill(const Napi::CallbackInfo& info) {
 Napi::Value NativeConnection::Feed(const Napi::CallbackInfo& info) {
   const std::string_view bytes = ToBytes(info[0]);
   const Engine::Fed fed = engine_ ? engine_->Feed(bytes) : Engine::Fed();
-  return Napi::Number::New(info.Env(), (fed.delivers ? Number(Fed::kDelivers) : 0) | (fed.full ? Number(Fed::kFull) : 0));
+  return Napi::Number::New(info.Env(),
+                           (fed.delivers ? Number(Fed::kDelivers) : 0) | (fed.full ? Number(Fed::kFull) : 0));
 }
 
 void NativeConnection::EndInput(const Napi::CallbackInfo& /*info*/) {

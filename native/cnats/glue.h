@@ -13,7 +13,8 @@ struct Session::Glue {
   // Sids from here on are cnats's own, for the replies to its blocking calls.
   static constexpr int64_t kFirstOwnSid = int64_t{1} << 53;
 
-  Glue(Listener& heard_by, const Poller& woken, Relay* stream) : listener(heard_by), poller(woken), relay(stream) {}
+  Glue(Listener& heard_by, const Poller& woken, Relay* stream)
+      : listener(heard_by), poller(woken), relay(stream) {}
 
   // Sets the hooks and the event-loop callbacks.
   natsStatus Install(natsOptions* options);

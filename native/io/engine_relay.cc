@@ -1,6 +1,6 @@
 // The JS thread's calls for a byte stream that it owns. Each crossing to the I/O thread and back costs a pass
-// of the event loop, which in a busy service is long. So JS parses and encodes by itself, within a small share
-// of its time, and leaves the rest to the I/O thread. None of it waits.
+// of the event loop, which in a busy service is long. So JS parses and encodes by itself, within a small
+// share of its time, and leaves the rest to the I/O thread. None of it waits.
 #include <algorithm>
 
 #include "io/engine.h"

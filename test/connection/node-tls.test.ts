@@ -60,16 +60,19 @@ describe.each(["upgrade", "handshakeFirst", "wss"])("by %s", (route) => {
   });
 
   // Node cannot write PKCS#12, and Windows has no openssl command.
-  it.skipIf(process.platform === "win32")("presents a pfx, and says when its passphrase is wrong", async () => {
-    const files = ["-in", client.certFile, "-inkey", client.keyFile];
-    const pfx = execFileSync("openssl", ["pkcs12", "-export", ...files, "-passout", "pass:right"]);
-    const { dial } = await start(issued.server, ca);
-    await (await dial({ pfx, passphrase: "right", ciphers: undefined })).flush();
-    await expect(dial({ pfx, passphrase: "wrong" })).rejects.toMatchObject({
-      name: "ConnectionError",
-      message: expect.stringContaining("mac verify failure"),
-    });
-  });
+  it.skipIf(process.platform === "win32")(
+    "presents a pfx, and says when its passphrase is wrong",
+    async () => {
+      const files = ["-in", client.certFile, "-inkey", client.keyFile];
+      const pfx = execFileSync("openssl", ["pkcs12", "-export", ...files, "-passout", "pass:right"]);
+      const { dial } = await start(issued.server, ca);
+      await (await dial({ pfx, passphrase: "right", ciphers: undefined })).flush();
+      await expect(dial({ pfx, passphrase: "wrong" })).rejects.toMatchObject({
+        name: "ConnectionError",
+        message: expect.stringContaining("mac verify failure"),
+      });
+    },
+  );
 });
 
 it("sends nothing to a server that offers no TLS", async () => {
@@ -82,13 +85,17 @@ it("sends nothing to a server that offers no TLS", async () => {
 
 it("ignores what came in clear behind the INFO", async () => {
   const secure = createTlsServer(issued.server, (socket) =>
-    socket.on("error", () => {}).on("data", (bytes) => socket.write("PONG\r\n".repeat(`${bytes}`.split("PING").length - 1))),
+    socket
+      .on("error", () => {})
+      .on("data", (bytes) => socket.write("PONG\r\n".repeat(`${bytes}`.split("PING").length - 1))),
   );
   const { url } = await startMockServer({
     info: false,
     onConnection({ socket }) {
       const info = { version: "2.10.27", proto: 1, max_payload: 1000, tls_required: true };
-      socket.removeAllListeners("data").write(`INFO ${JSON.stringify(info)}\r\n-ERR 'Authorization Violation'\r\n`);
+      socket
+        .removeAllListeners("data")
+        .write(`INFO ${JSON.stringify(info)}\r\n-ERR 'Authorization Violation'\r\n`);
       secure.emit("connection", socket);
     },
   });
@@ -97,7 +104,9 @@ it("ignores what came in clear behind the INFO", async () => {
 
 it("without OpenSSL for the addon, uses node:tls for just the servers that ask for TLS", async () => {
   const real = bridge.addon();
-  const spy = vi.spyOn(bridge, "addon").mockReturnValue(Object.create(real, { hasNativeTls: { value: false } }));
+  const spy = vi
+    .spyOn(bridge, "addon")
+    .mockReturnValue(Object.create(real, { hasNativeTls: { value: false } }));
   cleanup(() => spy.mockRestore());
   const server = await startServer({ jetstream: false });
   const nc = await open(server.url);

@@ -3,7 +3,14 @@ import { describe, expect, it } from "vitest";
 import { WebSocket } from "ws";
 import { connect, InvalidArgumentError, jetstreamManager, wsconnect } from "nats-native";
 import type { ConnectionOptions, NatsConnection } from "nats-native";
-import { cleanup, makeCertificates, startProxy, startWebSocketServer, until, unusedPort } from "../support/index.js";
+import {
+  cleanup,
+  makeCertificates,
+  startProxy,
+  startWebSocketServer,
+  until,
+  unusedPort,
+} from "../support/index.js";
 
 const certificates = await makeCertificates();
 const server = await startWebSocketServer();
@@ -25,8 +32,20 @@ async function urlsOf(options: ConnectionOptions, open = wsconnect): Promise<str
 
 describe("addresses", () => {
   it.each([
-    ...["a.example", "a.example:8443/nats?k=1,2", "ws://a.example", "WSS://A.example/Path", "wss://a.example:80"],
-    ...["ws://a.example:443", "http://a.example", "https://a.example/x@y", "nats://a.example:1", "tls://[::1]"],
+    ...[
+      "a.example",
+      "a.example:8443/nats?k=1,2",
+      "ws://a.example",
+      "WSS://A.example/Path",
+      "wss://a.example:80",
+    ],
+    ...[
+      "ws://a.example:443",
+      "http://a.example",
+      "https://a.example/x@y",
+      "nats://a.example:1",
+      "tls://[::1]",
+    ],
   ])("%s is the URL that nats.js 3.5 makes of it", async (servers) => {
     const { wsUrlParseFn } = createRequire(import.meta.url)("transport-node-3.5");
     expect(await urlsOf({ servers })).toEqual([wsUrlParseFn(servers)]);
@@ -100,9 +119,13 @@ it("closes a socket that wsFactory makes too late, or that wssOnly forbids", asy
   const sockets: WebSocket[] = [];
   const wsFactory = async () => ({ socket: sockets[sockets.push(new WebSocket(server.ws.url)) - 1] });
   await expect(wsconnect({ wssOnly: true, wsFactory })).rejects.toThrow("'wssOnly' requires wss");
-  const late: Promise<unknown> = wsconnect({ timeout: 20, wsFactory: () => late.then(wsFactory) }).catch((e) => e);
+  const late: Promise<unknown> = wsconnect({ timeout: 20, wsFactory: () => late.then(wsFactory) }).catch(
+    (e) => e,
+  );
   expect(await late).toMatchObject({ name: "TimeoutError" });
-  await until(() => sockets.length === 2 && sockets.every(({ readyState }) => readyState === WebSocket.CLOSED));
+  await until(
+    () => sockets.length === 2 && sockets.every(({ readyState }) => readyState === WebSocket.CLOSED),
+  );
 });
 
 it("names the status with which an HTTP server turns the upgrade down", async () => {

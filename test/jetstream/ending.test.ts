@@ -15,7 +15,11 @@ describe("next and fetch", () => {
     const setup = await withStream(native, proxy, { connection: eager });
     const [durable, ordered] = [await setup.consumer(), await setup.js.consumers.get(setup.stream)];
     const all = async () =>
-      Promise.all([durable.next({ expires }), ordered.next({ expires }), collect(await durable.fetch({ expires }))]);
+      Promise.all([
+        durable.next({ expires }),
+        ordered.next({ expires }),
+        collect(await durable.fetch({ expires })),
+      ]);
     return { ...setup, proxy, all };
   }
 

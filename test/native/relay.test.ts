@@ -70,7 +70,8 @@ describe.each(Object.keys(ROUTES) as Route[])("over %s", (route) => {
     nc.publish("held", "meanwhile", { headers: sent });
     await proxy.accept();
     const received = [];
-    for await (const message of subscription) received.push([message.string(), message.headers?.get("Tenant")]);
+    for await (const message of subscription)
+      received.push([message.string(), message.headers?.get("Tenant")]);
     expect(received).toEqual([["meanwhile", "é"]]);
   });
 });

@@ -40,7 +40,8 @@ export async function openStream(relay: Relay, dial: StreamDial): Promise<Stream
 
   const endpoint = { host: server.hostname, port: server.port };
   const options = await tlsOptions(dial);
-  if (!dial.tls?.handshakeFirst) return { encrypted: false, upgrade: openForUpgrade(relay, endpoint, options) };
+  if (!dial.tls?.handshakeFirst)
+    return { encrypted: false, upgrade: openForUpgrade(relay, endpoint, options) };
   openTls(relay, endpoint, options);
   return { encrypted: true };
 }

@@ -3,7 +3,10 @@ import { type ConnectionOptions, InvalidArgumentError } from "@nats-io/nats-core
 import { checkFunction, invalid } from "../../errors/arguments";
 import type { WebSocketLike } from "./websocket";
 
-export type WsSocketFactory = (url: string, options: ConnectionOptions) => Promise<{ socket: WebSocketLike; encrypted?: boolean }>;
+export type WsSocketFactory = (
+  url: string,
+  options: ConnectionOptions,
+) => Promise<{ socket: WebSocketLike; encrypted?: boolean }>;
 
 /** The options of a connection over WebSocket. */
 export interface WebSocketSettings {
@@ -26,11 +29,16 @@ export function checkWebSocket(
   const list = [servers].flat();
   if (!byWsconnect && !(list.length > 0 && list.every(isWebSocketUrl))) {
     if (!wsFactory && !wssOnly) return undefined;
-    throw InvalidArgumentError.format(wsFactory ? "wsFactory" : "wssOnly", "needs a ws:// or wss:// address, or 'wsconnect'");
+    throw InvalidArgumentError.format(
+      wsFactory ? "wsFactory" : "wssOnly",
+      "needs a ws:// or wss:// address, or 'wsconnect'",
+    );
   }
-  if (wssOnly != null && typeof wssOnly !== "boolean") throw invalid("wssOnly", "must be true, false or null", wssOnly);
+  if (wssOnly != null && typeof wssOnly !== "boolean")
+    throw invalid("wssOnly", "must be true, false or null", wssOnly);
   if (wsFactory != null) checkFunction("wsFactory", wsFactory);
-  if (wsFactory && tls) throw InvalidArgumentError.format("tls", "cannot be set with 'wsFactory', which makes the socket");
+  if (wsFactory && tls)
+    throw InvalidArgumentError.format("tls", "cannot be set with 'wsFactory', which makes the socket");
   return { wsFactory, wssOnly };
 }
 

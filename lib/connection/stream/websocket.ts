@@ -28,7 +28,11 @@ export function createWebSocket(url: string, tls: NodeTlsOptions | undefined): W
 }
 
 /** Returns whether the socket is encrypted. */
-export function carryWebSocket(relay: Relay, socket: WebSocketLike, wssOnly: boolean | null | undefined): boolean {
+export function carryWebSocket(
+  relay: Relay,
+  socket: WebSocketLike,
+  wssOnly: boolean | null | undefined,
+): boolean {
   if (socket.binaryType !== "nodebuffer") socket.binaryType = "arraybuffer";
   socket.addEventListener("message", ({ data }) =>
     relay.receive(ArrayBuffer.isView(data) ? (data as Uint8Array) : Buffer.from(data as ArrayBuffer)),
@@ -50,7 +54,9 @@ export function carryWebSocket(relay: Relay, socket: WebSocketLike, wssOnly: boo
 
   const encrypted = /^(?:wss|https):/i.test(socket.url);
   if (wssOnly === (encrypted ? null : true)) {
-    throw new ConnectionError(`'wssOnly' requires ${encrypted ? "ws" : "wss"}, unlike the socket of 'wsFactory'`);
+    throw new ConnectionError(
+      `'wssOnly' requires ${encrypted ? "ws" : "wss"}, unlike the socket of 'wsFactory'`,
+    );
   }
   return encrypted;
 }

@@ -1,5 +1,11 @@
 import { type DeliveryInfo, JetStreamError, type PullOptions } from "@nats-io/jetstream";
-import { ClosedConnectionError, InvalidOperationError, millis, nanos, RequestError } from "@nats-io/nats-core";
+import {
+  ClosedConnectionError,
+  InvalidOperationError,
+  millis,
+  nanos,
+  RequestError,
+} from "@nats-io/nats-core";
 import type { AckKind, Batch, CoreConnection } from "../../connection/core";
 import { MessageView } from "../../connection/message";
 import {

@@ -37,7 +37,8 @@ export class PullCredit {
     const { limit, threshold, requested, held } = this;
     const messages = requested.messages + held.messages;
     const bytes = requested.bytes + held.bytes;
-    const due = this.behind || messages <= threshold.messages || (limit.bytes > 0 && bytes <= threshold.bytes);
+    const due =
+      this.behind || messages <= threshold.messages || (limit.bytes > 0 && bytes <= threshold.bytes);
     if (!due) return undefined;
     this.behind = false;
     const room = limit.messages - messages;

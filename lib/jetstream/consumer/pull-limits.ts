@@ -18,7 +18,8 @@ export function limitsOf({ max_batch, max_bytes, max_expires }: Partial<Consumer
 
 /** The limit that a refusal names. Unlike the config, this is current, and needs no access to the API. */
 export function limitNamedBy(description: string): Partial<PullLimits> | undefined {
-  const [, setting, value = ""] = /^exceeded maxrequest(batch|maxbytes|expires) of (.+)/.exec(description) ?? [];
+  const [, setting, value = ""] =
+    /^exceeded maxrequest(batch|maxbytes|expires) of (.+)/.exec(description) ?? [];
   const limit = setting === "expires" ? parseGoDuration(value) : Number(value);
   if (!(limit > 0)) return undefined;
   return { [setting === "batch" ? "messages" : setting === "maxbytes" ? "bytes" : "expires"]: limit };

@@ -51,7 +51,8 @@ export function parsePullOptions(
     refills ? value : Math.min(value, limits[name]);
   const limit = { messages: count("max_messages") || fitted(100, "messages"), bytes };
   const expires = checkDuration("expires", options.expires ?? 0) || fitted(30_000, "expires");
-  if (options.expires && expires < 1000) throw InvalidArgumentError.format("expires", "must be at least 1000ms");
+  if (options.expires && expires < 1000)
+    throw InvalidArgumentError.format("expires", "must be at least 1000ms");
   const wanted = checkDuration("idle_heartbeat", options.idle_heartbeat ?? 0) || expires / 2;
   const heartbeat = Math.max(500, Math.min(wanted, 30_000));
   const request = {};

@@ -171,7 +171,8 @@ export class PullSession extends ConsumeSession {
 
   protected onHeartbeatsMissed(): void {
     // Refused requests are being repeated already, and the last may have been accepted.
-    const repeating = this.backoff.attempts > 0 && performance.now() - this.pulledAt < this.pull.heartbeat * 1.5;
+    const repeating =
+      this.backoff.attempts > 0 && performance.now() - this.pulledAt < this.pull.heartbeat * 1.5;
     if (this.backoff.waiting || repeating) return;
     if (this.pull.refills || this.consumer.cursor) this.recover();
     else this.stop(new JetStreamError("heartbeats missed"));
