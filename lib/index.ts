@@ -58,8 +58,23 @@ export type { FailureOptions } from "./processing/attempts";
 export { DeadLetterHeader } from "./processing/dead-letter-format";
 export type { DeadLetterReason } from "./processing/dead-letter-format";
 export { ConsumerConfigError, DeadLetterError, MessageTerminatedError } from "./processing/errors";
-export type { Health } from "./processing/health";
-export type { Handler, HandlerContext, ProcessOptions, StopResult, Worker } from "./worker/types";
+export type {
+  BatchTraceContext,
+  DeadLetterContext,
+  OutcomeEvent,
+  WorkerStats,
+} from "./processing/diagnostics";
+export type { Health, HealthState } from "./processing/health";
+export type {
+  BatchContext,
+  BatchHandler,
+  BatchOptions,
+  Handler,
+  HandlerContext,
+  ProcessOptions,
+  StopResult,
+  Worker,
+} from "./worker/types";
 export { StreamConfigError } from "./errors/stream-config";
 export type { Feed, FeedMessage, FeedMessageType, FeedOptions, FeedStatus } from "./feed/types";
 export type { Qos, SendOptions } from "./send/options";

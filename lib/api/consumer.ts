@@ -7,7 +7,8 @@ import type { CallbackOption, KeepAliveOption, SessionHooks } from "../jetstream
 import type { JsMsg } from "../jetstream/acks/message";
 import { duplicateFilter } from "../dedupe/filter";
 import type { DedupeOption } from "../dedupe/options";
-import type { Handler, ProcessOptions, Worker } from "../worker/types";
+import { parseBatchOptions, parseWorkerOptions } from "../worker/options";
+import type { BatchHandler, BatchOptions, Handler, ProcessOptions, Worker } from "../worker/types";
 import { startWorker } from "../worker/worker";
 
 /** Each member of a union of options, with this package's additions. */
@@ -42,6 +43,12 @@ export interface Consumer extends Omit<official.Consumer, "consume" | "fetch" | 
    * with which messages could be lost.
    */
   process(handler: Handler, options?: ProcessOptions): Promise<Worker>;
+  /**
+   * Starts a worker that awaits `handler` for one batch at a time, in the stream's order.
+   *
+   * @throws what `process` does.
+   */
+  processBatch(handler: BatchHandler, options?: BatchOptions): Promise<Worker>;
 }
 
 /** The push consumer of nats.js. */
@@ -66,8 +73,12 @@ export class PullConsumerImpl extends PullHandle implements Consumer {
     return this.startFetch(options);
   }
 
-  process(handler: Handler, options?: ProcessOptions): Promise<Worker> {
-    return startWorker(this, handler, options);
+  async process(handler: Handler, options?: ProcessOptions): Promise<Worker> {
+    return startWorker(this, parseWorkerOptions(handler, options), options?.dedupe);
+  }
+
+  async processBatch(handler: BatchHandler, options?: BatchOptions): Promise<Worker> {
+    return startWorker(this, parseBatchOptions(handler, options, this.cached.config), options?.dedupe);
   }
 }
 

@@ -5,6 +5,16 @@ import type { Ring } from "./ring";
 
 export type AckKind = "ack" | "nak" | "working" | "term";
 
+/** How often the addon tells the server that unsettled messages are in progress, and for how long. */
+export interface KeepAliveTerms {
+  interval: number;
+  max: number;
+  /** Any number above zero. `max` then counts from its last `extendKeepAlive`, and no expiry is reported. */
+  owner?: number;
+  /** The number that its acks are sent with. After a disconnect it is not renewed until `reviewKeepAlive`. */
+  guard?: number;
+}
+
 /** An ack that can be sent later. It keeps no batch alive. `reply` is the inbox for its confirmation, or empty. */
 export type PreparedAck = Readonly<Pick<Command, "subject" | "reply">>;
 
@@ -25,6 +35,10 @@ export interface AckWriter {
   discard(ack: PreparedAck): void;
   /** Ends the keep-alive of a message that will not be settled. */
   releaseKeepAlive(batch: Batch, at: number): void;
+  /** Gives an owner's keep-alives this interval, and starts their `max` again. */
+  extendKeepAlive(terms: KeepAliveTerms): void;
+  /** Ends the keep-alives of messages that were stored before this time, and renews the others. */
+  reviewKeepAlive(guard: number, storedSince: bigint): void;
 }
 
 /** The bytes of `+ACK`, `-NAK` and `+WPI`. `+TERM` has one more. */
@@ -76,6 +90,14 @@ export class RingAckWriter implements AckWriter {
 
   releaseKeepAlive(batch: Batch, at: number): void {
     this.release(batch.lease(at));
+  }
+
+  extendKeepAlive({ interval, max, owner = 0 }: KeepAliveTerms): void {
+    this.bridge.ring.write({ ...command(Op.ExtendKeepAlive, "", 0, interval), limit: max, consumer: owner });
+  }
+
+  reviewKeepAlive(guard: number, storedSince: bigint): void {
+    this.bridge.ring.write(command(Op.ReviewKeepAlive, String(storedSince), guard));
   }
 
   private release(lease: number): void {

@@ -1,4 +1,5 @@
 // One function for each command that a connection sends. Acks are in acks.ts.
+import type { KeepAliveTerms } from "./acks";
 import { type Command, command } from "./command";
 import { Op } from "./layout";
 
@@ -34,16 +35,13 @@ export function withdraw(id: number): Command {
   return command(Op.WithdrawRequest, "", id);
 }
 
-export function subscribe(
-  subject: string,
-  sid: number,
-  queue = "",
-  keepAlive?: { interval: number; max: number },
-): Command {
+export function subscribe(subject: string, sid: number, queue = "", keepAlive?: KeepAliveTerms): Command {
   return {
     ...command(Op.Subscribe, subject, sid, keepAlive?.interval),
     reply: queue,
     limit: keepAlive?.max ?? 0,
+    consumer: keepAlive?.owner ?? 0,
+    sequence: keepAlive?.guard ?? 0,
   };
 }
 

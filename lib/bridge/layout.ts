@@ -81,7 +81,7 @@ export const enum Op {
   PublishAtMostOnce = 3,
   /** An unbuffered pull request, after which at most `limit` messages are due on subscription `id`. */
   Pull = 4,
-  /** `reply` is the queue group. A keep-alive has its interval as `duration`, and lasts for `limit`. */
+  /** `reply` is the queue group. A keep-alive has `duration`, `limit` and `consumer` as in `ExtendKeepAlive`, and its guard as `sequence`. */
   Subscribe = 5,
   /** After `limit` messages, or at once if that is zero. */
   Unsubscribe = 6,
@@ -90,19 +90,23 @@ export const enum Op {
   GetMessage = 8,
   /** Sends nothing. */
   EndKeepAlive = 9,
+  /** Gives the keep-alives of owner `consumer` the interval `duration`, and another `limit`. Sends nothing. */
+  ExtendKeepAlive = 10,
+  /** Renews the keep-alives of guard `id` again, but ends those stored before `subject`, in ns. Sends nothing. */
+  ReviewKeepAlive = 11,
   /** Keeps request `id` from being sent, if it still waits for a connection. */
-  WithdrawRequest = 10,
+  WithdrawRequest = 12,
   /** An empty request, for which JS blocks. */
-  RequestSync = 11,
-  Ack = 12,
+  RequestSync = 13,
+  Ack = 14,
   /** Of a run of these for one `consumer`, only that with the highest `sequence` is sent. */
-  AckCumulative = 13,
-  Nak = 14,
-  Working = 15,
-  Term = 16,
+  AckCumulative = 15,
+  Nak = 16,
+  Working = 17,
+  Term = 18,
   /** A final ack that cnats has no function for: sends `body`, with `reply` if there is one. */
-  AckText = 17,
-  AckSync = 18,
+  AckText = 19,
+  AckSync = 20,
 }
 
 /** A record is its header, then: reply, two NULs, subject, headers, data, domain, stream, consumer. */

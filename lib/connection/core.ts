@@ -8,15 +8,14 @@ import type {
   ServerInfo,
   Subscription,
 } from "@nats-io/nats-core";
-import type { AckWriter, PreparedAck } from "../bridge/acks";
+import type { AckWriter, KeepAliveTerms, PreparedAck } from "../bridge/acks";
 import type { Batch } from "../bridge/batch";
 import type { StoredQuery, StoredRecord } from "../bridge/stored";
 import type { ServerFeatures } from "../compat/core";
-import type { KeepAliveExpiredError } from "../errors/status";
 import type { Log } from "./log";
 import type { Settings } from "./options";
 
-export type { AckKind, AckWriter, PreparedAck } from "../bridge/acks";
+export type { AckKind, AckWriter, KeepAliveTerms, PreparedAck } from "../bridge/acks";
 export { type Batch, RECORD_OVERHEAD } from "../bridge/batch";
 export { HeldRecords } from "../bridge/held-records";
 export type { StoredRecord } from "../bridge/stored";
@@ -128,11 +127,9 @@ export interface RecordSink {
   onRecord(batch: Batch, at: number): void;
   /** Messages arrived, but were past the inbound limit. */
   onDropped(count: number): void;
-  onKeepAliveExpired(error: KeepAliveExpiredError): void;
   /** The server refused the subscription, or one of its pulls. */
   onError(error: Error): void;
-  /** How often the addon tells the server that unsettled messages are in progress, and for how long. */
-  readonly keepAlive: { interval: number; max: number } | undefined;
+  readonly keepAlive: KeepAliveTerms | undefined;
 }
 
 export interface RecordSubscription extends Subscription {

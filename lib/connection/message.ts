@@ -24,8 +24,8 @@ export abstract class MessageView {
   declare batch: Batch;
   /** @internal */
   declare at: number;
-  declare private payload: Buffer | undefined;
-  declare private decodedHeaders: MsgHdrs | undefined;
+  declare protected payload: Buffer | undefined;
+  declare protected decodedHeaders: MsgHdrs | undefined;
 
   constructor(batch: Batch, at: number) {
     this.batch = batch;

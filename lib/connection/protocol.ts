@@ -360,7 +360,6 @@ export class Protocol implements CoreConnection, BridgeEvents {
   onLeaseExpired(sid: number, sequence: number, ackSubject: string): void {
     const error = new KeepAliveExpiredError(sequence, ackSubject);
     this.report(error);
-    this.subscriptions.get(sid)?.sink?.onKeepAliveExpired(error);
   }
 
   onThrow(thrown: unknown, where = "a subscription's callback"): void {

@@ -111,8 +111,9 @@ class SubjectFeed implements Feed, ConnectionListener {
 
   health(): Health {
     const ready = this.isReady && this.state === "up";
-    const pending = this.source?.backlog.read() ?? 0;
-    return healthOf(this.core, { ready, inFlight: this.queue.length, pending });
+    const pending = this.source?.watch.pending ?? 0;
+    const state = this.state === "ended" ? "closed" : this.state === "up" ? "running" : "stalled";
+    return healthOf(this.core, { ready, state, inFlight: this.queue.length, pending });
   }
 
   async close(): Promise<void> {

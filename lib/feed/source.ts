@@ -3,7 +3,7 @@ import type { Delivery } from "../jetstream/acks/message";
 import type { JetStreamContext } from "../jetstream/api";
 import { PullHandle } from "../jetstream/consumer/consumers";
 import type { PullSession } from "../jetstream/consumer/pull-session";
-import { Backlog } from "../processing/health";
+import { ConsumerWatch } from "../processing/watch";
 import { Item } from "./message";
 import { type FeedQueue, QUEUE_LIMIT } from "./queue";
 import type { Timeline } from "./timeline";
@@ -17,7 +17,7 @@ const HEARTBEAT_MS = 2000;
  */
 export class Source {
   readonly consumer: PullHandle;
-  readonly backlog: Backlog;
+  readonly watch: ConsumerWatch;
   private session: PullSession | undefined;
   /** Their credit returns when the reader has made room. */
   private readonly withheld: Delivery[] = [];
@@ -31,7 +31,7 @@ export class Source {
   ) {
     const ordered = { namePrefix: "", deliverPrefix: undefined };
     this.consumer = new PullHandle(context, { api, info, bound: false, ordered });
-    this.backlog = new Backlog(this.consumer);
+    this.watch = new ConsumerWatch(this.consumer, { isBusy: () => queue.full });
   }
 
   /** Starts or goes on, if the queue has room. */
@@ -42,6 +42,7 @@ export class Source {
   }
 
   stop(): void {
+    this.watch.stop();
     this.session?.stop();
   }
 
@@ -59,7 +60,7 @@ export class Source {
   }
 
   private onMessage(message: Delivery): void {
-    this.backlog.note(message);
+    this.watch.note(message);
     this.timeline.accept(message.seq, new Item(message));
     if (this.queue.full) this.withheld.push(message);
     else this.session?.release(message);

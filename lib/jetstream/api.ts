@@ -130,6 +130,7 @@ function checkResponse<T>(response: unknown): T {
 }
 
 // cnats has no names for these.
+export const INACTIVE_THRESHOLD_TOO_LONG = 10153;
 const DUPLICATE_IN_PROCESS = 10158;
 const TOO_MANY_REQUESTS = 10167;
 

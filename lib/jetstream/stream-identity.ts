@@ -7,17 +7,36 @@ export interface StreamIdentity {
   /** A publish's ack does not tell this. */
   created?: bigint;
   lastSequence: number;
+  /** Its oldest message, if it has any. */
+  first?: StoredAt;
+}
+
+export interface StoredAt {
+  sequence: number;
+  time: bigint;
+}
+
+/** What was seen of a stream before: a time at which it existed, a sequence that it had reached, or a message. */
+export interface Seen {
+  time?: bigint;
+  sequence?: number;
+  message?: StoredAt | undefined;
 }
 
 export function identityOf({ created, state }: Pick<StreamInfo, "created" | "state">): StreamIdentity {
+  const identity = { created: nanosOf(created), lastSequence: state.last_seq };
+  if (!(state.messages > 0)) return identity;
+  const first = { sequence: state.first_seq, time: nanosOf(state.first_ts) };
   // Some servers move `created` at a restart, but no stream is younger than its messages.
-  const stated = nanosOf(created);
-  const oldest = state.messages > 0 ? nanosOf(state.first_ts) : stated;
-  return { created: oldest < stated ? oldest : stated, lastSequence: state.last_seq };
+  return { ...identity, first, created: first.time < identity.created ? first.time : identity.created };
 }
 
-/** Whether this is not the stream that existed at `time`, or had reached `sequence`. */
-export function wasRecreated(now: StreamIdentity, seen: { time?: bigint; sequence?: number }): boolean {
-  const younger = now.created !== undefined && seen.time !== undefined && now.created > seen.time;
-  return younger || now.lastSequence < (seen.sequence ?? 0);
+/** Whether this is not the stream that was seen. */
+export function wasRecreated(now: StreamIdentity, { time, sequence = 0, message }: Seen): boolean {
+  const { created, first, lastSequence } = now;
+  if (lastSequence < Math.max(sequence, message?.sequence ?? 0)) return true;
+  const existed = time ?? message?.time;
+  if (created !== undefined && existed !== undefined && created > existed) return true;
+  // A clustered memory stream of one replica comes back from a restart empty, but with the same `created`.
+  return !!first && !!message && first.sequence <= message.sequence && first.time > message.time;
 }

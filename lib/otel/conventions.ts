@@ -1,5 +1,5 @@
 // The names that OpenTelemetry's semantic conventions for messaging give to things.
-import type { Attributes, Counter, Histogram, Meter } from "@opentelemetry/api";
+import type { Attributes, Counter, Histogram, Meter, ObservableUpDownCounter } from "@opentelemetry/api";
 
 /** One messaging operation. */
 export interface Operation {
@@ -27,6 +27,8 @@ export interface Instruments {
   consumed: Counter;
   operationDuration: Histogram;
   processDuration: Histogram;
+  outcomes: Counter;
+  held: ObservableUpDownCounter;
 }
 
 const SECONDS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
@@ -54,6 +56,15 @@ export function describe(operation: Operation): Description {
   };
 }
 
+/** The attributes of a worker's counts. */
+export function describeWorker({ stream, consumer }: { stream: string; consumer: string }): Attributes {
+  return {
+    "messaging.system": "nats",
+    "messaging.nats.stream": stream,
+    "messaging.consumer.group.name": consumer,
+  };
+}
+
 export function createInstruments(meter: Meter): Instruments {
   const counter = (name: string, description: string): Counter =>
     meter.createCounter(name, { description, unit: "{message}" });
@@ -64,5 +75,10 @@ export function createInstruments(meter: Meter): Instruments {
     consumed: counter("messaging.client.consumed.messages", "Deliveries that were handed to a handler."),
     operationDuration: duration("messaging.client.operation.duration", "How long a send took."),
     processDuration: duration("messaging.process.duration", "How long a handler took."),
+    outcomes: counter("messaging.nats.worker.messages", "What workers and receivers did with messages."),
+    held: meter.createObservableUpDownCounter("messaging.nats.worker.held", {
+      description: "Messages that workers and receivers hold.",
+      unit: "{message}",
+    }),
   };
 }

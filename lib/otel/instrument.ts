@@ -33,9 +33,10 @@ export function instrument(options?: InstrumentOptions): Instrumentation {
   const { tracerProvider = trace, meterProvider = metrics, template } = checkOptions("options", options);
   if (template !== undefined) checkFunction("template", template);
   if (active) throw new InvalidOperationError("instrument() has been called already: disable() that first");
+  const instruments = createInstruments(meterProvider.getMeter("nats-native", CLIENT.version));
   const recorder = new Recorder(
     tracerProvider.getTracer("nats-native", CLIENT.version),
-    createInstruments(meterProvider.getMeter("nats-native", CLIENT.version)),
+    instruments,
     (subject) => guarded(() => template?.(subject)),
   );
 
@@ -46,7 +47,11 @@ export function instrument(options?: InstrumentOptions): Instrumentation {
   on("tracing:nats-native:publish:start", recorder.startPublish.bind(recorder));
   on("tracing:nats-native:process:start", recorder.startProcess.bind(recorder));
   on("nats-native:settle", recorder.settle.bind(recorder));
-  for (const name of ["publish", "process"]) {
+  on("tracing:nats-native:batch:start", recorder.startBatch.bind(recorder));
+  on("tracing:nats-native:dead-letter:start", recorder.startDeadLetter.bind(recorder));
+  on("nats-native:outcome", recorder.count.bind(recorder));
+  instruments.held.addCallback(recorder.observe);
+  for (const name of ["publish", "process", "batch", "dead-letter"]) {
     // At `end`, only a synchronous call has its outcome.
     on(`tracing:nats-native:${name}:end`, (event: object) => {
       if ("result" in event || "error" in event) recorder.end(event);
@@ -58,6 +63,7 @@ export function instrument(options?: InstrumentOptions): Instrumentation {
   const instrumentation: Instrumentation = {
     disable() {
       for (const [name, listener] of listeners.splice(0)) unsubscribe(name, listener);
+      instruments.held.removeCallback(recorder.observe);
       if (active === instrumentation) active = undefined;
     },
   };

@@ -2,6 +2,7 @@ import {
   type Attributes,
   type Context,
   context,
+  type ObservableResult,
   type Span,
   SpanKind,
   SpanStatusCode,
@@ -12,7 +13,14 @@ import type { PublishContext } from "../connection/diagnostics";
 import { asError } from "../errors/status";
 import type { ProcessContext, SettleEvent } from "../jetstream/diagnostics";
 import type { JsMsg } from "../jetstream/acks/message";
-import { describe, type Description, type Instruments, type Operation } from "./conventions";
+import {
+  type BatchTraceContext,
+  type Counted,
+  type DeadLetterContext,
+  type OutcomeEvent,
+  running,
+} from "../processing/diagnostics";
+import { describe, describeWorker, type Description, type Instruments, type Operation } from "./conventions";
 import { contextOf, headersOf, inject } from "./propagation";
 
 interface Open {
@@ -59,16 +67,86 @@ export class Recorder {
     const creation = trace.getSpanContext(carried);
     const links = creation ? [{ context: creation }] : [];
     const span = this.tracer.startSpan(spanName, { kind: SpanKind.CONSUMER, attributes, links }, carried);
-    const inside = trace.setSpan(carried, span);
+    this.enter(event, [message], span, trace.setSpan(carried, span), common);
+  }
+
+  /** A batch has no one parent, so its span links to the span of each message's publisher. */
+  startBatch(event: BatchTraceContext): void {
+    const { messages, server } = event;
+    const { stream, consumer } = messages[0].info;
+    const { spanName, common } = describe({
+      type: "process",
+      name: "process",
+      subject: stream,
+      template: undefined,
+      server,
+      consumer,
+    });
+    const attributes = {
+      ...common,
+      "messaging.nats.stream": stream,
+      "messaging.batch.message_count": messages.length,
+    };
+    const links = messages
+      .flatMap((message) => trace.getSpanContext(contextOf(message)) ?? [])
+      .map((context) => ({ context }));
+    const span = this.tracer.startSpan(spanName, { kind: SpanKind.CONSUMER, attributes, links, root: true });
+    this.enter(event, messages, span, trace.setSpan(context.active(), span), common);
+  }
+
+  startDeadLetter(event: DeadLetterContext): void {
+    const { message, subject, server } = event;
+    const template = this.templateOf(subject);
+    const { spanName, common, attributes } = describe({
+      type: "send",
+      name: "dead-letter",
+      subject,
+      template,
+      server,
+    });
+    const parent = this.handled.get(message) ?? contextOf(message);
+    const span = this.tracer.startSpan(spanName, { kind: SpanKind.PRODUCER, attributes }, parent);
+    this.open.set(event, { span, common, started: performance.now(), type: "send" });
+  }
+
+  count(event: OutcomeEvent): void {
+    this.instruments.outcomes.add(event.count, {
+      ...describeWorker(event),
+      "messaging.nats.outcome": event.outcome,
+    });
+  }
+
+  readonly observe = (result: ObservableResult): void => {
+    const sums = new Map<string, Counted[]>();
+    for (const each of running) {
+      const key = `${each.stream} ${each.consumer}`;
+      sums.set(key, [...(sums.get(key) ?? []), each]);
+    }
+    for (const workers of sums.values()) {
+      for (const state of ["waiting", "inFlight"] as const) {
+        const sum = workers.reduce((total, each) => total + each.stats()[state], 0);
+        result.observe(sum, { ...describeWorker(workers[0]), "messaging.nats.state": state });
+      }
+    }
+  };
+
+  private enter(
+    event: ProcessContext | BatchTraceContext,
+    messages: readonly JsMsg[],
+    span: Span,
+    inside: Context,
+    common: Attributes,
+  ): void {
     // A retry in place is the same delivery.
-    if (!this.handled.has(message)) this.instruments.consumed.add(1, common);
-    this.handled.set(message, inside);
+    const first = messages.filter((message) => !this.handled.has(message)).length;
+    if (first > 0) this.instruments.consumed.add(first, common);
+    for (const message of messages) this.handled.set(message, inside);
     this.open.set(event, { span, common, started: performance.now(), type: "process" });
     const outer = event.around;
     event.around = (run) => context.with(inside, outer ? () => outer(run) : run);
   }
 
-  /** Ends what `startPublish` or `startProcess` began, once. */
+  /** Ends what a `start` method began, once. */
   end(event: object): void {
     const open = this.open.get(event);
     if (!open) return;
@@ -76,7 +154,7 @@ export class Recorder {
     const { span, type } = open;
     let { common } = open;
     // The id of a JetStream publish is in the headers only by now.
-    const id = type === "send" && (event as PublishContext).headers.get("Nats-Msg-Id");
+    const id = type === "send" && (event as Partial<PublishContext>).headers?.get("Nats-Msg-Id");
     if (id) span.setAttribute("messaging.message.id", id);
     if ("error" in event) {
       const error = asError(event.error);

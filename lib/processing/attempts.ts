@@ -6,7 +6,7 @@ import type { Delivery } from "../jetstream/acks/message";
 /** What becomes of a message that keeps failing. */
 export interface FailureOptions {
   /**
-   * A message that fails on this attempt or a later one is given up. By default 5 with `deadLetter` and unlimited
+   * A message that has failed this often is given up. By default 5 with `deadLetter` and unlimited
    * without, but less than the consumer's `max_deliver`.
    */
   maxAttempts?: number;
@@ -22,6 +22,8 @@ export interface FailurePolicy {
   suspectAt: number;
   /** On this delivery, a message is given up without being handed to the application. */
   giveUpAt: number;
+  /** The server's limit. */
+  maxDeliveries: number;
 }
 
 const DEFAULT_ATTEMPTS = 5;
@@ -53,7 +55,13 @@ export function failurePolicy(options: FailureOptions, config: Partial<ConsumerC
     options.maxAttempts ?? Math.max(1, Math.min(deadLetter ? DEFAULT_ATTEMPTS : Infinity, deliveries - 1));
   // Ordinary retries end at maxAttempts, and one hand-back is ordinary too, so neither makes a suspect.
   const giveUpAt = Math.min(Math.max(maxAttempts, 2) + 1 + TRIALS, deliveries);
-  return { deadLetter, maxAttempts, suspectAt: Math.max(2, giveUpAt - TRIALS), giveUpAt };
+  return {
+    deadLetter,
+    maxAttempts,
+    suspectAt: Math.max(2, giveUpAt - TRIALS),
+    giveUpAt,
+    maxDeliveries: deliveries,
+  };
 }
 
 /** What to pass to `nak` for a real delay of `wanted`: the server adds the growth of the consumer's `backoff`. */

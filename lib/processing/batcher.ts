@@ -1,42 +1,57 @@
+import type { ConsumerConfig } from "@nats-io/jetstream";
 import type { DuplicateFilter } from "../dedupe/filter";
+import { LinkedQueue } from "../util/linked-queue";
 import type { Job } from "./job";
 
-export interface BatcherSettings {
+export const DEFAULT_BATCH_WAIT_MS = 100;
+const LARGEST_DEFAULT_BATCH = 1000;
+
+/** It leaves room under `max_ack_pending` for others. */
+export function defaultBatchSize({ max_ack_pending = -1, max_batch = 0 }: ConsumerConfig): number {
+  const share = max_ack_pending > 0 ? Math.max(1, Math.floor(max_ack_pending / 4)) : Infinity;
+  return Math.min(share, max_batch > 0 ? max_batch : Infinity, LARGEST_DEFAULT_BATCH);
+}
+
+export interface BatcherSettings<J> {
   /** Milliseconds from a batch's first message until it is due, unfilled. */
   wait: number;
-  /** From this delivery on, a message is a batch of its own, so that a failure has one cause. */
-  aloneAt: number;
   filter: DuplicateFilter | undefined;
+  /** The size of the largest batch that a job may be in. */
+  limitOf(job: J): number;
   /** The wait is over. */
   onDue(): void;
   /** The filter has acked these. */
-  onDuplicates(jobs: Job[]): void;
+  onDuplicates(jobs: J[]): void;
 }
 
-/** Cuts waiting jobs into batches. Jobs that are done drop out. */
-export class Batcher {
-  private waiting: Job[] = [];
+/** Cuts waiting jobs into batches, in order. Jobs that are done or parked drop out. */
+export class Batcher<J extends Job> {
+  private size = 0;
+  private waiting = new LinkedQueue<Job>();
   private timer: NodeJS.Timeout | undefined;
   private overdue = false;
 
-  constructor(private readonly settings: BatcherSettings) {}
+  constructor(private readonly settings: BatcherSettings<J>) {}
 
-  get size(): number {
-    return this.waiting.length;
-  }
-
-  add(job: Job): void {
+  add(job: J): void {
     this.waiting.push(job);
+    this.size++;
     this.timer ??= setTimeout(() => {
       this.overdue = true;
       this.settings.onDue();
     }, this.settings.wait);
   }
 
-  /** The next batch, if one is due. It is at once when `full` jobs wait. */
-  take(full: number): Job[] | undefined {
-    while (this.size > 0 && (this.overdue || this.size >= full || this.goesAlone(this.waiting[0]))) {
-      const batch = this.cut();
+  /** Whether the wait is over, or a batch of `full` jobs can be cut. */
+  isDue(full: number): boolean {
+    const first = this.waiting.first as J | undefined;
+    return !!first && (this.overdue || this.size >= full || this.size >= this.settings.limitOf(first));
+  }
+
+  /** The next batch, of `max` jobs at most, if one is due. */
+  take(full: number, max: number): J[] | undefined {
+    while (this.isDue(full)) {
+      const batch = this.cut(max);
       if (this.size === 0) this.clear();
       if (batch.length > 0) return batch;
     }
@@ -44,33 +59,31 @@ export class Batcher {
   }
 
   clear(): void {
-    this.waiting = [];
+    this.waiting = new LinkedQueue();
+    this.size = 0;
     clearTimeout(this.timer);
     this.timer = undefined;
     this.overdue = false;
   }
 
-  private readonly goesAlone = (job: Job): boolean => job.message.deliveryCount >= this.settings.aloneAt;
-
-  private cut(): Job[] {
-    const { filter } = this.settings;
-    const alone = this.waiting.findIndex(this.goesAlone);
-    const next = this.waiting
-      .splice(0, alone < 0 ? this.size : Math.max(1, alone))
-      .filter((job) => !job.done);
-    if (!filter) return next;
-
-    // A second message with one id waits for the next batch, by when it is known whether the first was acked.
-    const batch = new Map<string, Job>();
-    const repeats: Job[] = [];
-    const duplicates: Job[] = [];
-    for (const job of next) {
-      if (!filter.screen(job.message)) duplicates.push(job);
-      else if (batch.has(filter.idOf(job.message))) repeats.push(job);
-      else batch.set(filter.idOf(job.message), job);
+  private cut(max: number): J[] {
+    const { waiting, settings } = this;
+    const { filter } = settings;
+    const batch: J[] = [];
+    const duplicates: J[] = [];
+    const ids = new Set<string>();
+    for (let job; (job = waiting.first as J | undefined); waiting.shift(), this.size--) {
+      if (job.done || job.parked) continue;
+      if (batch.length >= (max = Math.min(max, settings.limitOf(job)))) break;
+      if (filter?.screen(job.message) === false) {
+        duplicates.push(job);
+        continue;
+      }
+      // A second message with one id starts the next batch, by when it is known whether the first was acked.
+      if (filter && ids.size === ids.add(filter.idOf(job.message)).size) break;
+      batch.push(job);
     }
-    this.waiting = repeats.concat(this.waiting);
-    this.settings.onDuplicates(duplicates);
-    return [...batch.values()];
+    if (duplicates.length > 0) settings.onDuplicates(duplicates);
+    return batch;
   }
 }

@@ -1,6 +1,8 @@
 // What is checked before the first pull, because it would lose messages later.
 import { AckPolicy, type ConsumerConfig } from "@nats-io/jetstream";
-import { classify, streamsOf } from "../jetstream/api";
+import { headers } from "@nats-io/nats-core";
+import { DIRECT_MARKER } from "../connection/headers";
+import { classify, type JetStreamContext, streamsOf } from "../jetstream/api";
 import type { ConsumerHandle } from "../jetstream/consumer/handle";
 import { subjectMatches } from "../util/subjects";
 import { type FailureOptions, type FailurePolicy, failurePolicy, maxDeliveries } from "./attempts";
@@ -10,22 +12,27 @@ import { ConsumerConfigError } from "./errors";
 export interface Requirements extends FailureOptions {
   /** How many unsettled messages it may hold, and the options that say so. */
   holds: { count: number; options: string };
+  group: string | undefined;
 }
 
 const MILLISECOND = 1e6;
+/** No stream can have this name. */
+const PROBE_STREAM = "dead-letter.check";
 
 /**
  * Checks `consumer.cached`, which the caller has refreshed, and the dead-letter subject. Warnings go to the log.
+ * Resolves with the dead-letter stream, if the consumer's JetStream API knows it.
  *
  * @throws ConsumerConfigError, or whatever a JetStream request does.
  */
 export async function checkConsumer(
   consumer: ConsumerHandle,
   requirements: Requirements,
-): Promise<FailurePolicy> {
+): Promise<string | undefined> {
   const { config } = consumer.cached;
   const policy = checkConfig(config, requirements);
-  if (policy.deadLetter !== undefined) await checkDeadLetter(consumer, policy.deadLetter);
+  checkGroup(config, requirements.group);
+  const deadLetterStream = policy.deadLetter && (await checkDeadLetter(consumer, policy.deadLetter));
 
   const warn = (text: string): void =>
     consumer.context.core.log.info?.(`warning: consumer ${consumer.name}: ${text}`);
@@ -38,7 +45,7 @@ export async function checkConsumer(
   if (policy.giveUpAt < wanted) {
     warn(`'max_deliver' is ${policy.giveUpAt}, which leaves little for crashes and restarts: use ${wanted}`);
   }
-  return policy;
+  return deadLetterStream;
 }
 
 /** The part that needs no server, so that a config can be refused before a consumer is made from it. */
@@ -70,15 +77,22 @@ export function checkConfig(config: Partial<ConsumerConfig>, options: FailureOpt
   return policy;
 }
 
-async function checkDeadLetter(consumer: ConsumerHandle, subject: string): Promise<void> {
+/** The server would refuse each pull. */
+function checkGroup({ priority_groups = [] }: ConsumerConfig, group: string | undefined): void {
+  if (priority_groups.length === 0 || priority_groups.includes(group!)) return;
+  throw new ConsumerConfigError(
+    "group",
+    `must be one of the consumer's 'priority_groups': ${priority_groups.join(", ")}`,
+  );
+}
+
+async function checkDeadLetter(consumer: ConsumerHandle, subject: string): Promise<string | undefined> {
   const { context } = consumer;
-  const streams = await streamsOf(context, subject, context.timeout).catch((error: unknown) => {
-    if (classify(error) !== "missing") throw error;
-    throw new ConsumerConfigError(
-      "deadLetter",
-      `is ${subject}, which no stream covers: add a stream with that subject`,
-    );
-  });
+  // A publish stays in this account, whichever the API is of. It may also reach a stream that the API does not know.
+  const listed = consumer.isImported
+    ? []
+    : await streamsOf(context, subject, context.timeout).catch(noneIfUnknown);
+  const streams = listed.length > 0 ? listed : [await streamBehind(context, subject)];
   const { filter_subject, filter_subjects } = consumer.cached.config;
   const filters = filter_subjects?.length ? filter_subjects : [filter_subject || ">"];
   if (streams.includes(consumer.stream) && filters.some((filter) => subjectMatches(filter, subject))) {
@@ -87,4 +101,27 @@ async function checkDeadLetter(consumer: ConsumerHandle, subject: string): Promi
       `is ${subject}, which this consumer would receive again: use a subject outside its stream or its filter`,
     );
   }
+  return listed.at(0);
+}
+
+function noneIfUnknown(error: unknown): string[] {
+  if (classify(error) === "missing" || classify(error) === "forbidden") return [];
+  throw error;
+}
+
+/** Publishes an empty message that every stream refuses, and gives the name of the one that does. */
+async function streamBehind({ core, timeout }: JetStreamContext, subject: string): Promise<string> {
+  const refused = headers();
+  refused.set(DIRECT_MARKER.name, PROBE_STREAM);
+  let problem = "which no stream covers: add a stream with that subject";
+  try {
+    const { stream } = (await core.requestBuffered(subject, "", timeout, refused)).json<{
+      stream?: string;
+    }>();
+    if (stream) return stream;
+  } catch (error) {
+    if (core.isClosed()) throw error;
+    if (classify(error) === "forbidden") problem = "to which this user may not publish: grant that";
+  }
+  throw new ConsumerConfigError("deadLetter", `is ${subject}, ${problem}`);
 }

@@ -17,7 +17,7 @@ export const DeadLetterHeader = {
   Attempts: "Dead-Letter-Attempts",
   /** A {@link DeadLetterReason}. */
   Reason: "Dead-Letter-Reason",
-  /** One line of at most 512 bytes. */
+  /** The error and its causes, as one line of at most 512 bytes. */
   Error: "Dead-Letter-Error",
 } as const;
 
@@ -37,6 +37,7 @@ export interface Verdict {
 
 const VERSION = "1";
 const MAX_ERROR_BYTES = 512;
+const MAX_CAUSES = 4;
 /** The server would act on the first kind, and the second would pass for this dead letter's own. */
 export const RESERVED = /^(nats-|dead-letter-)/i;
 const LEGAL_NAME = /^[!-9;-~]+$/;
@@ -87,11 +88,13 @@ export function summarize(cause: unknown): string {
   return bytes.toString("utf8", 0, bytes.write(line)).trim();
 }
 
-function describe(cause: unknown): string {
-  if (typeof cause === "string") return cause;
+function describe(thrown: unknown, depth = 0): string {
+  if (typeof thrown === "string") return thrown;
   try {
-    const { name, message } = asError(cause);
-    return `${name}: ${message}`;
+    const error = asError(thrown);
+    // `asError` makes what is no error the cause of one.
+    const cause = error === thrown && depth < MAX_CAUSES ? error.cause : undefined;
+    return `${error.name}: ${error.message}${cause == null ? "" : `; caused by ${describe(cause, depth + 1)}`}`;
   } catch {
     return "an error that cannot be read";
   }

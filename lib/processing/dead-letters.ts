@@ -2,11 +2,12 @@ import { InvalidArgumentError } from "@nats-io/nats-core";
 import { JsErrCode } from "../errors/codes";
 import { asError } from "../errors/status";
 import type { Delivery } from "../jetstream/acks/message";
-import { hasCode, parsePubAck } from "../jetstream/api";
+import { findMessage, hasCode, parsePubAck } from "../jetstream/api";
 import type { ConsumerHandle } from "../jetstream/consumer/handle";
 import { Backoff, retry } from "../util/retry";
 import { nakDelay } from "./attempts";
 import { deadLetterHeaders, type Verdict } from "./dead-letter-format";
+import { deadLetterChannel } from "./diagnostics";
 import { DeadLetterError, MessageTerminatedError } from "./errors";
 
 const MAX_RETRY_DELAY_MS = 5000;
@@ -34,7 +35,10 @@ export async function terminate(
     const publish = async (): Promise<void> => {
       if (cancelled()) return;
       const headers = deadLetterHeaders(message, verdict);
-      parsePubAck(await core.requestBuffered(subject, message.data, timeout, headers));
+      const payload = lacksPayload(message) ? await fetchPayload(consumer, message) : message.published;
+      const store = async (): Promise<unknown> =>
+        parsePubAck(await core.requestBuffered(subject, payload, timeout, headers));
+      await deadLetterChannel.tracePromise(store, { message, subject, server: core.serverAddress });
     };
     const retryIf = (thrown: unknown): boolean => {
       if (cancelled()) return false;
@@ -54,6 +58,16 @@ export async function terminate(
   if (cancelled()) return;
   message.term();
   report(new MessageTerminatedError(message.seq, verdict.reason, subject, verdict.cause));
+}
+
+/** A `headers_only` consumer sends the size in place of the payload. */
+function lacksPayload({ batch, at, published }: Delivery): boolean {
+  return published.length === 0 && /\nNats-Msg-Size: [1-9]/.test(batch.headers(at)?.toString() ?? "");
+}
+
+/** Empty if the stream no longer has the message. */
+async function fetchPayload({ context, stream }: ConsumerHandle, { seq }: Delivery): Promise<Buffer> {
+  return Buffer.from((await findMessage(context, stream, { seq }, context.timeout))?.data ?? "", "base64");
 }
 
 function isTooLarge(error: unknown): boolean {

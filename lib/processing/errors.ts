@@ -4,7 +4,7 @@ import type { DeadLetterReason } from "./dead-letter-format";
 export class ConsumerConfigError extends Error {
   constructor(
     /** The setting or option at fault. */
-    readonly setting: "ack_policy" | "ack_wait" | "backoff" | "max_deliver" | "deadLetter",
+    readonly setting: "ack_policy" | "ack_wait" | "backoff" | "max_deliver" | "deadLetter" | "group",
     message: string,
   ) {
     super(`'${setting}' ${message}`);

@@ -10,7 +10,7 @@ export interface IntakeSettings {
   capacity: number;
   /** How many free places may go unrequested, so that one pull asks for several messages. */
   slack: number;
-  pull: PullSessionOptions & { expires: number };
+  pull: PullSessionOptions;
   hooks: SessionHooks;
 }
 
@@ -30,10 +30,12 @@ export interface IntakeEvents {
 export class Intake {
   /** Jobs that count towards the limit. */
   held = 0;
-  withdrawing = false;
+  /** Set until nothing more can come from a session that was stopped. */
+  withdrawing: Promise<void> | undefined;
   private wanted = false;
   private session: PullSession | undefined;
   private carried = 0;
+  private extra = 0;
   private checkDue = false;
 
   /** With `single`, it starts by pulling one at a time. */
@@ -51,7 +53,7 @@ export class Intake {
   /** How many it may hold now. */
   get limit(): number {
     if (!this.wanted) return 0;
-    return this.single ? 1 : this.settings.capacity;
+    return this.extra + (this.single ? 1 : this.settings.capacity);
   }
 
   /** Throws what the first pull does. */
@@ -91,6 +93,13 @@ export class Intake {
     this.adjust();
   }
 
+  /** Lets it hold this many more than its limit. */
+  allowExtra(count: number): void {
+    this.extra = count;
+    this.session?.setLimit(0);
+    this.adjust();
+  }
+
   /** Has the session, or else the next one, look its consumer up. */
   checkConsumer(): void {
     this.checkDue = !this.session;
@@ -115,8 +124,7 @@ export class Intake {
   }
 
   private get sessionLimit(): number {
-    // The server refuses a pull above `max_batch`.
-    return Math.min(this.limit - this.carried, this.consumer.cached.config.max_batch || Infinity);
+    return this.limit - this.carried;
   }
 
   private adjust(): void {
@@ -132,13 +140,10 @@ export class Intake {
 
   private open(limit: number): PullSession {
     const { pull, hooks } = this.settings;
-    const expires = Math.min(pull.expires, (this.consumer.cached.config.max_expires || Infinity) / 1e6);
     const session: PullSession = this.consumer.startConsume(
       {
         ...pull,
         max_messages: limit,
-        expires,
-        idle_heartbeat: Math.min(pull.idle_heartbeat ?? Infinity, expires / 2),
         callback: (message) => this.accept(message as Delivery, session),
       },
       { ...hooks, managed: true, onLate: (message) => this.accept(message, undefined) },
@@ -162,14 +167,13 @@ export class Intake {
     if (!session) return;
     this.session = undefined;
     this.carried = this.held;
-    this.withdrawing = true;
     session.stop();
     // The next session waits for this, or its messages could overtake those still on their way.
     const reopen = (): void => {
-      this.withdrawing = false;
+      this.withdrawing = undefined;
       this.events.onWithdrawn();
       this.adjust();
     };
-    session.settled().then(reopen, reopen);
+    this.withdrawing = session.settled().then(reopen, reopen);
   }
 }

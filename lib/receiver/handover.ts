@@ -18,7 +18,11 @@ export class Handover {
   private failure: Error | undefined;
   private change: Deferred<void> | undefined;
 
-  constructor(private readonly take: () => Job[] | undefined) {}
+  constructor(
+    private readonly take: () => Job[] | undefined,
+    /** `batch` has changed. */
+    private readonly onChange: () => void,
+  ) {}
 
   next(): Promise<Result> {
     this.read = true;
@@ -44,7 +48,11 @@ export class Handover {
       else asking.resolve(DONE);
     } else if (asking && !this.batch && (this.batch = this.take())) {
       this.asking = undefined;
-      for (const job of this.batch) job.running = true;
+      for (const job of this.batch) {
+        job.running = true;
+        if (job.postponed) job.message.restore();
+      }
+      this.onChange();
       asking.resolve({ value: this.batch.map((job) => job.message), done: false });
     }
     this.change?.resolve();
@@ -69,6 +77,7 @@ export class Handover {
   endSettling(): void {
     this.batch = undefined;
     this.settling = false;
+    this.onChange();
     this.serve();
   }
 

@@ -10,6 +10,7 @@ import { IdBucket } from "../dedupe/bucket";
 import { DuplicateFilter } from "../dedupe/filter";
 import { parseDedupe } from "../dedupe/options";
 import { parseFailureOptions } from "../processing/attempts";
+import { DEFAULT_BATCH_WAIT_MS, defaultBatchSize } from "../processing/batcher";
 import { checkConfig, checkConsumer } from "../processing/checks";
 import { Destination } from "./destination";
 import { BatchReceiver } from "./receiver";
@@ -23,9 +24,8 @@ const KNOWN = [
   "deadLetter",
   "dedupe",
   "keepAlive",
+  "group",
 ] as const;
-const DEFAULT_BATCH_WAIT_MS = 100;
-const LARGEST_DEFAULT_BATCH = 1000;
 /** It goes into a subject, a third longer, and the server takes protocol lines of 4 KiB. */
 const MAX_ID_BYTES = 512;
 
@@ -46,7 +46,7 @@ export async function openReceiver(
   const batchWait = checkDuration("maxBatchWait", options.maxBatchWait ?? DEFAULT_BATCH_WAIT_MS);
   const failures = parseFailureOptions(options);
   const dedupe = parseDedupe(options.dedupe, true);
-  keepAliveMax(keepAlive);
+  const max = keepAliveMax(keepAlive);
   const manager = await host.jetstreamManager(false);
   const destination = new Destination(host, manager, stream, nameOrConfig);
   if (destination.config) checkConfig(destination.config, failures);
@@ -58,7 +58,8 @@ export async function openReceiver(
     const consumer = pullHandle(host.context, manager.consumers, info);
     const batchSize = chooseBatchSize(maxBatchSize, info.config);
     const holds = { count: batchSize, options: "'maxBatchSize'" };
-    const policy = await checkConsumer(consumer, { ...failures, holds });
+    const group = options.group ?? undefined;
+    const deadLetterStream = await checkConsumer(consumer, { ...failures, holds, group });
 
     const filter = dedupe && new DuplicateFilter(dedupe, core.log);
     let bucket: IdBucket | undefined;
@@ -67,8 +68,18 @@ export async function openReceiver(
       bucket = await IdBucket.open(host, { name: dedupe.bucket, owner: id, replicas }, filter.window);
       filter.onAdded = bucket.add.bind(bucket);
     }
-    const parts = { destination, consumer, policy, batchSize, batchWait, keepAlive, filter, bucket };
-    return new BatchReceiver(id, { ...parts, releaseId });
+    const parts = {
+      destination,
+      consumer,
+      failures,
+      deadLetterStream,
+      batchSize,
+      batchWait,
+      filter,
+      bucket,
+      group,
+    };
+    return new BatchReceiver(id, { ...parts, keepAliveMax: max, ordered: false, releaseId });
   } catch (error) {
     releaseId();
     throw error;
@@ -76,12 +87,11 @@ export async function openReceiver(
 }
 
 function chooseBatchSize(wanted: number | undefined, config: ConsumerConfig): number {
-  const { max_ack_pending = -1, max_batch = 0 } = config;
+  const { max_batch = 0 } = config;
   if (wanted !== undefined && max_batch > 0 && wanted > max_batch) {
     throw invalid("maxBatchSize", `must be within the consumer's 'max_batch' of ${max_batch}`, wanted);
   }
-  const share = max_ack_pending > 0 ? Math.max(1, Math.floor(max_ack_pending / 4)) : Infinity;
-  return wanted ?? Math.min(share, max_batch > 0 ? max_batch : Infinity, LARGEST_DEFAULT_BATCH);
+  return wanted ?? defaultBatchSize(config);
 }
 
 function claimId(core: CoreConnection, given: unknown, fallback: string): [id: string, release: () => void] {

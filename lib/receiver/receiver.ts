@@ -3,20 +3,20 @@ import { ClosedConnectionError, InvalidOperationError } from "@nats-io/nats-core
 import type { IdBucket } from "../dedupe/bucket";
 import { checkDuration, invalid, timeoutOr } from "../errors/arguments";
 import { checkKnownOptions } from "../errors/names";
-import { asError } from "../errors/status";
+import { asError, KeepAliveExpiredError } from "../errors/status";
 import type { JsMsg } from "../jetstream/acks/message";
 import { classify } from "../jetstream/api";
-import type { KeepAliveOption } from "../jetstream/consumer/session-options";
 import { Batcher } from "../processing/batcher";
 import { checkConfig } from "../processing/checks";
 import type { Verdict } from "../processing/dead-letter-format";
 import { ConsumerConfigError } from "../processing/errors";
-import { type Health, healthOf } from "../processing/health";
+import type { Health } from "../processing/health";
 import { Job } from "../processing/job";
 import { Processor, type ProcessorParts } from "../processing/processor";
 import { within } from "../util/waiting";
 import { confirmAcks, saveIds, untilConfirmed } from "./acknowledge";
 import type { Destination } from "./destination";
+import { BatchFailures } from "./failures";
 import { Handover } from "./handover";
 import { StatusBroadcast } from "./status";
 import type { Receiver, ReceiverStatus } from "./types";
@@ -29,10 +29,10 @@ const CLOSE_TIMEOUT_MS = 10_000;
 const READER_TIMEOUT_MS = { begun: 5000, unread: 1000 };
 /** A pull that crosses the deletion of its consumer gets no answer, and only missed heartbeats tell. */
 const PULL = { expires: 10_000, idle_heartbeat: 2000 };
-/** A batch comes again whole once, since most failures are not a message's fault. */
-const WHOLE_DELIVERIES = 2;
+/** Up to this many messages that are retried in place leave their places to others, as nak'd ones do. */
+const MAX_SET_ASIDE = 10_000;
 
-export interface ReceiverParts extends ProcessorParts, KeepAliveOption {
+export interface ReceiverParts extends ProcessorParts {
   destination: Destination;
   bucket: IdBucket | undefined;
   batchSize: number;
@@ -43,10 +43,16 @@ export interface ReceiverParts extends ProcessorParts, KeepAliveOption {
 export class BatchReceiver extends Processor<Job> implements Receiver {
   protected readonly Job = Job;
   private readonly statuses: StatusBroadcast;
-  private readonly batcher: Batcher;
-  private readonly handover = new Handover(() =>
-    this.removal === "deleting" ? undefined : this.batcher.take(this.intake.limit),
+  private readonly batcher: Batcher<Job>;
+  private readonly failures = new BatchFailures();
+  private readonly handover = new Handover(
+    () => this.takeBatch(),
+    () => this.onBatchChanged(),
   );
+  /** The batch that `retryLater` has put off. No other comes before it. */
+  private putOff: { jobs: Job[]; due: boolean } | undefined;
+  private readonly timers = new Set<NodeJS.Timeout>();
+  private expiry: NodeJS.Timeout | undefined;
   /** While it is `deleting`, nothing more is handed over: its acks could not be confirmed. */
   private removal: "none" | "handing-over" | "deleting" | "done" = "none";
 
@@ -58,10 +64,9 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
       capacity: parts.batchSize,
       // It asks for every free place, or the next batch could not fill.
       slack: 0,
-      pull: { ...PULL, keepAlive: parts.keepAlive },
+      pull: PULL,
       hooks: {
         findConsumer: (timeout, signal) => this.findConsumer(timeout, signal),
-        onKeepAliveExpired: (error) => this.statuses.report(error),
         onNotification: (event) => {
           if (event.type === "exceeded_limits") this.statuses.report(new JetStreamError(event.description));
         },
@@ -70,7 +75,7 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
     this.statuses = new StatusBroadcast(id, this.core.log);
     this.batcher = new Batcher({
       wait: parts.batchWait,
-      aloneAt: Math.max(2, Math.min(WHOLE_DELIVERIES + 1, parts.policy.maxAttempts)),
+      limitOf: this.failures.limitOf,
       filter: parts.filter,
       onDue: () => this.handover.serve(),
       onDuplicates: (jobs) => this.finishAll(jobs),
@@ -101,6 +106,8 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
     const batch = this.beginSettling("acknowledgeAndResume");
     // An ack by hand was not confirmed, and repeating it is harmless.
     const acked = batch.map((job) => job.message).filter(({ settlement = "ack" }) => settlement === "ack");
+    this.failures.onSuccess();
+    this.tally.add("completed", acked.length);
     try {
       // The ids go first: a crash between the two then leaves redeliveries that the filter knows.
       if (parts.bucket) for (const message of acked) parts.filter?.onSettled(message, "ack");
@@ -121,28 +128,44 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
   async nakAndResume(delay = NAK_DELAY_MS, cause: unknown = "nakAndResume() was called"): Promise<void> {
     checkDuration("delay", delay);
     const batch = this.beginSettling("nakAndResume");
+    const ownFailure = this.failures.onFailure(batch);
+    const kept: Job[] = [];
+    this.tally.add("failed", batch.length);
     this.intake.inOnePull(() => {
-      for (const job of batch) {
-        job.running = false;
-        const failedAlone = batch.length === 1 && job.message.settlement === undefined;
-        if (!(failedAlone && this.giveUpIfLast(job, cause))) this.redeliver(job, delay);
+      for (const job of this.unsettledOf(batch)) {
+        if (ownFailure && this.giveUpIfLast(job, cause)) continue;
+        this.tally.add("retried");
+        if (this.mayRedeliver(job)) this.redeliver(job, delay);
+        else kept.push(job);
+      }
+      for (const job of kept) {
+        if (this.jobs.size < MAX_SET_ASIDE) this.intake.release(job);
+        job.retries++;
+        this.postpone(job);
       }
     });
-    // Those of the messages that were acked by hand.
-    await this.saveIds(performance.now() + this.parts.consumer.context.timeout);
-    this.handover.endSettling();
+    if (kept.length > 0) this.after(delay, () => kept.forEach((job) => this.batcher.add(job)));
+    await this.resume();
+  }
+
+  async retryLater(ms: number): Promise<void> {
+    checkDuration("ms", ms);
+    const putOff = { jobs: this.unsettledOf(this.beginSettling("retryLater")), due: false };
+    this.putOff = putOff;
+    this.tally.setbacks++;
+    for (const job of putOff.jobs) this.postpone(job);
+    this.after(ms, () => (putOff.due = true));
+    await this.resume();
   }
 
   status(): AsyncIterable<ReceiverStatus> {
     return this.statuses.listen(this.statuses.current);
   }
 
-  health(): Health {
-    return healthOf(this.core, {
-      ready: this.statuses.current.type === "ok" && this.intake.healthy,
-      inFlight: this.handover.batch?.length ?? 0,
-      pending: this.backlog.read(),
-    });
+  override health(): Health {
+    const health = super.health();
+    if (this.statuses.current.type === "ok") return health;
+    return { ...health, ready: false, state: health.state === "running" ? "stalled" : health.state };
   }
 
   async close(options?: { timeout?: number }): Promise<void> {
@@ -199,7 +222,7 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
     this.intake.checkConsumer();
   }
 
-  protected enqueue(job: Job): void {
+  enqueue(job: Job): void {
     if (this.parts.filter?.screen(job.message) === false) return this.finish(job);
     this.batcher.add(job);
     this.handover.serve();
@@ -209,9 +232,13 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
     this.handover.serve();
   }
 
-  protected interrupt(job: Job): void {
+  protected abort(jobs: Job[]): void {
+    for (const timer of this.timers) clearTimeout(timer);
+    this.putOff = undefined;
+    this.batcher.clear();
     // The application has stored a batch that is being settled.
-    if (!(job.running && this.handover.settling)) this.handBack(job);
+    for (const job of jobs) if (!(job.running && this.handover.settling)) this.handBack(job);
+    this.handover.revoke();
   }
 
   protected override runsAtStop(): boolean {
@@ -223,15 +250,13 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
   }
 
   /** The message's place is free at once, so that a dead-letter stream that is down holds nothing else up. */
-  protected override giveUp(job: Job, verdict: Verdict): Promise<void> {
+  override giveUp(job: Job, verdict: Verdict): Promise<void> {
     const givenUp = super.giveUp(job, verdict);
     this.intake.release(job);
     return givenUp;
   }
 
   protected override async flush(): Promise<void> {
-    this.batcher.clear();
-    this.handover.revoke();
     if (this.removal !== "done") await this.saveIds(this.shutdown?.deadline ?? 0);
     await super.flush();
   }
@@ -241,13 +266,54 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
     return this.handover.beginSettling(method);
   }
 
-  private finishAll(jobs: Job[]): void {
-    this.intake.inOnePull(() => jobs.forEach((job) => this.finish(job)));
+  /** Takes a batch back from the application, and lets go of what that has settled by hand. */
+  private unsettledOf(batch: Job[]): Job[] {
+    for (const job of batch) job.running = false;
+    this.finishAll(batch.filter(({ message }) => message.settlement !== undefined));
+    return batch.filter((job) => !job.done);
+  }
+
+  private async resume(): Promise<void> {
+    // Those of the messages that were acked by hand.
+    await this.saveIds(performance.now() + this.parts.consumer.context.timeout);
+    this.handover.endSettling();
+  }
+
+  private after(delay: number, action: () => void): void {
+    if (this.shutdown) return;
+    const timer = setTimeout(() => {
+      this.timers.delete(timer);
+      action();
+      this.handover.serve();
+    }, delay);
+    this.timers.add(timer);
+  }
+
+  private takeBatch(): Job[] | undefined {
+    const { putOff } = this;
+    if (this.removal === "deleting" || putOff?.due === false) return undefined;
+    this.putOff = undefined;
+    const again = putOff?.jobs.filter((job) => !job.done && !job.parked);
+    return again?.length ? again : this.batcher.take(this.intake.limit, this.parts.batchSize);
+  }
+
+  /** Keep-alive ends for a batch that the application has had for `keepAlive.max`. */
+  private onBatchChanged(): void {
+    const { batch } = this.handover;
+    const { keepAliveMax } = this.parts;
+    this.tally.inFlight = batch?.length ?? 0;
+    clearTimeout(this.expiry);
+    if (!batch || keepAliveMax === undefined) return;
+    const expire = (): void => {
+      for (const { message } of batch) message.release();
+      this.statuses.report(new KeepAliveExpiredError(batch[0].message.seq, batch[0].message.reply));
+    };
+    this.expiry = setTimeout(expire, keepAliveMax).unref();
   }
 
   /** Forgets what waits, whose consumer is gone. */
   private dropWaiting(): void {
-    const dropped = [...this.jobs].filter((job) => job.waiting);
+    const dropped = this.jobs.all().filter((job) => job.waiting);
     for (const { message } of dropped) message.release();
     this.batcher.clear();
     this.finishAll(dropped);
@@ -260,12 +326,12 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
 
   /** The session's look-up of its consumer, whose outcome is the receiver's status. */
   private async findConsumer(timeout: number, signal: AbortSignal): Promise<ConsumerInfo> {
-    const { consumer, destination, policy } = this.parts;
+    const { consumer, destination, failures } = this.parts;
     if (this.removal === "deleting" || this.removal === "done") return consumer.cached;
     try {
       const info = await destination.refresh(consumer.cached, timeout);
       // It may have been made again, as one that would lose messages.
-      checkConfig(info.config, policy);
+      checkConfig(info.config, failures);
       if (!signal.aborted) this.statuses.set({ type: "ok" });
       return info;
     } catch (thrown) {
@@ -289,7 +355,7 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
     while (jobs.size > 0 && !handover.ended && !signal?.aborted) {
       const timeout = handover.read ? READER_TIMEOUT_MS.begun : READER_TIMEOUT_MS.unread;
       if (await within(handover.changed(), performance.now() + timeout)) continue;
-      const unread = [...jobs].every((job) => job.waiting);
+      const unread = jobs.all().every((job) => job.waiting);
       const problem = unread ? `drops ${jobs.size} messages that no loop takes` : "waits for the open batch";
       core.log.info?.(`warning: receiver ${this.id}: remove() ${problem}`);
       if (unread) break;

@@ -17,6 +17,8 @@ export interface ReceiverOptions extends FailureOptions, KeepAliveOption {
   maxBatchWait?: number;
   /** Acks, and leaves out of the batch, a message whose id is among the last `window` that were acked. */
   dedupe?: StoredDedupeOptions;
+  /** The priority group to pull for, on a consumer that has them. */
+  group?: string;
 }
 
 /**
@@ -44,12 +46,19 @@ export interface Receiver extends AsyncIterable<JsMsg[]>, AsyncDisposable {
   acknowledgeAndResume(options?: { timeout?: number }): Promise<void>;
   /**
    * Has what was not settled by hand come again after `delay` milliseconds, 1,000 by default, and lets the next
-   * batch come. Messages that keep failing come one to a batch, and only such a one is given up at `maxAttempts`,
-   * with `cause` in its dead letter.
+   * batch come. A batch that fails again comes in halves. A message that has failed `maxAttempts` times alone, and
+   * not along with everything else, is given up with `cause` in its dead letter.
    *
    * @throws InvalidOperationError if it is not suspended.
    */
   nakAndResume(delay?: number, cause?: unknown): Promise<void>;
+  /**
+   * Says that the fault is not the batch's, as when a database is down. What was not settled by hand is yielded again
+   * after `ms` milliseconds and before anything else. That costs no attempt, however often.
+   *
+   * @throws InvalidOperationError if it is not suspended.
+   */
+  retryLater(ms: number): Promise<void>;
   /** The current status, then each change, until the receiver has ended. */
   status(): AsyncIterable<ReceiverStatus>;
   /** For probes. `inFlight` is the size of the open batch. */

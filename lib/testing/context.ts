@@ -12,7 +12,6 @@ export interface FakeContextOptions {
 
 /** A context that records what its handler asks for. It settles no message, and runs nothing again. */
 export interface FakeContext extends HandlerContext {
-  readonly retryLater: (ms: number) => Promise<void>;
   /** Set by the first call of `deadLetter`. */
   readonly deadLettered: { reason: string | Error | undefined } | undefined;
   /** The milliseconds that the first call of `retryLater` asked for. */

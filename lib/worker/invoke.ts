@@ -1,8 +1,13 @@
 import { AsyncResource } from "node:async_hooks";
+import type { TracingChannel } from "node:diagnostics_channel";
 import type { CoreConnection } from "../connection/core";
 import { processChannel, type ProcessContext } from "../jetstream/diagnostics";
 import type { JsMsg } from "../jetstream/acks/message";
-import type { Handler, HandlerContext } from "./types";
+import { batchChannel, type BatchTraceContext } from "../processing/diagnostics";
+import type { HandlerContext } from "./types";
+
+export type AnyHandler = (input: JsMsg | JsMsg[], context: HandlerContext) => unknown;
+type Trace = ProcessContext | BatchTraceContext;
 
 /* eslint-disable @typescript-eslint/prefer-promise-reject-errors -- whatever the handler threw is passed on */
 
@@ -17,16 +22,21 @@ export function isolated<A, B>(callback: (a: A, b: B) => unknown, a: A, b: B): P
 
 /** Runs a handler. The promise settles when the handler really ends, and the trace when the attempt does. */
 export function invoke(
-  handler: Handler,
-  message: JsMsg,
+  handler: AnyHandler,
+  input: JsMsg | JsMsg[],
   context: HandlerContext,
   core: CoreConnection,
 ): Promise<unknown> {
-  if (!processChannel.start.hasSubscribers) return isolated(handler, message, context);
+  const isBatch = Array.isArray(input);
+  const channel = (isBatch ? batchChannel : processChannel) as TracingChannel<unknown, Trace>;
+  if (!channel.start.hasSubscribers) return isolated(handler, input, context);
 
-  const trace: ProcessContext = { message, server: core.serverAddress };
+  const trace: Trace = {
+    ...(isBatch ? { messages: [...input] } : { message: input }),
+    server: core.serverAddress,
+  };
   const { signal } = context;
-  const run = (): Promise<unknown> => isolated(handler, message, context);
+  const run = (): Promise<unknown> => isolated(handler, input, context);
   let handled: Promise<unknown> | undefined;
   const attempt = (): Promise<unknown> =>
     new Promise((resolve, reject) => {
@@ -34,7 +44,15 @@ export function invoke(
       handled = trace.around ? trace.around(run) : run();
       handled.then(resolve, reject);
     });
-  const traced = isolated(() => processChannel.tracePromise(attempt, trace), undefined, undefined);
+  const traced = isolated(() => channel.tracePromise(attempt, trace), undefined, undefined);
   traced.catch(() => undefined);
   return handled ?? traced;
+}
+
+let marked = 0;
+
+/** Wraps a handler in a function with a name of its own, by which a stack trace shows that a call comes from it. */
+export function markHandler(handler: AnyHandler): AnyHandler {
+  const wrapper: AnyHandler = async (input, context) => void (await handler(input, context));
+  return Object.defineProperty(wrapper, "name", { value: `worker${++marked}.handler` });
 }

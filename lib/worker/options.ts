@@ -1,21 +1,26 @@
+import type { ConsumerConfig } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
 import { checkCount, checkDuration, checkFunction, invalid } from "../errors/arguments";
 import { checkKnownOptions } from "../errors/names";
 import { keepAliveMax } from "../jetstream/consumer/session-options";
 import { type FailureOptions, parseFailureOptions } from "../processing/attempts";
-import type { Handler, ProcessOptions } from "./types";
+import { DEFAULT_BATCH_WAIT_MS, defaultBatchSize } from "../processing/batcher";
+import { type AnyHandler, markHandler } from "./invoke";
+import type { BatchHandler, BatchOptions, Handler, ProcessOptions } from "./types";
 
-/** {@link ProcessOptions}, checked and with their defaults. */
-export interface WorkerSettings extends FailureOptions, Pick<ProcessOptions, "key" | "onError" | "group"> {
-  handler: Handler;
+/** {@link ProcessOptions} or {@link BatchOptions}, checked and with their defaults. */
+export interface WorkerSettings extends FailureOptions, Pick<ProcessOptions, "key" | "onError"> {
+  handler: AnyHandler;
   concurrency: number;
   prefetch: number;
   /** Whether `prefetch` was left out, and so is only the least. */
   adaptive: boolean;
   timeout: number | undefined;
   backoff: (attempt: number, error: Error) => unknown;
-  keepAlive: { max: number } | false;
+  keepAliveMax: number | undefined;
   abortOnMissing: boolean;
+  group: string | undefined;
+  batch: { size: number; wait: number } | undefined;
 }
 
 const NAMES = [
@@ -61,17 +66,41 @@ export function parseWorkerOptions(handler: Handler, given: ProcessOptions | und
   const prefetch = options.prefetch ?? Math.max(concurrency, key ? KEYED_PREFETCH : 0);
   return {
     ...parseFailureOptions(options),
-    handler,
+    handler: markHandler(handler as AnyHandler),
     concurrency,
     prefetch: checkCount("prefetch", prefetch, 0, MAX_HELD),
     adaptive: (options.prefetch ?? undefined) === undefined,
     key,
     timeout,
     backoff: parseBackoff(options.backoff ?? defaultBackoff),
-    keepAlive: max !== undefined && { max },
+    keepAliveMax: max,
     onError,
     abortOnMissing,
     group: options.group ?? undefined,
+    batch: undefined,
+  };
+}
+
+export function parseBatchOptions(
+  handler: BatchHandler,
+  given: BatchOptions | undefined,
+  config: ConsumerConfig,
+): WorkerSettings {
+  const { size: wanted, wait, ...options } = checkKnownOptions(given, [...NAMES, "size", "wait"]);
+  const settings = parseWorkerOptions(handler as unknown as Handler, options);
+  if (settings.concurrency !== 1)
+    throw invalid("concurrency", "must be 1: batches run in order", settings.concurrency);
+  if (settings.keepAliveMax === undefined) {
+    throw InvalidArgumentError.format("keepAlive", "cannot be false for batches, whose messages wait here");
+  }
+  const size = checkCount("size", wanted ?? defaultBatchSize(config), 1, MAX_HELD);
+  return {
+    ...settings,
+    // The next batch arrives while one runs.
+    prefetch: options.prefetch ?? Math.max(size, KEYED_PREFETCH),
+    adaptive: false,
+    key: undefined,
+    batch: { size, wait: checkDuration("wait", wait ?? DEFAULT_BATCH_WAIT_MS) },
   };
 }
 

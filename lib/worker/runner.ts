@@ -1,197 +1,274 @@
 import { AsyncResource } from "node:async_hooks";
 import { TimeoutError } from "@nats-io/nats-core";
 import { checkDuration, invalid } from "../errors/arguments";
-import { asError } from "../errors/status";
+import { asError, KeepAliveExpiredError } from "../errors/status";
 import type { Delivery, JsMsg } from "../jetstream/acks/message";
-import { summarize } from "../processing/dead-letter-format";
-import { MessageTerminatedError } from "../processing/errors";
+import type { Batcher } from "../processing/batcher";
 import { Processor } from "../processing/processor";
 import { iteratorBudget } from "../util/time-budget";
-import { invoke, isolated } from "./invoke";
-import { Attempt, WorkerJob } from "./job";
+import { invoke } from "./invoke";
 import { defaultBackoff, type WorkerSettings } from "./options";
+import type { Reporter } from "./reporter";
 import { Schedule } from "./schedule";
+import { Attempt, Task, WorkerJob } from "./task";
 import type { ProcessOptions } from "./types";
 
-/** Runs the handler for each job, and acts on its outcome. */
+/** Batches share one key, so that they run one at a time and in order. */
+const BATCH_KEY = "";
+
+/** Runs the handler for each task, and acts on its outcome. */
 export abstract class Runner extends Processor<WorkerJob> {
   protected abstract readonly settings: WorkerSettings;
+  protected abstract readonly reporter: Reporter;
+  /** Set for a batch handler. */
+  protected abstract readonly batcher: Batcher<WorkerJob> | undefined;
   protected readonly Job = WorkerJob;
-  /** Attempts that take up a place of `concurrency`. */
-  protected inFlight = 0;
-  protected paused = false;
+  /** Attempts that are on. */
+  protected attempts = 0;
+  /** Tasks that keep their place after `retryLater`. */
+  private putOff = 0;
   private readonly schedule = new Schedule();
   /** The async context of the call to `process`. Every handler starts from it, whatever set it off. */
   private readonly scope = new AsyncResource("nats-native");
-  /** While it starts jobs, or waits for its turn to. */
+  /** While it starts tasks, or waits for its turn to. */
   private starting = false;
 
-  /** A handler has ended before anything cut it short. */
-  protected abstract onHandled(): void;
+  /** A handler has returned or thrown before anything cut it short. */
+  protected abstract onHandled(messages: number): void;
+  /** How many waiting messages make a batch due at once. */
+  protected abstract fullBatch(): number;
 
-  protected enqueue(job: WorkerJob): void {
-    try {
-      if (this.settings.key) job.key = keyOf(this.settings.key, job.message);
-    } catch (thrown) {
-      return this.conclude(job, errorOf(thrown));
-    }
-    this.schedule.add(job);
+  enqueue(job: WorkerJob): void {
+    if (this.batcher) this.batcher.add(job);
+    else this.schedule.add(this.taskFor(job));
     this.advance();
   }
 
-  protected interrupt(job: WorkerJob, reason?: Error): void {
-    const attempt = this.endAttempt(job);
-    // The nak comes first, so that a listener of the signal cannot settle the message.
-    this.handBack(job);
-    if (attempt && reason) Attempt.abort(attempt, reason);
+  override finish(job: WorkerJob, retry?: boolean): void {
+    const { task } = job;
+    if (!job.done && task && --task.open === 0) {
+      if (task.timer) clearTimeout(task.timer);
+      this.freePlace(task);
+      if (!task.handler) this.schedule.releaseKey(task);
+    }
+    super.finish(job, retry);
   }
 
-  protected override finish(job: WorkerJob): void {
-    if (job.done) return;
-    if (job.timer) clearTimeout(job.timer);
-    if (job.expiry) clearTimeout(job.expiry);
-    if (!job.handler) this.schedule.releaseKey(job);
-    super.finish(job);
+  protected abort(jobs: WorkerJob[], reason: Error): void {
+    this.batcher?.clear();
+    // The naks come first, so that a listener of the signal cannot settle a message.
+    for (const job of jobs) this.handBack(job);
+    for (const { task } of jobs) {
+      const attempt = task && this.endAttempt(task);
+      if (attempt) Attempt.abort(attempt, reason);
+    }
   }
 
   protected advance(): void {
     if (this.starting || !this.canStart()) return;
     this.starting = true;
-    this.scope.runInAsyncScope(this.startJobs);
+    this.scope.runInAsyncScope(this.startTasks);
   }
 
-  /** Fails a running attempt. */
-  protected cutShort(job: WorkerJob, error: Error): void {
-    const attempt = this.endAttempt(job);
-    if (attempt) Attempt.abort(attempt, error);
-    this.conclude(job, error);
-    this.advance();
-  }
-
-  protected reportFailure(error: Error, message: Delivery): void {
-    const { onError } = this.settings;
-    if (!onError) return this.logFailure("failed", error, message);
-    isolated(onError, error, message).catch((thrown) =>
-      this.logFailure("made 'onError' throw", thrown, message),
-    );
-  }
-
-  /** Without `onError` a lost message is also a status, since the log is off by default. */
   protected reportGivingUp(error: Error, message: Delivery): void {
-    const routine =
-      error instanceof MessageTerminatedError && error.deadLetter && error.reason !== "unsettled";
-    if (routine) this.core.log.info?.(error.message);
-    else if (this.settings.onError) this.reportFailure(error, message);
-    else this.core.report(error);
+    this.reporter.givingUp(error, message);
   }
 
-  private logFailure(what: string, thrown: unknown, { seq, info }: Delivery): void {
-    // The text of a parser's error quotes the payload.
-    const shown = thrown instanceof SyntaxError ? "SyntaxError" : thrown;
-    this.core.log.error?.(`message ${seq} of ${info.stream} ${what}: ${summarize(shown)}`);
+  private taskFor(job: WorkerJob): Task {
+    try {
+      return new Task([job], this.settings.key && keyOf(this.settings.key, job.message));
+    } catch (thrown) {
+      return Object.assign(new Task([job], undefined), { failure: errorOf(thrown) });
+    }
   }
 
   private canStart(): boolean {
-    return this.inFlight < this.settings.concurrency && !this.paused && !this.schedule.empty;
+    const { schedule, batcher } = this;
+    if (this.attempts + this.putOff >= this.settings.concurrency || this.paused) return false;
+    return !!schedule.ready.first || (!!batcher && !schedule.holdsKeys && batcher.isDue(this.fullBatch()));
   }
 
-  private readonly startJobs = (): void => {
+  private readonly startTasks = (): void => {
     while (this.canStart()) {
       // Handlers that await no I/O would otherwise keep the event loop for as long as messages wait.
       if (!iteratorBudget.allows())
-        return iteratorBudget.defer(() => this.scope.runInAsyncScope(this.startJobs));
-      const job = this.schedule.take();
-      if (job) this.run(job);
+        return iteratorBudget.defer(() => this.scope.runInAsyncScope(this.startTasks));
+      const task = this.schedule.ready.shift();
+      const batch = task ? undefined : this.batcher?.take(this.fullBatch(), this.settings.batch!.size);
+      if (task) this.run(task);
+      else if (batch) this.schedule.add(new Task(batch, BATCH_KEY));
     }
     this.starting = false;
   };
 
-  private run(job: WorkerJob): void {
-    const { message } = job;
-    const { handler, timeout } = this.settings;
-    // A handler that timed out may have settled it since.
-    if (message.settlement !== undefined || this.parts.filter?.screen(message) === false)
-      return this.finish(job);
-    this.inFlight++;
-    job.running = true;
-    job.handler = new Attempt(job, this.reject);
-    if (timeout !== undefined) job.timer = setTimeout(this.timeOut, timeout, job);
-    invoke(handler, message, job.handler, this.core).then(
-      () => this.onHandlerEnded(job, undefined),
-      (thrown) => this.onHandlerEnded(job, errorOf(thrown)),
+  private run(task: Task): void {
+    const { handler, timeout = Infinity, keepAliveMax = Infinity } = this.settings;
+    if (task.open === 0) return this.schedule.releaseKey(task);
+    const jobs = task.jobs.filter((job) => this.mayRun(job));
+    if (jobs.length === 0 || this.shutdown?.over) return;
+    task.jobs = jobs;
+    if (task.failure) return this.conclude(task, task.failure, undefined);
+
+    this.attempts++;
+    this.tally.inFlight += jobs.length;
+    for (const job of jobs) {
+      job.running = true;
+      if (job.postponed) job.message.restore();
+    }
+    task.running = true;
+    task.handler = new Attempt(task, this.reject);
+    const limit = Math.min(timeout, keepAliveMax);
+    if (limit !== Infinity) task.timer = setTimeout(this.timeOut, limit, task);
+    const input = this.batcher ? jobs.map((job) => job.message) : jobs[0].message;
+    invoke(handler, input, task.handler, this.core).then(
+      () => this.onHandlerEnded(task, undefined),
+      (thrown) => this.onHandlerEnded(task, errorOf(thrown)),
     );
   }
 
-  private onHandlerEnded(job: WorkerJob, error: Error | undefined): void {
-    const inTime = this.endAttempt(job);
-    job.handler = undefined;
-    if (inTime) {
-      this.onHandled();
-      this.conclude(job, error);
-    } else if (job.done) {
-      this.schedule.releaseKey(job);
-    } else {
-      this.startBackoff(job);
-    }
-    this.advance();
-    if (this.inFlight === 0 && !this.starting) iteratorBudget.pause();
+  private mayRun(job: WorkerJob): boolean {
+    if (job.done || job.parked) return false;
+    // A handler that timed out may have settled it since.
+    if (job.message.settlement === undefined && this.parts.filter?.screen(job.message) !== false) return true;
+    this.finish(job);
+    return false;
   }
 
-  private readonly timeOut = (job: WorkerJob): void => {
-    const error = new TimeoutError();
-    error.message = `the handler took longer than 'timeout' (${this.settings.timeout} ms)`;
-    this.cutShort(job, error);
+  private onHandlerEnded(task: Task, error: Error | undefined): void {
+    const inTime = this.endAttempt(task);
+    task.handler = undefined;
+    if (inTime) {
+      const later = Attempt.later(inTime);
+      if (later === undefined) this.onHandled(task.jobs.length);
+      this.conclude(task, error, later);
+    } else {
+      this.startWait(task);
+    }
+    if (task.open === 0) this.schedule.releaseKey(task);
+    this.advance();
+    if (this.attempts === 0 && !this.starting) iteratorBudget.pause();
+  }
+
+  private readonly timeOut = (task: Task): void => {
+    const { timeout = Infinity, keepAliveMax = Infinity } = this.settings;
+    const { seq, reply } = task.jobs[0].message;
+    const message = `the handler took longer than 'timeout' (${timeout} ms)`;
+    const error =
+      timeout <= keepAliveMax
+        ? Object.assign(new TimeoutError(), { message })
+        : new KeepAliveExpiredError(seq, reply);
+    const attempt = this.endAttempt(task)!;
+    Attempt.abort(attempt, error);
+    this.conclude(task, error, Attempt.later(attempt));
+    this.advance();
   };
 
-  /** Ends the running attempt, if there is one, and frees its place. */
-  private endAttempt(job: WorkerJob): Attempt | undefined {
-    if (!job.running) return undefined;
-    job.running = false;
-    this.inFlight--;
-    if (job.timer) clearTimeout(job.timer);
-    return job.handler;
+  /** Ends the attempt that is on, if there is one, and frees its place. */
+  private endAttempt(task: Task): Attempt | undefined {
+    if (!task.running) return undefined;
+    task.running = false;
+    for (const job of task.jobs) job.running = false;
+    this.attempts--;
+    this.tally.inFlight -= task.jobs.length;
+    if (task.timer) clearTimeout(task.timer);
+    return task.handler;
   }
 
-  private conclude(job: WorkerJob, error: Error | undefined): void {
-    const { message } = job;
-    if (error) this.reportFailure(error, message);
-    // `onError` may have settled the message, or stopped the worker.
-    if (job.done || job.givingUp) return;
-    if (!error) message.ack();
-    if (!error || message.settlement !== undefined) return this.finish(job);
-    if (this.giveUpIfLast(job, error)) return;
+  private conclude(task: Task, error: Error | undefined, later: number | undefined): void {
+    const { jobs } = task;
+    if (!error && later === undefined) return this.complete(jobs);
+    if (later === undefined) {
+      this.tally.add("failed", jobs.length);
+      this.reporter.failure(error!, jobs[0].message);
+    }
+    // The handler or `onError` may have settled a message, or stopped the worker.
+    const undecided = jobs.filter((job) => !job.done && !job.givingUp);
+    this.finishAll(undecided.filter((job) => job.message.settlement !== undefined));
+    const left = undecided.filter((job) => !job.done);
+    if (left.length === 0) return;
 
-    const delay = this.backoff(job, error);
-    if (!job.holdsKey || this.shutdown) return this.redeliver(job, delay);
+    if (later !== undefined) {
+      this.tally.setbacks++;
+      this.putOff++;
+      task.holdsPlace = true;
+      this.retryInPlace(task, left, later);
+    } else if (jobs.length > 1) {
+      this.split(task, left, error!);
+    } else if (!this.giveUpIfLast(left[0], error)) {
+      this.retry(task, left[0], error!);
+    }
+  }
+
+  private complete(jobs: WorkerJob[]): void {
+    const decided = jobs.filter((job) => !job.done && !job.givingUp);
+    let completed = 0;
+    for (const { message } of decided) {
+      message.ack();
+      if (message.settlement === "ack") completed++;
+    }
+    if (completed > 0) this.tally.add("completed", completed);
+    this.finishAll(decided);
+  }
+
+  /** No message of a batch is known to be at fault, so none spends an attempt. */
+  private split(task: Task, left: WorkerJob[], error: Error): void {
+    const half = Math.ceil(left.length / 2);
+    this.tally.add("retried", left.length);
+    task.assign(left.slice(0, half));
+    if (half < left.length) this.schedule.addNext(new Task(left.slice(half), BATCH_KEY));
+    this.retryInPlace(task, left, this.backoff(1, error, left[0].message));
+  }
+
+  private retry(task: Task, job: WorkerJob, error: Error): void {
+    this.tally.add("retried");
+    if (!task.holdsKey && this.mayRedeliver(job))
+      return this.redeliver(job, this.backoff(job.attempt, error, job.message));
     job.retries++;
-    job.delay = delay;
-    if (!job.handler) this.startBackoff(job);
+    this.retryInPlace(task, [job], this.backoff(job.failures, error, job.message));
   }
 
-  private backoff({ attempt, message }: WorkerJob, error: Error): number {
+  private backoff(attempt: number, error: Error, message: Delivery): number {
     try {
       const delay = this.settings.backoff(attempt, error);
       if (delay instanceof Promise) delay.catch(() => undefined);
       return checkDuration("backoff()", delay);
     } catch (thrown) {
-      this.reportFailure(errorOf(thrown), message);
+      this.reporter.failure(errorOf(thrown), message);
       return defaultBackoff(attempt);
     }
   }
 
-  private startBackoff(job: WorkerJob): void {
-    if (job.delay === undefined) return;
-    job.timer = setTimeout(() => {
-      this.schedule.enqueue(job);
-      this.advance();
-    }, job.delay);
-    job.delay = undefined;
+  private retryInPlace(task: Task, jobs: WorkerJob[], delay: number): void {
+    task.delay = delay;
+    for (const job of jobs) this.postpone(job);
+    if (!task.handler) this.startWait(task);
   }
 
-  private readonly reject = async (attempt: Attempt, job: WorkerJob, reason: unknown): Promise<void> => {
-    if (!job.running || job.handler !== attempt || job.givingUp) return;
-    const cause = reason ?? "rejected by the handler";
-    await this.giveUp(job, { reason: "rejected", cause, attempts: attempt.attempt });
+  private startWait(task: Task): void {
+    if (task.delay === undefined || task.open === 0 || this.shutdown?.over) return;
+    task.timer = setTimeout(() => {
+      // One that kept its place takes it again.
+      if (task.holdsPlace) this.schedule.ready.unshift(task);
+      else this.schedule.ready.push(task);
+      this.freePlace(task);
+      this.advance();
+    }, task.delay);
+    task.delay = undefined;
+  }
+
+  private freePlace(task: Task): void {
+    if (task.holdsPlace) this.putOff--;
+    task.holdsPlace = false;
+  }
+
+  private readonly reject = async (attempt: Attempt, task: Task, reason: unknown): Promise<void> => {
+    if (!task.running || task.handler !== attempt) return;
+    const verdict = {
+      reason: "rejected",
+      cause: reason ?? "rejected by the handler",
+      attempts: attempt.attempt,
+    } as const;
+    await Promise.all(task.jobs.filter((job) => !job.givingUp).map((job) => this.giveUp(job, verdict)));
   };
 }
 

@@ -1,57 +1,39 @@
-import type { WorkerJob } from "./job";
+import { LinkedQueue } from "../util/linked-queue";
+import type { Task } from "./task";
 
-/** The order in which jobs start: that of their arrival, but one of a key at a time. Jobs that are done drop out. */
+/** The order in which tasks start: that of their arrival, but one of a key at a time. */
 export class Schedule {
-  private first: WorkerJob | undefined;
-  private last: WorkerJob | undefined;
-  /** For each key that is held, the jobs behind its holder. */
-  private readonly lanes = new Map<string, WorkerJob[]>();
+  /** The tasks that have their key, or need none. */
+  readonly ready = new LinkedQueue<Task>();
+  /** For each key that is held, the tasks behind its holder. */
+  private readonly lanes = new Map<string, LinkedQueue<Task>>();
 
-  get empty(): boolean {
-    return this.first === undefined;
+  get holdsKeys(): boolean {
+    return this.lanes.size > 0;
   }
 
-  add(job: WorkerJob): void {
-    if (job.key !== undefined) {
-      const lane = this.lanes.get(job.key);
-      if (lane) return void lane.push(job);
-      this.lanes.set(job.key, []);
-      job.holdsKey = true;
+  add(task: Task): void {
+    if (task.key !== undefined) {
+      const lane = this.lanes.get(task.key);
+      if (lane) return lane.push(task);
+      this.lanes.set(task.key, new LinkedQueue());
+      task.holdsKey = true;
     }
-    this.enqueue(job);
+    this.ready.push(task);
   }
 
-  /** Queues a job that has its key, or needs none. */
-  enqueue(job: WorkerJob): void {
-    if (this.last) this.last.next = job;
-    else this.first = job;
-    this.last = job;
+  /** Puts a task right behind the holder of its key. */
+  addNext(task: Task): void {
+    this.lanes.get(task.key!)?.unshift(task);
   }
 
-  take(): WorkerJob | undefined {
-    for (let job = this.first; job; job = this.first) {
-      this.first = job.next;
-      job.next = undefined;
-      if (!this.first) this.last = undefined;
-      if (!job.done) return job;
-    }
-    return undefined;
-  }
-
-  /** Passes on the key that a job holds, if it holds one. */
-  releaseKey(job: WorkerJob): void {
-    if (job.key === undefined) return;
-    const lane = this.lanes.get(job.key) ?? [];
-    if (!job.holdsKey) {
-      // Behind a handler that never ends, these would pile up.
-      const at = lane.indexOf(job);
-      if (at >= 0) lane.splice(at, 1);
-      return;
-    }
-    job.holdsKey = false;
-    const next = lane.shift();
-    if (!next) return void this.lanes.delete(job.key);
+  /** Passes on the key that a task holds, if it holds one. */
+  releaseKey(task: Task): void {
+    if (!task.holdsKey) return;
+    task.holdsKey = false;
+    const next = this.lanes.get(task.key!)?.shift();
+    if (!next) return void this.lanes.delete(task.key!);
     next.holdsKey = true;
-    this.enqueue(next);
+    this.ready.push(next);
   }
 }

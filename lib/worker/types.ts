@@ -2,15 +2,28 @@
 import type { JsMsg } from "../jetstream/acks/message";
 import type { DedupeOption } from "../dedupe/options";
 import type { FailureOptions } from "../processing/attempts";
+import type { WorkerStats } from "../processing/diagnostics";
 import type { Health } from "../processing/health";
 import type { StopResult } from "../processing/shutdown";
 
-export type { StopResult };
+export type { StopResult, WorkerStats };
 
-/** What a handler is given beside its message. */
-export interface HandlerContext {
+/** What a batch handler is given beside its batch. */
+export interface BatchContext {
   /** Aborts on `timeout`, at `keepAlive.max`, at the deadline of a stop, and when the connection closes. */
   readonly signal: AbortSignal;
+  /**
+   * Says that the fault is not the message's, as when a database is down. Once the handler has returned or thrown,
+   * it is run again after `ms` milliseconds. That costs no attempt, and the message keeps its place among
+   * `concurrency` and in its key's order, for as long as it takes.
+   *
+   * @throws InvalidArgumentError
+   */
+  readonly retryLater: (ms: number) => Promise<void>;
+}
+
+/** What a handler is given beside its message. */
+export interface HandlerContext extends BatchContext {
   /** From 1: the message's delivery count, plus its retries in place. */
   readonly attempt: number;
   /**
@@ -22,6 +35,17 @@ export interface HandlerContext {
 
 /** Returning acks the message, unless the handler has settled it. Throwing retries it. */
 export type Handler = (message: JsMsg, context: HandlerContext) => unknown;
+
+/** Returning acks the batch. One that throws is split, until the message that fails is alone. */
+export type BatchHandler = (batch: JsMsg[], context: BatchContext) => unknown;
+
+/** Options of `Consumer.processBatch`. `concurrency` can only be 1, and `key` adds nothing to the stream's order. */
+export interface BatchOptions extends ProcessOptions {
+  /** The most messages in a batch. By default a quarter of `max_ack_pending`, and 1,000 at most. */
+  size?: number;
+  /** Milliseconds from a batch's first message until it runs unfilled. 100 by default. */
+  wait?: number;
+}
 
 /** Options of `Consumer.process`. Durations are milliseconds. */
 export interface ProcessOptions extends FailureOptions, DedupeOption {
@@ -38,9 +62,9 @@ export interface ProcessOptions extends FailureOptions, DedupeOption {
   timeout?: number;
   /** The delay after each failed attempt. The last step of a list repeats. `[1000, 5000, 30_000]` by default. */
   backoff?: readonly number[] | ((attempt: number, error: Error) => number);
-  /** As for `consume`, but on by default. */
+  /** On by default. `max` limits one attempt, as `timeout` does, and not how long a message waits. */
   keepAlive?: boolean | { max?: number };
-  /** Gets each failure in place of the log. What it throws or rejects with is logged. */
+  /** Gets each failure, with a batch's first message, in place of the log or standard error. What it throws or rejects with is logged. */
   onError?: (error: Error, message: JsMsg) => unknown;
   /** True by default: the worker closes with an error if its consumer is deleted. If false it waits for it. */
   abort_on_missing_resource?: boolean;
@@ -53,7 +77,8 @@ export interface Worker extends AsyncDisposable {
   /**
    * Stops pulling, hands back what has not started, and waits for the rest for `timeout` milliseconds (30 seconds
    * by default). Then it aborts and hands back that too, and flushes, for a quarter of a second more at most. A
-   * later call gives the same result, and can bring the deadline forward.
+   * later call gives the same result, and can bring the deadline forward. Awaited by one of its own handlers, it
+   * resolves when the others have ended.
    */
   stop(options?: { timeout?: number }): Promise<StopResult>;
   /** Stops pulling and starting handlers. What it has prefetched stays here, under keep-alive. */
@@ -64,4 +89,6 @@ export interface Worker extends AsyncDisposable {
   closed(): Promise<void | Error>;
   /** Not `ready` while paused or stopping. `inFlight` counts running handlers. */
   health(): Health;
+  /** What it has done so far, and what it holds. */
+  stats(): WorkerStats;
 }

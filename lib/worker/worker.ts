@@ -1,61 +1,92 @@
 import { duplicateFilter } from "../dedupe/filter";
 import { checkDuration, checkOptions } from "../errors/arguments";
-import { KeepAliveExpiredError } from "../errors/status";
-import type { JsMsg } from "../jetstream/acks/message";
+import { callersOf } from "../jetstream/consumer/caller";
 import type { PullHandle } from "../jetstream/consumer/consumers";
+import { Batcher } from "../processing/batcher";
 import { checkConsumer } from "../processing/checks";
-import { type Health, healthOf } from "../processing/health";
+import type { WorkerStats } from "../processing/diagnostics";
 import type { ProcessorParts } from "../processing/processor";
 import type { Shutdown } from "../processing/shutdown";
-import { parseWorkerOptions, type WorkerSettings } from "./options";
+import { within } from "../util/waiting";
+import type { WorkerSettings } from "./options";
 import { AdaptivePrefetch } from "./prefetch";
+import { Reporter } from "./reporter";
 import { Runner } from "./runner";
-import type { Handler, ProcessOptions, StopResult, Worker } from "./types";
+import type { WorkerJob } from "./task";
+import type { StopResult, Worker } from "./types";
 
 const STOP_TIMEOUT_MS = 30_000;
 const PULL_EXPIRY_MS = 30_000;
+/** A handler that has called `stop()` and is still on after this long is taken to be awaiting it. */
+const SELF_WAIT_MS = 250;
 
 export async function startWorker(
   consumer: PullHandle,
-  handler: Handler,
-  options: ProcessOptions | undefined,
+  settings: WorkerSettings,
+  dedupe: unknown,
 ): Promise<Worker> {
   const { core } = consumer.context;
-  const settings = parseWorkerOptions(handler, options);
-  const { concurrency, prefetch, timeout = 0, keepAlive } = settings;
+  const { timeout = 0, keepAliveMax, group, batch, key } = settings;
   core.checkCanSubscribe(consumer.stream);
-  const filter = duplicateFilter(options?.dedupe, consumer);
+  const filter = duplicateFilter(dedupe, consumer);
   await consumer.info();
-  const holds = { count: concurrency + prefetch, options: "'concurrency' plus 'prefetch'" };
-  const policy = await checkConsumer(consumer, { ...settings, holds });
-  if (keepAlive && timeout > keepAlive.max) {
-    core.log.info?.(`warning: 'keepAlive.max' (${keepAlive.max}) ends a handler before 'timeout': raise it`);
+  const holds = {
+    count: capacityOf(settings),
+    options: `'${batch ? "size" : "concurrency"}' plus 'prefetch'`,
+  };
+  const deadLetterStream = await checkConsumer(consumer, { ...settings, holds });
+  if (keepAliveMax && timeout > keepAliveMax) {
+    core.log.info?.(`warning: 'keepAlive.max' (${keepAliveMax}) ends a handler before 'timeout': raise it`);
   }
-  return new WorkerImpl({ consumer, policy, filter }, settings);
+  const ordered = Boolean(key ?? batch);
+  return new WorkerImpl(
+    { consumer, failures: settings, deadLetterStream, filter, keepAliveMax, group, ordered },
+    settings,
+  );
 }
 
-/** The controls of a worker, and the limit of its keep-alive. */
+/** The controls of a worker. */
 class WorkerImpl extends Runner implements Worker {
+  protected readonly reporter: Reporter;
+  protected readonly batcher: Batcher<WorkerJob> | undefined;
   private readonly prefetch: AdaptivePrefetch | undefined;
+  /** Calls of `stop()` from handlers that may be awaiting them. */
+  private selfStops = 0;
 
   constructor(
     parts: ProcessorParts,
     protected readonly settings: WorkerSettings,
   ) {
-    const { concurrency, prefetch, group, keepAlive, abortOnMissing } = settings;
+    const { concurrency, prefetch, abortOnMissing, batch } = settings;
     super(parts, {
-      capacity: concurrency + prefetch,
+      capacity: capacityOf(settings),
       slack: slackOf(prefetch),
-      pull: { expires: PULL_EXPIRY_MS, group, keepAlive, abort_on_missing_resource: abortOnMissing },
-      hooks: { onKeepAliveExpired: (error) => this.onKeepAliveExpired(error) },
+      pull: { expires: PULL_EXPIRY_MS, abort_on_missing_resource: abortOnMissing },
+      hooks: {},
     });
+    this.reporter = new Reporter(this.core, settings.onError);
     this.prefetch = settings.adaptive ? new AdaptivePrefetch(prefetch, concurrency) : undefined;
+    this.batcher =
+      batch &&
+      new Batcher({
+        wait: batch.wait,
+        filter: parts.filter,
+        limitOf: (job) => job.limit,
+        onDue: () => this.advance(),
+        onDuplicates: (jobs) => this.finishAll(jobs),
+      });
     this.start();
   }
 
   async stop(options?: { timeout?: number }): Promise<StopResult> {
     const timeout = checkDuration("timeout", checkOptions("options", options).timeout ?? STOP_TIMEOUT_MS);
-    return this.stopBy(performance.now() + timeout).result;
+    const { result, counts } = this.stopBy(performance.now() + timeout);
+    // eslint-disable-next-line @typescript-eslint/unbound-method -- it only marks a place in the stack
+    if (!callersOf(this.stop).some(({ name }) => name === this.settings.handler.name)) return result;
+    this.selfStops++;
+    while (!(await within(result, performance.now() + SELF_WAIT_MS)) && this.attempts > this.selfStops);
+    this.selfStops--;
+    return { ...counts };
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
@@ -66,7 +97,7 @@ class WorkerImpl extends Runner implements Worker {
     if (this.shutdown) return;
     this.paused = true;
     // What the server sends just as a pull is withdrawn it queues again, perhaps behind later messages.
-    if (this.settings.key) this.intake.pause();
+    if (this.parts.ordered) this.intake.pause();
     else this.intake.suspend();
   }
 
@@ -80,18 +111,8 @@ class WorkerImpl extends Runner implements Worker {
     return this.ended;
   }
 
-  health(): Health {
-    const { core, intake, inFlight, backlog } = this;
-    return healthOf(core, { ready: intake.healthy, inFlight, pending: backlog.read() });
-  }
-
-  override onWithdrawn(): void {
-    const { keepAlive } = this.settings;
-    const expire = ({ seq, reply }: JsMsg): void =>
-      this.onKeepAliveExpired(new KeepAliveExpiredError(seq, reply));
-    if (keepAlive)
-      for (const job of this.jobs) job.expiry ??= setTimeout(expire, keepAlive.max, job.message).unref();
-    super.onWithdrawn();
+  stats(): WorkerStats {
+    return this.tally.stats();
   }
 
   override onFatal(error: Error): void {
@@ -99,11 +120,20 @@ class WorkerImpl extends Runner implements Worker {
     super.onFatal(error, STOP_TIMEOUT_MS);
   }
 
-  protected onHandled(): void {
+  protected onHandled(messages: number): void {
     const { prefetch, settings } = this;
-    if (this.shutdown) this.shutdown.counts.completed++;
+    if (this.shutdown) this.shutdown.counts.completed += messages;
     else if (prefetch?.onHandled(performance.now()))
       this.intake.resize(settings.concurrency + prefetch.value, slackOf(prefetch.value));
+  }
+
+  protected fullBatch(): number {
+    const { max_ack_pending = -1 } = this.parts.consumer.cached.config;
+    return Math.min(
+      this.settings.batch!.size,
+      this.intake.limit,
+      max_ack_pending > 0 ? max_ack_pending : Infinity,
+    );
   }
 
   protected override stopBy(deadline: number): Shutdown {
@@ -116,23 +146,10 @@ class WorkerImpl extends Runner implements Worker {
     // Not from here, where the caller does not expect a handler to run.
     queueMicrotask(() => this.advance());
   }
+}
 
-  private onKeepAliveExpired(error: KeepAliveExpiredError): void {
-    const jobs = [...this.jobs];
-    const expired = jobs.find(({ message }) => message.seq === error.seq && message.reply === error.reply);
-    if (!expired) return;
-    if (expired.running && !expired.givingUp && expired.attempt >= this.parts.policy.maxAttempts) {
-      this.cutShort(expired, error);
-    } else {
-      this.interrupt(expired, error);
-      this.reportFailure(error, expired.message);
-    }
-    // The whole key goes back, in order, so that it returns in order.
-    for (const job of jobs) {
-      if (job !== expired && job.key !== undefined && job.key === expired.key) this.interrupt(job, error);
-    }
-    this.advance();
-  }
+function capacityOf({ batch, concurrency, prefetch }: WorkerSettings): number {
+  return (batch?.size ?? concurrency) + prefetch;
 }
 
 /** Within `prefetch`, so that no handler is idle while a pull is put off. */

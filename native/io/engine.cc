@@ -121,6 +121,7 @@ Outcome Engine::Attempt(const DialSettings& dial, double& unconfirmed) {
   unconfirmed = static_cast<double>(outbound_.unconfirmed());
   if (session) session->Close();
   outbound_.Detach();
+  leases_.Suspend();
   PostMarkers(relay.Close());
   return outcome;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <cstdlib>
 #include <new>
 #include <utility>
 
@@ -18,6 +19,10 @@ const char* const kDisconnected = "connection disconnected";
 
 Record FailedRead(double call, const Outcome& outcome) {
   return Record::Event(Kind::kStored, call, outcome.status, outcome.detail).WithText(outcome.text);
+}
+
+KeepAlive KeepAliveOf(const Command& command) {
+  return {ToMillis(command.duration), Millis(command.limit), command.consumer, ToInteger(command.sequence)};
 }
 
 }  // namespace
@@ -114,10 +119,8 @@ void OutboundQueue::Execute(const Command& command) {
       session_->Publish(command);
       return;
     case Op::kSubscribe:
-      subscriptions_[ToInteger(command.id)] = {std::string(command.subject),
-                                               std::string(command.reply),
-                                               {ToMillis(command.duration), Millis(command.limit)},
-                                               Counted<&LiveCounts::subscriptions>()};
+      subscriptions_[ToInteger(command.id)] = {std::string(command.subject), std::string(command.reply),
+                                               KeepAliveOf(command), Counted<&LiveCounts::subscriptions>()};
       return session_->Subscribe(ToInteger(command.id), command.subject.data(), command.reply.data());
     case Op::kUnsubscribe: {
       // JS counts towards a maximum itself, and unsubscribes outright when it is reached.
@@ -130,6 +133,11 @@ void OutboundQueue::Execute(const Command& command) {
       return Ping(command.call);
     case Op::kGetMessage:
       return StartGetMessage(command);
+    case Op::kExtendKeepAlive:
+      return ExtendKeepAlive(command);
+    case Op::kReviewKeepAlive:
+      return leases_.Review(ToInteger(command.id), std::strtoll(command.subject.data(), nullptr, 10),
+                            Clock::now());
     case Op::kEndKeepAlive:
     case Op::kWithdrawRequest:
     case Op::kAckCumulative:
@@ -144,6 +152,15 @@ void OutboundQueue::Execute(const Command& command) {
     case Op::kAckSync:
     case Op::kRequestSync:
       return StartSyncCall(command);
+  }
+}
+
+void OutboundQueue::ExtendKeepAlive(const Command& command) {
+  const KeepAlive terms = KeepAliveOf(command);
+  if (terms.owner == 0 || terms.interval.count() == 0) return;
+  leases_.Extend(terms, Clock::now());
+  for (auto& [sid, subscription] : subscriptions_) {
+    if (subscription.keep_alive.owner == terms.owner) subscription.keep_alive.interval = terms.interval;
   }
 }
 
@@ -224,10 +241,12 @@ bool OutboundQueue::HoldAndSleep() {
 
 void OutboundQueue::Hold(const Command& command) {
   if (command.op == Op::kPublishUnbuffered || command.op == Op::kPublishAtMostOnce ||
-      command.op == Op::kPull) {
+      command.op == Op::kPull || command.op == Op::kReviewKeepAlive) {
     // Dropped: whoever sent it starts afresh on the next connection.
   } else if (command.op == Op::kEndKeepAlive) {
     leases_.Close(command.lease);
+  } else if (command.op == Op::kExtendKeepAlive) {
+    ExtendKeepAlive(command);
   } else if (command.op == Op::kWithdrawRequest) {
     Withdraw(ToInteger(command.id));
   } else if (command.op == Op::kRequestSync) {

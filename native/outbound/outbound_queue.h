@@ -91,6 +91,7 @@ class OutboundQueue {
   void MoveHeld(CommandQueue& to);
   void Withdraw(int64_t request);
   void Execute(const Command& command);
+  void ExtendKeepAlive(const Command& command);
   void Sent(const Outcome& outcome, std::string_view subject);
   void Collapse(const Command& ack);
   void SendCollapsed();

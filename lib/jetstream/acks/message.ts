@@ -32,8 +32,12 @@ export interface Origin {
   readonly ackTimeout: number;
   /** Names the consumer if its acks are cumulative, so that a run of them can collapse. Zero otherwise. */
   cumulative: number;
+  /** Whether `data` is a copy. */
+  preserves: boolean;
   onSettled: ((message: Delivery, settlement: Settlement) => void) | undefined;
 }
+
+const decoder = new TextDecoder();
 
 /** A message from a consumer. It holds nothing native: an ack carries a copy of the reply subject. */
 export class Delivery extends MessageView implements JsMsg {
@@ -53,6 +57,24 @@ export class Delivery extends MessageView implements JsMsg {
   /** False for a stray message on the consumer's subject, whose metadata getters throw. */
   get hasMetadata(): boolean {
     return this.batch.hasMetadata(this.at);
+  }
+
+  override get data(): Buffer {
+    return (this.payload ??= this.origin.preserves ? Buffer.from(this.published) : this.published);
+  }
+
+  /** The payload in its batch. */
+  get published(): Buffer {
+    return this.batch.data(this.at);
+  }
+
+  override string(): string {
+    return this.payload && this.origin.preserves ? decoder.decode(this.payload) : super.string();
+  }
+
+  /** Undoes what the user has done to `headers` and, if it is a copy, to `data`. */
+  restore(): void {
+    this.payload = this.decodedHeaders = undefined;
   }
 
   get seq(): number {
@@ -155,11 +177,11 @@ export class Delivery extends MessageView implements JsMsg {
   }
 
   /** Sends a confirmed ack whether or not one was sent before: the server answers each. */
-  confirm(timeout: number): Promise<unknown> {
+  confirm(timeout: number, body: "+ACK" | "+WPI" = "+ACK"): Promise<unknown> {
     const { core } = this.origin;
     if (core.isClosed()) return Promise.reject(new ClosedConnectionError());
     const pending = core.expectReply(this.reply, timeout);
-    this.sendText("+ACK", pending.inbox);
+    this.sendText(body, pending.inbox);
     return pending.reply();
   }
 

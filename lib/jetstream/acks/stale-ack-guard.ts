@@ -6,6 +6,7 @@ import type { NativeErrorDetails } from "../../errors/status";
 import { Backoff, retry } from "../../util/retry";
 import { apiRequest, apiRequestSync, classify, hasCode, type JetStreamContext } from "../api";
 import { identityOf, type StreamIdentity, wasRecreated } from "../stream-identity";
+import { nanosOf } from "../time";
 
 const LOOKUP_TIMEOUT_MS = 2000;
 /** How long acks wait for JetStream to be ready after a reconnect. */
@@ -23,6 +24,11 @@ export class StaleAckGuard {
   epoch = 0;
   readonly held: PreparedAck[] = [];
   releasing: Promise<void> | undefined;
+  /** Whether its messages may be under keep-alive, whose renewals are acks too. */
+  keepsAlive = false;
+  private reviewDue = false;
+  /** No message that the stream has was stored before this. */
+  private storedSince = 0n;
   private checkedEpoch = 0;
   private identity: StreamIdentity | undefined;
   private check: AbortController | undefined;
@@ -37,6 +43,7 @@ export class StaleAckGuard {
   /** The stream may have been made again, so the acks of all messages received so far need a check. */
   invalidate(): void {
     this.epoch = (this.epoch + 1) & 0x3fffffff;
+    this.reviewDue = this.keepsAlive;
     this.check?.abort();
   }
 
@@ -50,21 +57,22 @@ export class StaleAckGuard {
   /** Whether an ack is known to be for an earlier stream of this name. */
   isStale(ackSubject: string): boolean {
     const tokens = ackSubject.split(".");
-    const time = tokens.at(tokens.length === 9 ? 7 : 9) ?? "";
-    return (
-      this.identity !== undefined && /^\d+$/.test(time) && wasRecreated(this.identity, { time: BigInt(time) })
-    );
+    const [sequence, , time = ""] = tokens.slice(tokens.length === 9 ? 5 : 7);
+    if (!this.identity || !/^\d+$/.test(time)) return false;
+    return wasRecreated(this.identity, { message: { sequence: Number(sequence), time: BigInt(time) } });
   }
 
   /** Checks the stream, if there is a connection, and then sends or drops the acks that are held. */
   release(): void {
-    if (this.releasing || this.held.length === 0 || !canSend(this.context.core)) return;
+    if (this.releasing || (this.held.length === 0 && !this.reviewDue) || !canSend(this.context.core)) return;
     const { signal } = (this.check = new AbortController());
     this.releasing = this.checkStream(signal).then((conclusive) => {
       this.releasing = undefined;
       if (signal.aborted || !canSend(this.context.core)) return this.release();
       if (conclusive) this.checkedEpoch = this.epoch;
       for (const ack of this.held.splice(0)) this.sendOrDrop(ack);
+      if (this.reviewDue) this.context.core.acks.reviewKeepAlive(this.id, this.storedSince);
+      this.reviewDue = false;
     });
   }
 
@@ -102,7 +110,9 @@ export class StaleAckGuard {
 
   private learn(info: StreamInfo): void {
     // A mirror's messages keep the times of their origin, and its sequences too.
-    if (!info.config.mirror) this.identity = identityOf(info);
+    if (info.config.mirror) return;
+    this.identity = identityOf(info);
+    this.storedSince = this.identity.first?.time ?? (info.ts ? nanosOf(info.ts) : 0n);
   }
 
   private sendOrDrop(ack: PreparedAck): void {
@@ -158,7 +168,7 @@ export class StaleAckGuards implements AckKeeper, ConnectionListener {
   }
 
   released(): Promise<unknown> | undefined {
-    const releasing = this.byId.flatMap((guard) => guard.releasing ?? []);
+    const releasing = this.byId.flatMap(({ held, releasing }) => (held.length > 0 && releasing) || []);
     if (releasing.length === 0 || !canSend(this.core)) return undefined;
     return Promise.all(releasing).then(() => this.released());
   }

@@ -2,6 +2,11 @@ import { type ConsumerConfig, type ConsumerInfo, DeliverPolicy, type StreamInfo 
 import { identityOf, wasRecreated } from "../stream-identity";
 import { nanosOf } from "../time";
 
+interface Stored {
+  readonly seq: number;
+  readonly timestampNanos: bigint;
+}
+
 /** Where an ordered consumer has got to, and where its replacement must start. */
 export class OrderedCursor {
   /** Whether the server's consumer can no longer go on from here without a gap. */
@@ -9,15 +14,17 @@ export class OrderedCursor {
   /** That of the last message from the current consumer. */
   deliverySequence = 0;
   private nextSequence: number | undefined;
+  private last: Stored | undefined;
 
   constructor(private readonly original: Pick<ConsumerInfo, "config" | "created">) {}
 
   /** Whether this is the very next delivery. Otherwise the cursor is broken. */
-  advance(deliverySequence: number, streamSequence: number): boolean {
+  advance(deliverySequence: number, message: Stored): boolean {
     this.broken ||= deliverySequence !== this.deliverySequence + 1;
     if (this.broken) return false;
     this.deliverySequence = deliverySequence;
-    this.nextSequence = streamSequence + 1;
+    this.nextSequence = message.seq + 1;
+    this.last = message;
     return true;
   }
 
@@ -43,7 +50,10 @@ export class OrderedCursor {
    * on from the old one would skip messages.
    */
   follow(stream: Pick<StreamInfo, "created" | "state">, consumerCreated: string): void {
-    if (wasRecreated(identityOf(stream), { time: nanosOf(consumerCreated) })) this.nextSequence = 1;
+    const message = this.last && { sequence: this.last.seq, time: this.last.timestampNanos };
+    if (!wasRecreated(identityOf(stream), { time: nanosOf(consumerCreated), message })) return;
+    this.nextSequence = 1;
+    this.last = undefined;
   }
 
   /** The configuration of a replacement. */

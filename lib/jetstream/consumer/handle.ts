@@ -1,4 +1,10 @@
-import { AckPolicy, type ConsumerAPI, type ConsumerInfo, type StreamInfo } from "@nats-io/jetstream";
+import {
+  AckPolicy,
+  type ConsumerAPI,
+  type ConsumerInfo,
+  PriorityPolicy,
+  type StreamInfo,
+} from "@nats-io/jetstream";
 import { InvalidOperationError } from "@nats-io/nats-core";
 import type { ConsumerParts } from "../../compat/jetstream";
 import { OrderedCursor } from "./cursor";
@@ -54,6 +60,11 @@ export abstract class ConsumerHandle {
   /** A number that identifies it if its acks are cumulative, and zero otherwise. */
   get cumulative(): number {
     return this.cached.config.ack_policy === AckPolicy.All ? this.id : 0;
+  }
+
+  /** Whether it delivers to one client at a time. */
+  get pins(): boolean {
+    return String(this.cached.config.priority_policy) === "pinned_client";
   }
 
   /** Whether it is beyond a gateway or a leaf node. */
@@ -124,6 +135,7 @@ export abstract class ConsumerHandle {
       ackTimeout: timeout,
       cumulative: this.cumulative,
       onSettled: undefined,
+      preserves: false,
     };
   }
 

@@ -34,7 +34,7 @@ export class PullSession extends ConsumeSession {
   private readonly credit: PullCredit;
   private generation = 0;
   private started = false;
-  private pinId = "";
+  private readonly pin: { id: string };
   private lastPull: EncodedPull | undefined;
   private pulledAt = -Infinity;
   /** How long a request lasts. */
@@ -59,6 +59,7 @@ export class PullSession extends ConsumeSession {
       required: requiredBy(consumer, settings, pull),
     });
     this.leader = consumer.cached.cluster?.leader;
+    this.pin = settings.hooks.pin ?? { id: "" };
     this.credit = new PullCredit(pull.limit, pull.threshold);
     this.expires = pull.expires;
     // A plain consume learns the limits from a refusal, which its user hears of as in nats.js.
@@ -92,6 +93,7 @@ export class PullSession extends ConsumeSession {
   resume(): void {
     // Between the deletion of a consumer and its return, its stream may have been replaced too.
     this.origin.guard.invalidate();
+    this.origin.guard.release();
     this.consumer.markFound();
     this.origin.cumulative = this.consumer.cumulative;
     this.leader = this.consumer.cached.cluster?.leader;
@@ -148,8 +150,9 @@ export class PullSession extends ConsumeSession {
   }
 
   protected override onLate(arrival: Delivery | JetStreamStatus): void {
-    if (arrival instanceof Delivery) this.credit.cancel(1, arrival.size());
-    else if (!arrival.parseHeartbeat()) this.endRequest(arrival);
+    if (!(arrival instanceof Delivery)) return void (arrival.parseHeartbeat() || this.endRequest(arrival));
+    this.credit.cancel(1, arrival.size());
+    if (this.pull.pinned) this.notePin(arrival);
   }
 
   protected onDelivery(message: Delivery): void {
@@ -243,7 +246,7 @@ export class PullSession extends ConsumeSession {
     const limit = limitNamedBy(description);
     if (limit && refills) this.fit(limit);
     if (code === 423) {
-      this.pinId = "";
+      this.pin.id = "";
       this.notify({ type: "consumer_unpinned" });
     } else if (limit || status.isExceededLimit()) {
       this.notify({ type: "exceeded_limits", code, description });
@@ -287,7 +290,8 @@ export class PullSession extends ConsumeSession {
     const reply = this.subscription.getSubject().slice(0, -1) + tagOf(this.generation, amount, this.pulledAt);
     const subject = `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`;
     const { max_ack_pending = 0, max_waiting = FEW_WAITING } = this.consumer.cached.config;
-    this.credit.oneAtATime = max_waiting < FEW_WAITING;
+    // Once one request has won the pin, the server passes over the others that were made without its id.
+    this.credit.oneAtATime = max_waiting < FEW_WAITING || (this.consumer.pins && !this.pin.id);
     const expected = Math.min(
       this.credit.requested.messages,
       max_ack_pending > 0 ? max_ack_pending : Infinity,
@@ -298,7 +302,8 @@ export class PullSession extends ConsumeSession {
 
   /** Under load one request is like the next, and making its JSON takes as long as ten messages do. */
   private encode({ messages, bytes }: Amount): EncodedPull {
-    const { lastPull, pinId } = this;
+    const { lastPull } = this;
+    const pinId = this.pin.id;
     // A fetch that pulls again asks only for the time that it has left.
     const duration = Math.max(1, Math.min(this.expires, this.deadline - performance.now()));
     const expires = Math.ceil(nanos(duration));
@@ -325,8 +330,8 @@ export class PullSession extends ConsumeSession {
 
   private notePin(message: Delivery): void {
     const id = message.headers?.get("Nats-Pin-Id");
-    if (!id || id === this.pinId) return;
-    this.pinId = id;
+    if (!id || id === this.pin.id) return;
+    this.pin.id = id;
     this.notify({ type: "consumer_pinned", id });
   }
 }

@@ -5,7 +5,7 @@ import {
   type ConsumerNotification,
 } from "@nats-io/jetstream";
 import { millis } from "@nats-io/nats-core";
-import type { RecordSink } from "../../connection/core";
+import type { KeepAliveTerms, RecordSink } from "../../connection/core";
 import { checkDuration, checkFunction, invalid } from "../../errors/arguments";
 import type { Delivery, JsMsg, Settlement } from "../acks/message";
 
@@ -32,7 +32,12 @@ export interface SessionHooks {
   onSettled?: (message: Delivery, settlement: Settlement) => void;
   /** Takes what arrives after the session has stopped, which would otherwise be nak'd. It holds no credit. */
   onLate?: (message: Delivery) => void;
-  onKeepAliveExpired?: RecordSink["onKeepAliveExpired"];
+  /** Keep-alive then lasts for as long as the owner extends it. See `KeepAliveTerms`. */
+  keepAliveOwner?: number;
+  /** Holds the id with which the server has pinned the owner, from one session to the next. */
+  pin?: { id: string };
+  /** Whether a message's `data` is a copy, so that what was published can be restored. */
+  preserves?: boolean;
   /** Gets what `status()` yields, synchronously. */
   onNotification?: (notification: ConsumerNotification) => void;
   /**
@@ -96,6 +101,9 @@ export function keepAliveMax(option: unknown): number | undefined {
 function parseKeepAlive(option: unknown, config: ConsumerConfig): RecordSink["keepAlive"] {
   const max = keepAliveMax(option);
   if (max === undefined || config.ack_policy === AckPolicy.None) return undefined;
-  // The addon leaves a message without an in-progress ack for 1.5 intervals at most: half of ack_wait.
+  return keepAliveTerms(max, config);
+}
+
+export function keepAliveTerms(max: number, config: ConsumerConfig): KeepAliveTerms {
   return { interval: Math.max(1, Math.min(max, Math.floor(shortestAckWait(config) / 3))), max };
 }

@@ -15,7 +15,7 @@ import type {
 import { Message } from "../../connection/message";
 import { PacedQueue, refuseIteration } from "../../util/paced-queue";
 import { whileProgressing, within } from "../../util/waiting";
-import { asError, type KeepAliveExpiredError } from "../../errors/status";
+import { asError } from "../../errors/status";
 import { JetStreamStatus } from "../../compat/jetstream";
 import { processChannel, traceCall } from "../diagnostics";
 import { callersOf } from "./caller";
@@ -72,9 +72,15 @@ export abstract class ConsumeSession
   ) {
     const core = (this.core = consumer.context.core);
     core.checkCanSubscribe(source.subject);
-    this.keepAlive = settings.keepAlive;
-    this.origin = consumer.origin(settings.bind);
+    const { guard } = (this.origin = consumer.origin(settings.bind));
     this.origin.onSettled = settings.hooks.onSettled;
+    this.origin.preserves = settings.hooks.preserves === true;
+    this.keepAlive = settings.keepAlive && {
+      ...settings.keepAlive,
+      owner: settings.hooks.keepAliveOwner,
+      guard: guard.id,
+    };
+    if (this.keepAlive) guard.keepsAlive = true;
     this.monitor = new ConsumerMonitor({
       heartbeat: Math.ceil(source.heartbeat),
       probes: source.probes && Boolean(consumer.cached.cluster) && !settings.bind && !settings.hooks.onLost,
@@ -129,7 +135,7 @@ export abstract class ConsumeSession
     }
 
     const { cursor } = this.consumer;
-    if (cursor && !(hasMetadata && cursor.advance(batch.deliverySequence(at), message.seq))) {
+    if (cursor && !(hasMetadata && cursor.advance(batch.deliverySequence(at), message))) {
       return cursor.broken && this.state === "running" ? this.onGap() : undefined;
     }
     this.monitor.received++;
@@ -218,10 +224,6 @@ export abstract class ConsumeSession
     if (this.state === "running") this.onGap();
   }
 
-  onKeepAliveExpired(error: KeepAliveExpiredError): void {
-    this.settings.hooks.onKeepAliveExpired?.(error);
-  }
-
   onError(error: Error): void {
     this.stop(error);
   }
@@ -262,7 +264,8 @@ export abstract class ConsumeSession
     this.stop();
     const { reader, queue } = this;
     // eslint-disable-next-line @typescript-eslint/unbound-method -- it only marks a place in the stack
-    if (!reader || queue.state !== "reading" || !callersOf(this.close).includes(reader)) return this.ended;
+    if (!reader || queue.state !== "reading" || !callersOf(this.close).some(({ place }) => place === reader))
+      return this.ended;
     return (this.closedByReader ??= this.untilReaderWaits());
   }
 
@@ -298,7 +301,7 @@ export abstract class ConsumeSession
   [Symbol.asyncIterator](): AsyncIterator<Delivery> {
     if (this.settings.callback) return refuseIteration();
     // eslint-disable-next-line @typescript-eslint/unbound-method -- it only marks a place in the stack
-    if (this.queue.state === "unread") this.reader = callersOf(this[Symbol.asyncIterator]).at(0);
+    if (this.queue.state === "unread") this.reader = callersOf(this[Symbol.asyncIterator]).at(0)?.place;
     return this.iterator();
   }
 

@@ -1,0 +1,144 @@
+import type { FailurePolicy } from "./attempts";
+import type { Verdict } from "./dead-letter-format";
+import { HandBacks } from "./hand-backs";
+import { History } from "./history";
+import type { Intake } from "./intake";
+import type { Job } from "./job";
+import { Quarantine } from "./quarantine";
+import { Redeliveries } from "./redeliveries";
+import type { DuplicateFilter } from "../dedupe/filter";
+import type { ConsumerHandle } from "../jetstream/consumer/handle";
+
+/** The processor that an admission works for. */
+export interface AdmissionTarget<J> {
+  readonly policy: FailurePolicy;
+  readonly parked: number;
+  enqueue(job: J): void;
+  parkIfStopping(job: J): boolean;
+  giveUp(job: J, verdict: Verdict): Promise<void>;
+  handBack(job: J, delay: number): void;
+  finish(job: J): void;
+  checkIdle(): void;
+}
+
+interface AdmissionParts {
+  consumer: ConsumerHandle;
+  deadLetterStream: string | undefined;
+  filter: DuplicateFilter | undefined;
+  ordered: boolean;
+}
+
+/** Decides by an arrival's delivery count whether it runs as usual, runs alone, or is given up unseen. */
+export class Admission<J extends Job> {
+  private readonly history = new History();
+  private readonly quarantine = new Quarantine<J>();
+  private readonly handBacks: HandBacks;
+  private readonly redeliveries: Redeliveries<J>;
+  private flushing = false;
+
+  constructor(
+    private readonly parts: AdmissionParts,
+    private readonly intake: Intake,
+    private readonly target: AdmissionTarget<J>,
+  ) {
+    const { consumer, deadLetterStream } = parts;
+    this.handBacks = new HandBacks(consumer, deadLetterStream ?? consumer.stream);
+    this.redeliveries = new Redeliveries(consumer, intake, this.handBacks, (jobs) => {
+      // Sorted suspects run one by one from the first, so only the first can have been running at a crash.
+      jobs.forEach((job, at) => this.admit(job, at > 0 && this.sorts));
+    });
+  }
+
+  /** Whether redeliveries are sorted, and so none can be handed back to return later. */
+  private get sorts(): boolean {
+    return this.parts.ordered && this.parts.consumer.pins;
+  }
+
+  add(job: J): void {
+    const { redeliveries } = this;
+    const redelivered = job.message.deliveryCount > 1;
+    if (redelivered) this.history.recall(job);
+    if (redeliveries.active) return redeliveries.add(job);
+    if (!redelivered) return this.admit(job, false);
+    const { sorts } = this;
+    const looksUp = sorts ? this.target.policy.giveUpAt !== Infinity : this.standing(job) !== "ordinary";
+    if (sorts || looksUp) void redeliveries.start(job, { sorts, looksUp });
+    else this.admit(job, false);
+  }
+
+  /** The job will not run. */
+  release(job: J): void {
+    if (this.quarantine.waiting.size > 0) this.quarantine.waiting.delete(job);
+  }
+
+  /** The job is done. */
+  remove(job: J, retry: boolean): void {
+    this.release(job);
+    if (job.message.settlement === "nak") this.history.remember(job, retry);
+  }
+
+  /** Whether a hand-back would have the message given up. */
+  isLastChance({ message }: J): boolean {
+    const { giveUpAt, maxDeliveries } = this.target.policy;
+    return this.handBacks.deliveriesOf(message) + 1 >= giveUpAt || message.deliveryCount + 1 >= maxDeliveries;
+  }
+
+  /** Records that these are about to be handed back, if any would then return as a suspect. */
+  recordStop(jobs: J[]): Promise<void> | undefined {
+    const { core } = this.parts.consumer.context;
+    const messages = jobs.map(({ message }) => message);
+    const needed = messages.some(({ deliveryCount }) => deliveryCount + 1 >= this.target.policy.suspectAt);
+    return needed && core.connected && !core.isClosed() ? this.handBacks.record(messages) : undefined;
+  }
+
+  runIfAlone(): void {
+    if (this.quarantine.waiting.size > 0 && !this.flushing && this.isAlone) void this.runNext();
+  }
+
+  private get isAlone(): boolean {
+    return this.intake.held - this.target.parked <= this.quarantine.waiting.size;
+  }
+
+  private async runNext(): Promise<void> {
+    this.flushing = true;
+    // A crash would take with it the acks and naks that have not left.
+    await this.parts.consumer.context.core.flush().catch(() => undefined);
+    this.flushing = false;
+    if (this.isAlone) for (const job of this.quarantine.take()) this.target.enqueue(job);
+  }
+
+  private standing({ message, expected }: J): "ordinary" | "suspect" | "exhausted" {
+    const { suspectAt, giveUpAt, maxDeliveries } = this.target.policy;
+    if (message.deliveryCount < suspectAt) return "ordinary";
+    const deliveries = this.handBacks.deliveriesOf(message);
+    if (deliveries >= giveUpAt || (deliveries > 1 && message.deliveryCount >= maxDeliveries))
+      return "exhausted";
+    return deliveries >= suspectAt && !expected ? "suspect" : "ordinary";
+  }
+
+  private admit(job: J, mayNotHaveRun: boolean): void {
+    const { target, intake, quarantine } = this;
+    if (job.done || target.parkIfStopping(job)) return;
+    const standing = this.standing(job);
+    if (standing === "exhausted" && !mayNotHaveRun) return this.giveUpUnseen(job);
+    if (standing !== "ordinary") return this.isolate(job);
+    if (intake.single && !quarantine.expectsMore) intake.setSingle(false);
+    if (quarantine.waiting.size === 0 || !this.sorts) return target.enqueue(job);
+    quarantine.waiting.set(job, "follower");
+    target.checkIdle();
+  }
+
+  private giveUpUnseen(job: J): void {
+    if (this.parts.filter?.screen(job.message) === false) return this.target.finish(job);
+    const attempts = job.message.deliveryCount - 1;
+    const cause = `delivered ${attempts} times without an outcome: it may be killing the process`;
+    void this.target.giveUp(job, { reason: "unsettled", cause, attempts });
+  }
+
+  private isolate(job: J): void {
+    this.intake.setSingle(true);
+    const delay = this.quarantine.admit(job, this.sorts || this.isLastChance(job));
+    if (delay === undefined) this.target.checkIdle();
+    else this.target.handBack(job, delay);
+  }
+}

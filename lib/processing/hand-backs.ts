@@ -1,0 +1,104 @@
+// A delivery count does not tell a crash from a graceful stop, and too many crashes give a message up. So a stop that
+// hands back a message with a high count records that on the server, in the metadata of a consumer that reads nothing.
+// Later releases read the record: only add to it.
+import { AckPolicy, type ConsumerInfo } from "@nats-io/jetstream";
+import { nanos } from "@nats-io/nats-core";
+import { asError } from "../errors/status";
+import type { Delivery } from "../jetstream/acks/message";
+import { apiRequest, classify, hasCode, INACTIVE_THRESHOLD_TOO_LONG } from "../jetstream/api";
+import type { ConsumerHandle } from "../jetstream/consumer/handle";
+import { retry } from "../util/retry";
+
+const REQUEST_TIMEOUT_MS = 1000;
+/** Longer than an election. */
+const LOOKUP_TIMEOUT_MS = 10_000;
+const LIFETIME_MS = 7 * 24 * 3600 * 1000;
+
+/** How many deliveries of a consumer's messages graceful stops account for. */
+export class HandBacks {
+  /** It holds for the messages that were stored up to `until`, in nanoseconds since 1970. */
+  private deliveries = 0;
+  private until = 0n;
+  private forbidden = false;
+  private readonly name: string;
+
+  /** `stream` holds the record. A work queue cannot, since it takes no second consumer beside an unfiltered one. */
+  constructor(
+    private readonly consumer: ConsumerHandle,
+    private readonly stream: string,
+  ) {
+    this.name = `${consumer.stream}_${consumer.name}_handbacks`;
+  }
+
+  /** The message's deliveries since the last recorded hand-back, this one included. */
+  deliveriesOf({ deliveryCount, timestampNanos }: Delivery): number {
+    return timestampNanos > this.until ? deliveryCount : Math.max(1, deliveryCount - this.deliveries);
+  }
+
+  /** Never rejects. */
+  async refresh(): Promise<void> {
+    const deadline = performance.now() + LOOKUP_TIMEOUT_MS;
+    const retryIf = (error: unknown): boolean => classify(error) === "transient";
+    await retry(() => this.read(), { deadline, retryIf }).catch((error: unknown) => this.onFailure(error));
+  }
+
+  /** Never rejects. */
+  async record(messages: Delivery[]): Promise<void> {
+    for (const { deliveryCount, timestampNanos } of messages) this.include(deliveryCount, timestampNanos);
+    try {
+      await this.read();
+      if (this.forbidden) return;
+      await this.write(nanos(LIFETIME_MS)).catch((error: unknown) => {
+        if (!hasCode(error, INACTIVE_THRESHOLD_TOO_LONG)) throw error;
+        // The stream's limit then applies.
+        return this.write(undefined);
+      });
+    } catch (error) {
+      this.onFailure(error);
+    }
+  }
+
+  private async read(): Promise<void> {
+    if (this.forbidden) return;
+    try {
+      const { metadata = {} } = (await this.ask("INFO")).config;
+      this.include(Number(metadata.deliveries) || 0, BigInt(metadata.stored_until ?? 0));
+    } catch (error) {
+      if (classify(error) !== "missing") throw error;
+    }
+  }
+
+  private write(inactive_threshold: number | undefined): Promise<unknown> {
+    const metadata = { deliveries: String(this.deliveries), stored_until: String(this.until) };
+    const config = {
+      durable_name: this.name,
+      description: `Hand-backs by nats-native workers of ${this.consumer.stream} > ${this.consumer.name}`,
+      filter_subject: `_HANDBACKS.${this.name}`,
+      ack_policy: AckPolicy.Explicit,
+      inactive_threshold,
+      metadata,
+    };
+    return this.ask("CREATE", { stream_name: this.stream, config });
+  }
+
+  private include(deliveries: number, until: bigint): void {
+    this.deliveries = Math.max(this.deliveries, deliveries);
+    if (until > this.until) this.until = until;
+  }
+
+  private ask(verb: "INFO" | "CREATE", body?: object): Promise<ConsumerInfo> {
+    return apiRequest(
+      this.consumer.context,
+      `CONSUMER.${verb}.${this.stream}.${this.name}`,
+      body,
+      REQUEST_TIMEOUT_MS,
+    );
+  }
+
+  private onFailure(error: unknown): void {
+    this.forbidden ||= classify(error) === "forbidden";
+    this.consumer.context.core.log.info?.(
+      `warning: without the record ${this.name}, restarts count as crashes: ${asError(error).message}`,
+    );
+  }
+}

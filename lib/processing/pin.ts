@@ -1,0 +1,71 @@
+import { millis } from "@nats-io/nats-core";
+import { asError } from "../errors/status";
+import { apiRequest } from "../jetstream/api";
+import type { ConsumerHandle } from "../jetstream/consumer/handle";
+
+const DEFAULT_TIMEOUT_MS = 120_000;
+const UNPIN_TIMEOUT_MS = 1000;
+
+/** The types of nats.js leave this out of a consumer's info. */
+interface GroupState {
+  group: string;
+  pinned_client_id?: string;
+}
+
+/** A worker's or receiver's hold on a `pinned_client` consumer. Its sessions set and clear `id`. */
+export class Pin {
+  id = "";
+  private renewedAt = 0;
+
+  constructor(
+    private readonly consumer: ConsumerHandle,
+    private readonly group: string,
+  ) {}
+
+  /** Milliseconds between renewals. */
+  get period(): number {
+    const { priority_timeout } = this.consumer.cached.config;
+    return (priority_timeout ? millis(priority_timeout) : DEFAULT_TIMEOUT_MS) / 4;
+  }
+
+  /** Whether another client has it, as the server last said. */
+  get isStandby(): boolean {
+    return this.id === "" && this.holder !== "";
+  }
+
+  private get holder(): string {
+    const { priority_groups = [] } = this.consumer.cached as { priority_groups?: GroupState[] };
+    return priority_groups.find(({ group }) => group === this.group)?.pinned_client_id ?? "";
+  }
+
+  /** Only a pull renews a pin. This one has expired when it arrives, and could take no message if it had not. */
+  renewIfDue(now: number): void {
+    if (this.id === "" || now < this.renewedAt + this.period) return;
+    const { context, stream, name } = this.consumer;
+    const pull = JSON.stringify({ batch: 1, max_bytes: 1, expires: 1, group: this.group, id: this.id });
+    this.renewedAt = now;
+    context.core.publishUnbuffered(
+      `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`,
+      pull,
+      context.core.newInbox(),
+    );
+  }
+
+  /** Lets a standby take over now. Never rejects. */
+  async release(): Promise<void> {
+    const { consumer, id, group } = this;
+    const { context, stream, name } = consumer;
+    if (id === "") return;
+    this.id = "";
+    try {
+      // The request would unpin anyone.
+      await consumer.probe();
+      if (this.holder === id)
+        await apiRequest(context, `CONSUMER.UNPIN.${stream}.${name}`, { group }, UNPIN_TIMEOUT_MS);
+    } catch (error) {
+      context.core.log.info?.(
+        `warning: consumer ${name} stays pinned until its timeout: ${asError(error).message}`,
+      );
+    }
+  }
+}

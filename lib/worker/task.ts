@@ -1,0 +1,86 @@
+import { checkDuration } from "../errors/arguments";
+import { Job } from "../processing/job";
+import type { HandlerContext } from "./types";
+
+export class WorkerJob extends Job {
+  task: Task | undefined = undefined;
+}
+
+/** What the handler is called with, once or again: a message, or a batch. */
+export class Task {
+  jobs: WorkerJob[] = [];
+  /** How many of its jobs are not done. */
+  open = 0;
+  /** Whether the other tasks of its key wait for it. */
+  holdsKey = false;
+  /** Whether it takes up a place of `concurrency` while it waits, after `retryLater`. */
+  holdsPlace = false;
+  /** The next in the schedule's queue. */
+  next: Task | undefined = undefined;
+  /** The attempt whose handler has not ended. That can be long after the attempt was cut short. */
+  handler: Attempt | undefined = undefined;
+  /** Whether that attempt is still on. */
+  running = false;
+  /** The wait that starts when that handler ends. */
+  delay: number | undefined = undefined;
+  /** For the time limit of an attempt, or the end of a wait. */
+  timer: NodeJS.Timeout | undefined = undefined;
+  /** What `key` threw, which is then the outcome of each attempt. */
+  failure: Error | undefined = undefined;
+
+  constructor(
+    jobs: WorkerJob[],
+    readonly key: string | undefined,
+  ) {
+    this.assign(jobs);
+  }
+
+  assign(jobs: WorkerJob[]): void {
+    this.jobs = jobs;
+    this.open = jobs.length;
+    for (const job of jobs) job.task = this;
+  }
+}
+
+type Reject = (attempt: Attempt, task: Task, reason: unknown) => Promise<void>;
+
+/** One run of the handler, and its context. What a handler does not ask for is never made. */
+export class Attempt implements HandlerContext {
+  readonly attempt: number;
+  readonly #task: Task;
+  readonly #reject: Reject;
+  #controller: AbortController | undefined;
+  #later: number | undefined;
+
+  constructor(task: Task, reject: Reject) {
+    this.attempt = task.jobs[0].attempt;
+    this.#task = task;
+    this.#reject = reject;
+  }
+
+  /** Static, as is the next, to keep it off the object that handlers see. */
+  static abort(attempt: Attempt, reason: Error): void {
+    (attempt.#controller ??= new AbortController()).abort(reason);
+  }
+
+  /** The delay that the handler gave to `retryLater`. */
+  static later(attempt: Attempt): number | undefined {
+    return attempt.#later;
+  }
+
+  get signal(): AbortSignal {
+    return (this.#controller ??= new AbortController()).signal;
+  }
+
+  get deadLetter(): HandlerContext["deadLetter"] {
+    return (reason) => this.#reject(this, this.#task, reason);
+  }
+
+  get retryLater(): HandlerContext["retryLater"] {
+    return (ms) => {
+      checkDuration("ms", ms);
+      this.#later ??= ms;
+      return Promise.resolve();
+    };
+  }
+}
