@@ -49,7 +49,7 @@ export interface BridgeEvents {
   /** A socket was lost with this many acks and publishes written, but not confirmed. */
   onUnconfirmed(count: number): void;
   onRefused(status: NatsStatus, text: string): void;
-  onLeaseExpired(sid: number, sequence: number, ackSubject: string): void;
+  onLeaseExpired(sequence: number, ackSubject: string): void;
   onClosed(acks: number, publishes: number, unconfirmed: number): void;
   /** One of the others threw, as a user's callback may. */
   onThrow(thrown: unknown): void;
@@ -213,7 +213,7 @@ export class NativeBridge {
       case Kind.Refused:
         return events.onRefused(statusName(first), batch.text(at));
       case Kind.LeaseExpired:
-        return events.onLeaseExpired(id, first, batch.text(at));
+        return events.onLeaseExpired(first, batch.text(at));
       case Kind.Closed:
         this.native.dispose();
         return events.onClosed(first, second, batch.float(at, EventFloat.Third));

@@ -21,6 +21,8 @@ const DRAIN_POLL_MS = 5;
 export class Relay {
   /** Why the stream ended, if it failed. */
   failure: Error | undefined;
+  /** Sees what is read (`>`) and written (`<`). */
+  onFrame: ((direction: ">" | "<", bytes: Uint8Array) => void) | undefined;
   private stream: ByteStream | undefined;
   private ended = false;
   private paused = false;
@@ -39,7 +41,8 @@ export class Relay {
   }
 
   receive(bytes: Uint8Array): void {
-    if (this.ended) return;
+    if (this.ended || bytes.length === 0) return;
+    this.onFrame?.(">", bytes);
     const fed = this.native.feed(bytes);
     if (fed & Fed.Full && !this.paused) {
       this.paused = true;
@@ -85,6 +88,7 @@ export class Relay {
     if (this.ended) return doorbell ? this.native.wake() : undefined;
     const hasRoom = stream !== undefined && stream.buffered() < MAX_BUFFERED;
     const output = this.native.takeOutput(doorbell, hasRoom);
+    if (output) this.onFrame?.("<", output);
     if (output) stream?.write(output);
     if (hasRoom || !stream) return;
     this.poll ??= setTimeout(() => {

@@ -16,7 +16,7 @@ import { socketError } from "../errors/socket";
 import { asError, withStatus } from "../errors/status";
 import type { Peer, SocketControl } from "../bridge/native-bridge";
 import { parseSemVer } from "../compat/core";
-import { stripTrailingDot } from "../compat/transport-helpers";
+import { debugFrame, stripTrailingDot } from "../compat/transport-helpers";
 import type { Address } from "./addresses";
 import type { FullOptions } from "./options";
 import { verifyPeer } from "./peer";
@@ -64,7 +64,10 @@ export class Handshake {
   ) {
     const timeout = connectTimeout(dial.options);
     this.timer = setTimeout(() => this.abort(new TimeoutError()), timeout);
-    if (dial.webSocket || (dial.tls && needsNodeTls(dial.tls))) this.dialStream();
+    // Only JS can show the bytes to a `debug` function.
+    const inJs =
+      dial.webSocket || typeof dial.options.debug === "function" || (dial.tls && needsNodeTls(dial.tls));
+    if (inJs) this.dialStream();
     else this.dialSocket(timeout);
   }
 
@@ -76,6 +79,8 @@ export class Handshake {
         timeout: connectTimeout(dial.options),
       });
       this.dialled = true;
+      if (typeof dial.options.debug === "function")
+        relay.onFrame = (direction, bytes) => debugFrame(dial.options, direction, bytes);
       this.stream = await openStream(relay, { ...dial, tlsName: this.tlsName });
       return () => (this.encrypted = this.stream!.encrypted);
     });
@@ -115,12 +120,12 @@ export class Handshake {
         if (tls && !info.tls_required && !info.tls_available)
           throw new ConnectionError("server does not support 'tls'");
       }
+      const upgrade = !this.encrypted && (info.tls_required || (info.tls_available && tls !== null));
       if (this.stream) {
-        await this.stream.upgrade?.();
-        this.encrypted ||= this.stream.upgrade !== undefined;
+        await this.stream.proceed?.(upgrade === true);
+        this.encrypted ||= upgrade === true && this.stream.proceed !== undefined;
         return () => this.socket.secure(undefined);
       }
-      const upgrade = !this.encrypted && (info.tls_required || (info.tls_available && tls !== null));
       this.redialling = upgrade === true && needsNodeTls({});
       if (this.redialling) return () => this.socket.hangUp(0);
       this.encrypted ||= upgrade === true;

@@ -1,6 +1,7 @@
 import {
   ClosedConnectionError,
   createInbox,
+  deadline,
   deferred,
   DrainingConnectionError,
   InvalidArgumentError,
@@ -31,14 +32,16 @@ import { within } from "../util/waiting";
 import type { AckKeeper, ConnectionListener, CoreConnection, RecordSink, RecordSubscription } from "./core";
 import { Flushes } from "./flushes";
 import { encodeHeaders } from "./headers";
-import type { Log } from "./log";
+import { connectTimeout } from "./handshake";
+import { createLog, type Log } from "./log";
+import { LongLines, SHORT_LINE } from "./long-lines";
 import type { FullOptions, Limits, Settings } from "./options";
 import { payloadLength } from "./payload";
 import { type Inbox, SharedInbox } from "./replies";
 import { nextSerial, PendingReply, type Withdraw } from "./request";
 import { State } from "./state";
 import { NativeSubscription } from "./subscription";
-import { Transport } from "./transport";
+import { isLineRefusal, Transport } from "./transport";
 import type { SlowConsumerStatus, Status } from "./types";
 
 /** Each read through cnats takes a thread. */
@@ -62,6 +65,7 @@ export class Protocol implements CoreConnection, BridgeEvents {
   readonly listeners = new Set<ConnectionListener>();
   readonly subscriptions = new Map<number, NativeSubscription>();
   readonly sharedInbox: SharedInbox = new SharedInbox(this);
+  readonly longLines = new LongLines((length) => this.probeLine(length));
   ackKeeper: AckKeeper | undefined;
   lastSid = 0;
   private stateBeforeClose = State.Open;
@@ -206,6 +210,18 @@ export class Protocol implements CoreConnection, BridgeEvents {
   /** Sends a message straight after `fill`. */
   send(message: commands.Publication, length: number, reply = ""): void {
     if (!this.writable) return;
+    if (this.longLines.pending && message.subject.length > SHORT_LINE)
+      return this.sendLater(message, length, reply);
+    this.sendNow(message, length, reply);
+  }
+
+  private sendLater(message: commands.Publication, length: number, reply: string): void {
+    // The caller may reuse its buffer.
+    if (typeof message.body !== "string") message.body = Buffer.from(message.body);
+    this.longLines.enqueue(() => (this.writable ? this.sendNow(message, length, reply) : undefined));
+  }
+
+  private sendNow(message: commands.Publication, length: number, reply: string): void {
     message.reply = reply;
     this.stats.outMsgs++;
     this.stats.outBytes += length + headerLength(message);
@@ -289,7 +305,37 @@ export class Protocol implements CoreConnection, BridgeEvents {
   }
 
   flush(): Promise<void> {
-    return this.flushes.start();
+    const { pending } = this.longLines;
+    if (!pending) return this.flushes.start();
+    return pending.then(() => (this.writable ? this.flush() : Promise.reject(new ClosedConnectionError())));
+  }
+
+  onLineRefused(): void {
+    this.longLines.accepted = SHORT_LINE;
+    for (const each of this.subscriptions.values()) if (each.lineLength > SHORT_LINE) each.checkLength();
+  }
+
+  private async probeLine(length: number): Promise<boolean | undefined> {
+    const servers = [this.transport.loop.server.src];
+    const options = {
+      ...this.options,
+      servers,
+      reconnect: false,
+      waitOnFirstConnect: false,
+      reconnectToServer: undefined,
+    };
+    let probe: Protocol | undefined;
+    try {
+      probe = new Protocol({ ...this.settings, options, log: createLog(undefined) });
+      await probe.transport.loop.run();
+      probe.write(commands.subscribe(`${this.newInbox()}.`.padEnd(length - "  1".length, "x"), 1));
+      await deadline(probe.flush(), connectTimeout(options));
+      return true;
+    } catch {
+      return isLineRefusal(probe?.transport.serverError) ? false : undefined;
+    } finally {
+      await probe?.close();
+    }
   }
 
   afterArrivals(callback: () => void): void {
@@ -357,9 +403,8 @@ export class Protocol implements CoreConnection, BridgeEvents {
     this.report(errorFor(status, text));
   }
 
-  onLeaseExpired(sid: number, sequence: number, ackSubject: string): void {
-    const error = new KeepAliveExpiredError(sequence, ackSubject);
-    this.report(error);
+  onLeaseExpired(sequence: number, ackSubject: string): void {
+    this.report(new KeepAliveExpiredError(sequence, ackSubject));
   }
 
   onThrow(thrown: unknown, where = "a subscription's callback"): void {

@@ -18,6 +18,7 @@ import { checkCount, checkDuration, checkFunction, checkOptions, checkToken } fr
 import { PacedQueue, refuseIteration } from "../util/paced-queue";
 import type { CoreConnection, RecordSink, RecordSubscription } from "./core";
 import { isThenable } from "./credentials";
+import type { LongLines } from "./long-lines";
 import { Message } from "./message";
 import type { Msg, Status, SubscriptionOptions } from "./types";
 
@@ -27,6 +28,7 @@ export interface SubscriptionHost extends CoreConnection {
   readonly bridge: NativeBridge;
   /** By sid. Each subscription enters and removes itself. */
   readonly subscriptions: Map<number, NativeSubscription>;
+  readonly longLines: LongLines;
   lastSid: number;
   emit(status: Status): void;
   onThrow(thrown: unknown, where: string): void;
@@ -87,8 +89,25 @@ export class NativeSubscription implements RecordSubscription {
     const { host, subject } = this;
     this.sid = ++host.lastSid;
     host.subscriptions.set(this.sid, this);
-    host.write(commands.subscribe(subject, this.sid, this.queue, this.sink?.keepAlive));
+    const command = commands.subscribe(subject, this.sid, this.queue, this.sink?.keepAlive);
+    if (this.lineLength <= host.longLines.accepted) host.write(command);
+    else this.checkLength(() => host.write(command));
     host.log.debug?.(`subscribing to ${subject}`);
+  }
+
+  /** Of the arguments of its SUB. */
+  get lineLength(): number {
+    return Buffer.byteLength(`${this.subject} ${this.queue ?? ""} ${this.sid}`);
+  }
+
+  /** Ends it if the server would not take its SUB. */
+  checkLength(onAccepted?: () => void): void {
+    this.host.longLines.check(this.lineLength, (error) => {
+      if (!this.host.subscriptions.has(this.sid) || this.drained) return;
+      if (!error) return onAccepted?.();
+      this.host.report(error);
+      this.refuse(error);
+    });
   }
 
   receive(batch: Batch, at: number): void {

@@ -114,7 +114,12 @@ export async function loadTls(options: TlsOptions, hostname: string): Promise<Tl
 }
 
 export function needsNodeTls(options: TlsOptions): boolean {
-  return !addon().hasNativeTls || NODE_ONLY.some((name) => options[name] != null);
+  return !addon().hasNativeTls || hasSeveralKeys(options) || NODE_ONLY.some((name) => options[name] != null);
+}
+
+/** One for each algorithm, among which TLS chooses. */
+function hasSeveralKeys({ key, keyFile }: TlsOptions): boolean {
+  return !keyFile && Array.isArray(key) && key.length > 1;
 }
 
 /** `loadTls` for node:tls. */
@@ -126,10 +131,11 @@ export async function loadNodeTls(options: TlsOptions, hostname: string): Promis
       pems(options, "key"),
     ]);
     const servername = options.servername || hostname;
+    const chains = cert?.map(({ pem }) => pem) ?? [];
     const all = {
       ...options,
       ca: ca?.map(({ pem }) => pem),
-      ...(key && identity(cert?.map(({ pem }) => pem) ?? [], key, options.passphrase)),
+      ...(key && (key.length > 1 ? { cert: chains, key } : identity(chains, key, options.passphrase))),
       servername: isIP(servername) ? undefined : servername,
       // Whatever NODE_TLS_REJECT_UNAUTHORIZED says, as in nats.js.
       rejectUnauthorized: options.rejectUnauthorized !== false,

@@ -34,6 +34,8 @@ export interface TransportOwner {
   report(error: Error): void;
   notify(event: "onReconnect" | "onDisconnect" | "onServerLeft"): void;
   onPermissionViolation(error: PermissionViolationError): void;
+  /** The server found a protocol line too long. */
+  onLineRefused(): void;
 }
 
 /** Gets and keeps a socket to a server: the handshake, INFO, -ERR and reconnects. It sees no messages. */
@@ -236,6 +238,7 @@ export class Transport implements SocketEvents, Dialer {
     this.log.error?.(`the server reported: ${text}`);
     const error = parseServerError(text.replace(/^'(.*)'$/s, "$1"));
     if (error instanceof PermissionViolationError) this.owner.onPermissionViolation(error);
+    if (isLineRefusal(error) && this.connected) this.owner.onLineRefused();
     const pending = this.handshake?.authenticatorTime();
     if (pending !== undefined && error instanceof AuthorizationError)
       this.owner.emit({ type: "authenticatorPending", server: this.loop.server.listen, pending });
@@ -288,6 +291,10 @@ function parseServerError(text: string): Error {
     AuthorizationError.parse(text) ??
     new ProtocolError(text)
   );
+}
+
+export function isLineRefusal(error: Error | undefined): boolean {
+  return error instanceof ProtocolError && /maximum control line/i.test(error.message);
 }
 
 function isAuthError(error: Error | undefined): boolean {

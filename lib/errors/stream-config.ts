@@ -3,7 +3,8 @@ export class StreamConfigError extends Error {
   constructor(
     readonly stream: string,
     /** The stream's setting at fault. */
-    readonly setting: "storage" | "no_ack" | "retention" | "deny_delete",
+    readonly setting:
+      "storage" | "no_ack" | "retention" | "deny_delete" | "duplicate_window" | "subject_transform",
     message: string,
   ) {
     super(`stream ${stream} ${message}`);

@@ -17,6 +17,8 @@ import { asError } from "../errors/status";
 import { checkFilterSubject, checkFlag, checkKnownOptions } from "../errors/names";
 import { StreamConfigError } from "../errors/stream-config";
 import { attemptTimeout, classify, type Host, type JetStreamContext } from "../jetstream/api";
+import type { StoredAt } from "../jetstream/stream-identity";
+import { nanosOf } from "../jetstream/time";
 import { Broadcast } from "../util/broadcast";
 import { type Health, healthOf } from "../processing/health";
 import { Item } from "./message";
@@ -59,6 +61,8 @@ class SubjectFeed implements Feed, ConnectionListener {
   /** As the last source found it. */
   private stream: StreamInfo | undefined;
   private source: Source | undefined;
+  /** The latest message that the stream is known to have had. */
+  private seen: StoredAt | undefined;
   private readonly obsolete: ConsumerInfo[] = [];
   private direct: Subscription | undefined;
   /** Aborts at the next outage, and with it any attempt that is under way. */
@@ -80,7 +84,7 @@ class SubjectFeed implements Feed, ConnectionListener {
       onRoom: () => this.source?.pull(),
       onEnd: () => void this.end(),
     });
-    this.timeline = new Timeline(this.queue);
+    this.timeline = new Timeline(this.queue, () => this.replaceSource());
     this.readiness.catch(() => undefined);
   }
 
@@ -156,31 +160,37 @@ class SubjectFeed implements Feed, ConnectionListener {
   private async connect(timeout: number, signal: AbortSignal): Promise<void> {
     const { timeline, stream: before } = this;
     const queries = new StreamQueries(this.context, this.subject, timeout);
-    const stream = await queries.find();
+    let stream = await queries.find();
     void this.discard();
     const { name } = stream.config;
+    const afterOutage = before !== undefined && this.state !== "up";
     const intact =
-      !before || timeline.untouched || (await queries.isIntact(before, stream, timeline.position));
+      !afterOutage ||
+      timeline.untouched ||
+      (await queries.isIntact(before, stream, timeline.position, this.seen));
     if (signal.aborted) return;
     if (!intact) timeline.resync();
     else if (!before && !timeline.untouched) timeline.beginLive(stream.state.last_seq);
 
-    const info = await queries.createConsumer(name, timeline.start());
+    const start = timeline.start();
+    const info = await queries.createConsumer(stream, start, timeline.needsScan);
     let attached = false;
     try {
-      const lastMatch = await queries.lastMatch(name);
+      // The server has picked from what it had when it made the consumer.
+      if (start === "latest") stream = await queries.info(name);
+      const { last_seq: lastSequence, last_ts } = stream.state;
+      // A consumer on a replica that lags may count too few, so the stream's leader must agree.
+      const from = start === "latest" ? 0 : start - 1;
+      const empty = info.num_pending === 0 && (await queries.nextMatch(name, from)) > lastSequence;
       if (signal.aborted) return;
-      const source: Source = new Source(
-        this.context,
-        { api: this.api, info },
-        timeline,
-        this.queue,
-        (error) => {
+      const source: Source = new Source(this.context, { api: this.api, info }, timeline, this.queue, {
+        nextMatch: (sequence) => queries.nextMatch(name, sequence),
+        onLost: (error) => {
           if (this.source !== source) return;
           if (classify(error) === "forbidden") void this.end(error);
           else this.onDown();
         },
-      );
+      });
       this.source = source;
       attached = true;
       if (this.state === "down") {
@@ -188,16 +198,28 @@ class SubjectFeed implements Feed, ConnectionListener {
         this.announce(timeline.resetPending ? "data-resync" : "data-sync");
       }
       [this.state, this.stream, this.upSince] = ["up", stream, performance.now()];
-      timeline.attach({ lastMatch, lastSequence: stream.state.last_seq }, before !== undefined);
+      this.seen = stream.state.messages > 0 ? { sequence: lastSequence, time: nanosOf(last_ts) } : undefined;
+      timeline.attach({ lastMatch: empty ? 0 : lastSequence, lastSequence }, afterOutage);
     } finally {
       if (!attached) void this.discard(info);
     }
     this.source?.pull();
   }
 
+  /** Goes on from the timeline's position with a new consumer, which is no outage unless it fails. */
+  private replaceSource(): void {
+    const stopped = this.stopSource();
+    const { signal } = this.attempt;
+    // The stream may have room for only one more consumer.
+    stopped
+      .then(() => this.connect(this.context.timeout, signal))
+      .catch(() => signal.aborted || this.onDown());
+  }
+
   private onDown(): void {
     if (this.state === "ended") return;
     void this.stopSource();
+    this.timeline.interrupt();
     if (this.state === "up" && performance.now() - this.upSince >= STABLE_MS) this.backoff.reset();
     if (this.state !== "down") this.announce("server-down");
     this.state = "down";
@@ -226,6 +248,7 @@ class SubjectFeed implements Feed, ConnectionListener {
     this.attempt.abort();
     this.attempt = new AbortController();
     this.source = undefined;
+    this.seen = source?.seen ?? this.seen;
     source?.stop();
     await this.discard(source?.consumer.cached);
   }

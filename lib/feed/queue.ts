@@ -58,7 +58,8 @@ export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage>
     if (live && this.conflate) return this.replace(item.detach());
     if (!live) this.initial++;
     if (item.seq !== undefined) this.stored++;
-    this.queue.push(item);
+    // A history is mostly kept, and was picked from among others.
+    this.queue.push(item.type === "historical" ? item.detach() : item);
   }
 
   pushDirect(item: Item): void {

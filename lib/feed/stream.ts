@@ -8,10 +8,11 @@ import {
   type StreamInfo,
 } from "@nats-io/jetstream";
 import { InvalidArgumentError, nanos, nuid } from "@nats-io/nats-core";
-import { identityOf, wasRecreated } from "../jetstream/stream-identity";
+import { identityOf, type StoredAt, wasRecreated } from "../jetstream/stream-identity";
 import { nanosOf } from "../jetstream/time";
 import { StreamConfigError } from "../errors/stream-config";
 import { apiRequest, findMessage, type JetStreamContext, streamsOf } from "../jetstream/api";
+import { filtersOverlap, subjectMatches } from "../util/subjects";
 import type { Start } from "./timeline";
 
 /** The server lists deleted sequences one by one. With more than this, messages are taken to be missing. */
@@ -36,7 +37,8 @@ export class StreamQueries {
         `${this.subject} spans the streams ${names.join(", ")}: open a feed for each`,
       );
     }
-    const info = await this.ask<StreamInfo>(`STREAM.INFO.${names[0]}`, {});
+    const info = await this.info(names[0]);
+    this.checkTransform(info);
     if (info.config.retention !== RetentionPolicy.Workqueue) return info;
     throw new StreamConfigError(
       names[0],
@@ -45,13 +47,28 @@ export class StreamQueries {
     );
   }
 
+  info(stream: string): Promise<StreamInfo> {
+    return this.ask(`STREAM.INFO.${stream}`, {});
+  }
+
+  /** A feed would wait for ever on a subject that the stream takes in, but stores under another. */
+  private checkTransform({ config }: StreamInfo): void {
+    const { src, dest } = config.subject_transform ?? {};
+    if (!dest || !subjectMatches(src || ">", this.subject)) return;
+    // Some functions give several tokens.
+    if (filtersOverlap(dest.replace(/(\{\{|\$\d).*/, ">").replace(/[^.]+>$/, ">"), this.subject)) return;
+    const text = `has a 'subject_transform' that stores ${this.subject} as ${dest}: use a consumer with that filter`;
+    throw new StreamConfigError(config.name, "subject_transform", text);
+  }
+
   /** Whether every message after `position` is still there. The subject of one that is not cannot be known. */
   async isIntact(
     before: StreamInfo,
     { config, created, state }: StreamInfo,
     position: number,
+    message: StoredAt | undefined,
   ): Promise<boolean> {
-    const seen = { time: nanosOf(before.created), sequence: position };
+    const seen = { time: nanosOf(before.created), sequence: position, message };
     if (config.name !== before.config.name || wasRecreated(identityOf({ created, state }), seen))
       return false;
     if (state.last_seq === position) return true;
@@ -63,14 +80,20 @@ export class StreamQueries {
     return Number(first_seq) <= position + 1 && deleted.every((seq) => seq <= position);
   }
 
-  createConsumer(stream: string, start: Start): Promise<ConsumerInfo> {
+  createConsumer(on: StreamInfo, start: Start, headersOnly: boolean): Promise<ConsumerInfo> {
+    const { name: stream, retention, consumer_limits } = on.config;
     const name = `feed_${nuid.next()}`;
     const config: Partial<ConsumerConfig> = {
       name,
       filter_subject: this.subject,
       ack_policy: AckPolicy.None,
-      inactive_threshold: nanos(INACTIVE_THRESHOLD_MS),
-      num_replicas: 1,
+      inactive_threshold: Math.min(
+        nanos(INACTIVE_THRESHOLD_MS),
+        consumer_limits?.inactive_threshold || Infinity,
+      ),
+      // Zero is as many as the stream has, on which one with interest retention insists.
+      num_replicas: retention === RetentionPolicy.Limits ? 1 : 0,
+      headers_only: headersOnly,
       mem_storage: true,
       ...(start === "latest"
         ? { deliver_policy: DeliverPolicy.LastPerSubject }
@@ -85,9 +108,10 @@ export class StreamQueries {
     await this.ask(`CONSUMER.DELETE.${stream_name}.${name}`).catch(() => undefined);
   }
 
-  /** The sequence of the subject's last message, or zero. */
-  async lastMatch(stream: string): Promise<number> {
-    return (await findMessage(this.context, stream, { last_by_subj: this.subject }, this.timeout))?.seq ?? 0;
+  /** The sequence of the subject's first message after `sequence`. If there is one, its payload comes along. */
+  async nextMatch(stream: string, sequence: number): Promise<number> {
+    const query = { seq: sequence + 1, next_by_subj: this.subject };
+    return (await findMessage(this.context, stream, query, this.timeout))?.seq ?? Infinity;
   }
 
   private ask<T>(path: string, body?: object): Promise<T> {

@@ -4,7 +4,6 @@ import type { FeedMessageType } from "./types";
 export interface Entry {
   type: FeedMessageType;
   readonly subject: string;
-  detach(): this;
 }
 
 /** Where a timeline's messages go. */
@@ -18,54 +17,82 @@ export interface TimelineSink<T> {
 
 /** How a stream stood once a consumer had been made on it. */
 export interface Bounds {
-  /** The last sequence of the feed's subject, or zero. */
+  /** No message of the feed's subject that the consumer has yet to deliver is after this. Zero if there is none. */
   lastMatch: number;
-  /** The stream's last sequence, read before `lastMatch`. */
+  /** The stream's last sequence, read no later than `lastMatch`. */
   lastSequence: number;
 }
 
 /** Where a consumer must start: at the last message of each subject, or at a sequence. */
 export type Start = "latest" | number;
 
-interface Initial<T> {
+interface Initial {
   readonly type: "snapshot" | "historical";
   readonly depth: number;
   /** No message of the initial phase has a higher sequence. */
   end: number;
   /** The subjects that a snapshot has given. */
   readonly given: Set<string>;
-  /** The last messages of each subject, while the feed scans the stream. Absent if the server selects them. */
-  kept: Map<string, [seq: number, entry: T][]> | undefined;
+  /** The last sequences of each subject, during a scan. */
+  scanned: Map<string, number[]> | undefined;
+  /** What a scan has picked and is yet to be given. With neither, the server picks. */
+  picked: Set<number> | undefined;
 }
 
-/** Gives each stored message its type, once and in order, across any number of consumers. */
+/**
+ * Gives each stored message its type, once and in order, across any number of consumers.
+ *
+ * The server cannot pick a history, nor the rest of an interrupted snapshot as it was. For those, one consumer scans
+ * the headers, and the next delivers from the first message picked. So no payload is held while the rest is read.
+ */
 export class Timeline<T extends Entry> {
   /** Every message up to this sequence has been given or skipped. */
   position = 0;
   /** Whether the sink must be reset before it gets the next message. */
   resetPending = false;
-  private initial: Initial<T> | undefined;
+  private initial: Initial | undefined;
   private bounds: Bounds = { lastMatch: 0, lastSequence: 0 };
   private recoveredUntil = 0;
+  /** False from the end of a scan until the next consumer. */
+  private attached = false;
 
-  constructor(private readonly sink: TimelineSink<T>) {}
+  /** `onScanned`: the consumer has done its part, and must be replaced. */
+  constructor(
+    private readonly sink: TimelineSink<T>,
+    private readonly onScanned: () => void,
+  ) {}
 
   /** Whether it is in an initial phase that has given nothing, and so can start again with nothing lost. */
   get untouched(): boolean {
-    return this.initial?.given.size === 0;
+    return this.initial?.given.size === 0 && !this.initial.picked;
+  }
+
+  /** Whether the next consumer is to deliver only headers. */
+  get needsScan(): boolean {
+    return this.initial !== undefined && !this.initial.picked && this.start() !== "latest";
+  }
+
+  /** How far the consumer must have looked before the feed has caught up. */
+  get target(): number {
+    return this.initial?.end ?? this.bounds.lastMatch;
   }
 
   beginLive(lastSequence: number): void {
     this.position = lastSequence;
   }
 
-  beginInitial(type: Initial<T>["type"], depth: number): void {
-    this.initial = { type, depth, end: 0, given: new Set(), kept: undefined };
+  beginInitial(type: Initial["type"], depth: number): void {
+    this.initial = { type, depth, end: 0, given: new Set(), scanned: undefined, picked: undefined };
   }
 
   resync(): void {
     this.resetPending = true;
     this.beginInitial("snapshot", 1);
+  }
+
+  /** The consumer is lost. */
+  interrupt(): void {
+    if (this.initial?.given.size === 0) this.initial.picked = undefined;
   }
 
   /** Where the next consumer starts. */
@@ -78,13 +105,14 @@ export class Timeline<T extends Entry> {
   attach(bounds: Bounds, afterOutage: boolean): void {
     const { initial } = this;
     this.bounds = bounds;
-    this.recoveredUntil = afterOutage && !this.untouched ? bounds.lastMatch : 0;
+    this.attached = true;
+    if (afterOutage) this.recoveredUntil = this.untouched ? 0 : bounds.lastMatch;
     if (initial) {
-      // The rest of an interrupted snapshot is picked here: the server would pick from what is stored by now.
-      initial.kept = this.start() === "latest" ? undefined : new Map();
+      initial.scanned = this.needsScan ? new Map() : undefined;
       if (this.untouched) [this.position, initial.end] = [0, bounds.lastMatch];
     }
-    this.advance(this.position);
+    if (bounds.lastMatch === 0) this.caughtUp(bounds.lastSequence);
+    else this.advance(this.position);
   }
 
   accept(seq: number, entry: T): void {
@@ -92,56 +120,58 @@ export class Timeline<T extends Entry> {
     if (seq <= this.position) return;
     const { initial } = this;
     // A subject comes twice if it was published to between the making of the consumer and the reading of `end`.
-    if (initial && (seq > initial.end || initial.given.has(entry.subject))) this.endInitial(initial);
+    if (initial && (seq > initial.end || (!initial.picked && initial.given.has(entry.subject))))
+      this.endPass();
+    if (!this.attached) return;
 
     if (!this.initial) {
       entry.type = seq <= this.recoveredUntil ? "recovered" : "update";
       this.sink.push(entry);
-    } else if (this.initial.kept) {
-      return this.scan(this.initial, this.initial.kept, seq, entry);
-    } else {
+    } else if (this.initial.scanned) {
+      const { scanned, depth } = this.initial;
+      const sequences = scanned.get(entry.subject) ?? [];
+      scanned.set(entry.subject, sequences);
+      // Trimmed in bulk, since taking one from the front of a long array moves all the others.
+      if (sequences.push(seq) >= depth * 2) sequences.splice(0, depth);
+    } else if (this.initial.picked?.delete(seq) ?? true) {
       this.initial.given.add(entry.subject);
-      this.emit(this.initial, entry);
+      this.flushReset();
+      entry.type = this.initial.type;
+      this.sink.push(entry);
     }
     this.advance(seq);
   }
 
-  /** The consumer has nothing more to deliver, and has looked as far as `seq`. */
+  /** The consumer has delivered all that it has up to `seq`, and all of the initial phase. */
   caughtUp(seq: number): void {
-    // If the initial phase is still open, its last message has been removed from the stream.
-    if (this.initial) this.endInitial(this.initial);
+    this.endPass();
     this.advance(Math.max(seq, this.position));
-  }
-
-  /** A message that is kept does not count in `position` until it is given, so that a new consumer reads it again. */
-  private scan(initial: Initial<T>, kept: NonNullable<Initial<T>["kept"]>, seq: number, entry: T): void {
-    const entries = kept.get(entry.subject) ?? [];
-    kept.set(entry.subject, entries);
-    // Trimmed in bulk, since taking one from the front of a long array moves all the others.
-    if (entries.push([seq, entry.detach()]) >= initial.depth * 2) entries.splice(0, initial.depth);
-    if (seq >= initial.end) this.caughtUp(seq);
   }
 
   private advance(seq: number): void {
     const { lastMatch, lastSequence } = this.bounds;
-    if (this.initial && seq >= this.initial.end) this.endInitial(this.initial);
+    if (this.initial && seq >= this.initial.end) this.endPass();
+    // What a scan has seen is read again.
+    if (!this.attached || this.initial?.scanned) return;
     // Other subjects' messages after the last match are no part of a later gap.
     this.position = seq >= lastMatch ? Math.max(seq, lastSequence) : seq;
   }
 
-  private endInitial(initial: Initial<T>): void {
-    const kept = [...(initial.kept?.values() ?? [])].flatMap((entries) => entries.slice(-initial.depth));
-    for (const [, entry] of kept.sort(([a], [b]) => a - b)) this.emit(initial, entry);
-    this.position = Math.max(this.position, kept.at(-1)?.[0] ?? 0);
-    this.flushReset();
-    this.initial = undefined;
-    this.sink.initialDone();
-  }
-
-  private emit({ type }: Initial<T>, entry: T): void {
-    this.flushReset();
-    entry.type = type;
-    this.sink.push(entry);
+  private endPass(): void {
+    const { initial } = this;
+    if (!initial || !this.attached) return;
+    if (!initial.scanned) {
+      this.flushReset();
+      this.initial = undefined;
+      return this.sink.initialDone();
+    }
+    const picked = [...initial.scanned.values()]
+      .flatMap((each) => each.slice(-initial.depth))
+      .sort((a, b) => a - b);
+    Object.assign(initial, { scanned: undefined, picked: new Set(picked), end: picked.at(-1) ?? 0 });
+    if (picked.length > 0) this.position = picked[0] - 1;
+    this.attached = false;
+    this.onScanned();
   }
 
   private flushReset(): void {

@@ -3,9 +3,9 @@ import type { Verdict } from "./dead-letter-format";
 import { HandBacks } from "./hand-backs";
 import { History } from "./history";
 import type { Intake } from "./intake";
-import type { Job } from "./job";
+import { bySequence, type Job } from "./job";
 import { Quarantine } from "./quarantine";
-import { Redeliveries } from "./redeliveries";
+import { gatherRedeliveries } from "./redeliveries";
 import type { DuplicateFilter } from "../dedupe/filter";
 import type { ConsumerHandle } from "../jetstream/consumer/handle";
 
@@ -33,7 +33,8 @@ export class Admission<J extends Job> {
   private readonly history = new History();
   private readonly quarantine = new Quarantine<J>();
   private readonly handBacks: HandBacks;
-  private readonly redeliveries: Redeliveries<J>;
+  /** Set while arrivals wait for something to be found out about a redelivery. */
+  private arrived: J[] | undefined;
   private flushing = false;
 
   constructor(
@@ -43,27 +44,36 @@ export class Admission<J extends Job> {
   ) {
     const { consumer, deadLetterStream } = parts;
     this.handBacks = new HandBacks(consumer, deadLetterStream ?? consumer.stream);
-    this.redeliveries = new Redeliveries(consumer, intake, this.handBacks, (jobs) => {
-      // Sorted suspects run one by one from the first, so only the first can have been running at a crash.
-      jobs.forEach((job, at) => this.admit(job, at > 0 && this.sorts));
-    });
   }
 
-  /** Whether redeliveries are sorted, and so none can be handed back to return later. */
-  private get sorts(): boolean {
+  /** On a pinned consumer a suspect that was handed back would be overtaken, so all stay here, in order. */
+  private get keepsSuspects(): boolean {
     return this.parts.ordered && this.parts.consumer.pins;
   }
 
   add(job: J): void {
-    const { redeliveries } = this;
     const redelivered = job.message.deliveryCount > 1;
     if (redelivered) this.history.recall(job);
-    if (redeliveries.active) return redeliveries.add(job);
-    if (!redelivered) return this.admit(job, false);
-    const { sorts } = this;
-    const looksUp = sorts ? this.target.policy.giveUpAt !== Infinity : this.standing(job) !== "ordinary";
-    if (sorts || looksUp) void redeliveries.start(job, { sorts, looksUp });
+    if (this.arrived) this.arrived.push(job);
+    else if (redelivered && ((this.parts.ordered && !job.expected) || this.standing(job) !== "ordinary"))
+      void this.review(job);
     else this.admit(job, false);
+  }
+
+  /** Finds out whether stops explain a redelivery, and what else must run before it. */
+  private async review(first: J): Promise<void> {
+    const { consumer, ordered } = this.parts;
+    const arrived = (this.arrived = [first]);
+    const isUnexplained = (job: J): boolean => this.standing(job) !== "ordinary";
+    if (isUnexplained(first)) await this.handBacks.refresh();
+    // After a crash it matters more that few messages are held than that they keep their order.
+    if (this.keepsSuspects || (ordered && !isUnexplained(first)))
+      await gatherRedeliveries(consumer, this.intake, arrived);
+    if (!isUnexplained(first) && arrived.some(isUnexplained)) await this.handBacks.refresh();
+    this.arrived = undefined;
+    if (ordered) arrived.sort(bySequence);
+    // Suspects that are kept run one by one from the first, so only the first can have been running at a crash.
+    arrived.forEach((job, at) => this.admit(job, at > 0 && this.keepsSuspects));
   }
 
   /** The job will not run. */
@@ -83,12 +93,12 @@ export class Admission<J extends Job> {
     return this.handBacks.deliveriesOf(message) + 1 >= giveUpAt || message.deliveryCount + 1 >= maxDeliveries;
   }
 
-  /** Records that these are about to be handed back, if any would then return as a suspect. */
-  recordStop(jobs: J[]): Promise<void> | undefined {
+  /** Records that a stop hands these back, if any would then return as a suspect. */
+  async recordStop(jobs: J[]): Promise<void> {
     const { core } = this.parts.consumer.context;
     const messages = jobs.map(({ message }) => message);
     const needed = messages.some(({ deliveryCount }) => deliveryCount + 1 >= this.target.policy.suspectAt);
-    return needed && core.connected && !core.isClosed() ? this.handBacks.record(messages) : undefined;
+    if (needed && core.connected && !core.isClosed()) await this.handBacks.record(messages);
   }
 
   runIfAlone(): void {
@@ -123,7 +133,7 @@ export class Admission<J extends Job> {
     if (standing === "exhausted" && !mayNotHaveRun) return this.giveUpUnseen(job);
     if (standing !== "ordinary") return this.isolate(job);
     if (intake.single && !quarantine.expectsMore) intake.setSingle(false);
-    if (quarantine.waiting.size === 0 || !this.sorts) return target.enqueue(job);
+    if (quarantine.waiting.size === 0 || !this.keepsSuspects) return target.enqueue(job);
     quarantine.waiting.set(job, "follower");
     target.checkIdle();
   }
@@ -137,7 +147,7 @@ export class Admission<J extends Job> {
 
   private isolate(job: J): void {
     this.intake.setSingle(true);
-    const delay = this.quarantine.admit(job, this.sorts || this.isLastChance(job));
+    const delay = this.quarantine.admit(job, this.keepsSuspects || this.isLastChance(job));
     if (delay === undefined) this.target.checkIdle();
     else this.target.handBack(job, delay);
   }

@@ -35,7 +35,9 @@ export class Intake {
   private wanted = false;
   private session: PullSession | undefined;
   private carried = 0;
-  private extra = 0;
+  /** What it may hold whatever its capacity, and while paused. */
+  private atLeast = 0;
+  private suspended = false;
   private checkDue = false;
 
   /** With `single`, it starts by pulling one at a time. */
@@ -52,8 +54,7 @@ export class Intake {
 
   /** How many it may hold now. */
   get limit(): number {
-    if (!this.wanted) return 0;
-    return this.extra + (this.single ? 1 : this.settings.capacity);
+    return Math.max(this.atLeast, !this.wanted ? 0 : this.single ? 1 : this.settings.capacity);
   }
 
   /** Throws what the first pull does. */
@@ -65,18 +66,21 @@ export class Intake {
 
   resume(): void {
     this.wanted = true;
+    this.suspended = false;
     this.adjust();
   }
 
   /** Asks for no more, but leaves an open pull as it is. */
   pause(): void {
     this.wanted = false;
-    this.session?.setLimit(0);
+    this.holdAtLeast(this.atLeast);
   }
 
   /** Asks for no more, and withdraws an open pull. */
   suspend(): void {
     this.wanted = false;
+    this.suspended = true;
+    this.atLeast = 0;
     this.withdraw();
   }
 
@@ -93,9 +97,9 @@ export class Intake {
     this.adjust();
   }
 
-  /** Lets it hold this many more than its limit. */
-  allowExtra(count: number): void {
-    this.extra = count;
+  /** Asks until it holds this many, unless it is suspended. */
+  holdAtLeast(count: number): void {
+    this.atLeast = this.suspended ? 0 : count;
     this.session?.setLimit(0);
     this.adjust();
   }
@@ -132,7 +136,10 @@ export class Intake {
     const limit = this.sessionLimit;
     if (this.withdrawing || limit <= 0 || core.isClosed() || core.isDraining()) return;
     try {
-      (this.session ?? this.open(limit)).setLimit(limit, Math.max(0, limit - 1 - this.settings.slack));
+      (this.session ?? this.open(limit)).setLimit(
+        limit,
+        Math.max(0, limit - 1 - (this.atLeast ? 0 : this.settings.slack)),
+      );
     } catch (thrown) {
       this.events.onFatal(asError(thrown));
     }

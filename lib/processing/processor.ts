@@ -59,8 +59,8 @@ export abstract class Processor<J extends Job>
   private failure: Error | undefined;
   /** How many jobs only wait to be handed back. */
   parked = 0;
-  /** Set while a stop records its hand-backs, which wait for that. */
-  private recording: Promise<void> | undefined;
+  /** Set from a stop until nothing more can arrive and its hand-backs are recorded. They wait for that. */
+  private recording: { jobs: J[]; done: Promise<void> } | undefined;
 
   constructor(
     protected readonly parts: ProcessorParts,
@@ -131,6 +131,7 @@ export abstract class Processor<J extends Job>
       return this.intake.release(job);
     }
     this.jobs.add(job);
+    this.recording?.jobs.push(job);
     this.admission.add(job);
   }
 
@@ -243,7 +244,7 @@ export abstract class Processor<J extends Job>
   /** Stops pulling, hands back what waits, and gives the rest until the deadline. The earliest deadline counts. */
   protected stopBy(deadline: number): Shutdown {
     const begun = this.shutdown;
-    const shutdown = (this.shutdown ??= new Shutdown(() => this.endStop()));
+    const shutdown = (this.shutdown ??= new Shutdown(() => this.endStop(), this.core));
     shutdown.endBy(deadline);
     if (begun) return shutdown;
 
@@ -258,15 +259,18 @@ export abstract class Processor<J extends Job>
     // The unsubscribe precedes the naks, or the server would send the messages here again.
     this.intake.suspend();
     const jobs = this.jobs.all();
-    this.recording = this.admission.recordStop(jobs)?.then(() => {
-      this.recording = undefined;
-      for (const job of this.jobs.all())
-        if (job.parked && job.waiting && !this.parts.ordered) this.handBack(job);
-      this.checkIdle();
-    });
+    this.recording = { jobs, done: this.record(jobs) };
     for (const job of jobs) if (job.waiting) this.parkIfStopping(job);
-    this.checkIdle();
     return shutdown;
+  }
+
+  private async record(jobs: J[]): Promise<void> {
+    await this.intake.withdrawing;
+    await this.admission.recordStop(jobs);
+    this.recording = undefined;
+    if (!this.parts.ordered)
+      for (const job of this.jobs.all()) if (job.parked && job.waiting) this.handBack(job);
+    this.checkIdle();
   }
 
   /** While the connection is down, acks wait in it for a reconnect, which is the connection's to wait for. */
@@ -283,8 +287,7 @@ export abstract class Processor<J extends Job>
         ? new ClosedConnectionError()
         : new DOMException("the worker has stopped", "AbortError"),
     );
-    if (this.recording || this.intake.withdrawing)
-      await Promise.all([this.recording, this.intake.withdrawing]);
+    await this.recording?.done;
     await this.flush();
     if (!core.connected || core.isClosed()) return;
     // The server queues acks, and answers this one when it has dealt with the naks before it.

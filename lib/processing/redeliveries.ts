@@ -1,52 +1,33 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ConsumerHandle } from "../jetstream/consumer/handle";
-import type { HandBacks } from "./hand-backs";
 import type { Intake } from "./intake";
-import { bySequence, type Job } from "./job";
+import type { Job } from "./job";
 
-/** With no redelivery for this long, and a round trip, the server has no more. */
+/** With no arrival for this long, and a round trip, the server has no more redeliveries for this worker. */
 const QUIET_MS = 50;
+/** Unsettled messages may be other workers', so it asks for them in growing steps. */
+const FIRST_STEP = 64;
 
 /**
- * Holds arrivals back while something about redeliveries must be found out: whether graceful stops explain them, and
- * on a pinned consumer what their order is. There, each pull of a standby that the server passes over moves the first
- * redelivery to the back of the queue, so they are all taken in and sorted.
+ * Resolves when `arrived`, which the caller keeps adding to, has all of the messages that wait for a redelivery.
+ *
+ * They cannot be taken in order. A nak goes to the back of the server's queue, behind messages that an earlier stop
+ * handed back, and each pull of a standby that the server passes over moves the first one there too.
  */
-export class Redeliveries<J extends Job> {
-  private waiting: J[] | undefined;
-  private sorts = false;
-  private sawFresh = false;
-
-  constructor(
-    private readonly consumer: ConsumerHandle,
-    private readonly intake: Intake,
-    private readonly handBacks: HandBacks,
-    private readonly onDone: (jobs: J[]) => void,
-  ) {}
-
-  get active(): boolean {
-    return this.waiting !== undefined;
+export async function gatherRedeliveries(
+  consumer: ConsumerHandle,
+  intake: Intake,
+  arrived: Job[],
+): Promise<void> {
+  // The server sends a fresh message only when it has no redelivery left.
+  const sawFresh = (): boolean => arrived.at(-1)?.message.deliveryCount === 1;
+  for (let seen = 0; !sawFresh();) {
+    const info = await consumer.probe().catch(() => undefined);
+    const missing = (info?.num_ack_pending ?? Infinity) - intake.held;
+    if (missing <= 0 || seen === arrived.length || sawFresh()) break;
+    seen = arrived.length;
+    intake.holdAtLeast(intake.held + Math.min(missing, Math.max(FIRST_STEP, 3 * seen)));
+    await sleep(QUIET_MS);
   }
-
-  async start(first: J, { sorts, looksUp }: { sorts: boolean; looksUp: boolean }): Promise<void> {
-    const waiting: J[] = (this.waiting = []);
-    [this.sorts, this.sawFresh] = [sorts, false];
-    this.add(first);
-    // The server sends a fresh message only when it has no redelivery left.
-    for (let seen = 0; sorts && !this.sawFresh && seen < waiting.length;) {
-      seen = waiting.length;
-      await sleep(QUIET_MS);
-      await this.consumer.probe().catch(() => undefined);
-    }
-    if (looksUp) await this.handBacks.refresh();
-    this.waiting = undefined;
-    if (sorts) this.intake.allowExtra(0);
-    this.onDone(sorts ? waiting.sort(bySequence) : waiting);
-  }
-
-  add(job: J): void {
-    const count = this.waiting!.push(job);
-    this.sawFresh ||= job.message.deliveryCount === 1;
-    if (this.sorts && !this.sawFresh) this.intake.allowExtra(count);
-  }
+  intake.holdAtLeast(0);
 }

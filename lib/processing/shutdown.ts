@@ -1,4 +1,5 @@
 import { deferred } from "@nats-io/nats-core";
+import type { CoreConnection } from "../connection/core";
 import { within } from "../util/waiting";
 
 /** What became of the messages that a worker held when it was told to stop, or that were on their way. */
@@ -11,8 +12,9 @@ export interface StopResult {
   aborted: number;
 }
 
-/** How long past the deadline the last naks are waited for. */
-const FLUSH_GRACE_MS = 250;
+/** Past the deadline the last naks are waited for in steps this long, while the server keeps answering. */
+const GRACE_STEP_MS = 250;
+const GRACE_STEPS = 4;
 
 /** The deadline and the counts of a stop. */
 export class Shutdown {
@@ -26,7 +28,10 @@ export class Shutdown {
   private readonly timeUp = deferred<void>();
 
   /** `finish` hands back whatever is left, and resolves when the server has it. It never rejects. */
-  constructor(private readonly finish: () => Promise<void>) {}
+  constructor(
+    private readonly finish: () => Promise<void>,
+    private readonly core: Pick<CoreConnection, "silence">,
+  ) {}
 
   /** The earliest of these counts. */
   endBy(deadline: number): void {
@@ -46,7 +51,10 @@ export class Shutdown {
     this.over = true;
     const finished = this.finish();
     await Promise.race([finished, this.timeUp]);
-    await within(finished, performance.now() + FLUSH_GRACE_MS);
+    for (let step = 0; step < GRACE_STEPS; step++) {
+      if (await within(finished, performance.now() + GRACE_STEP_MS)) break;
+      if ((this.core.silence() ?? Infinity) > GRACE_STEP_MS) break;
+    }
     // A later call of `endBy` must not start the timer again.
     this.deadline = -Infinity;
     clearTimeout(this.timer);

@@ -1,5 +1,5 @@
 import { StorageType, type StreamInfo } from "@nats-io/jetstream";
-import type { Msg, Subscription } from "@nats-io/nats-core";
+import { millis, type Msg, type Subscription } from "@nats-io/nats-core";
 import { StreamConfigError } from "../errors/stream-config";
 import { apiRequest, type JetStreamContext, streamsOf } from "../jetstream/api";
 import { tokensMatch } from "../util/subjects";
@@ -10,6 +10,9 @@ export interface Address {
   /** The stream that the caller expects, if any. */
   readonly stream: string | undefined;
 }
+
+/** How long a resend is allowed to be on its way. */
+const TRANSIT_MS = 5000;
 
 /** What a look-up has found out about one stream. */
 export class Route {
@@ -28,6 +31,14 @@ export class Route {
     if (stream !== undefined) return stream === this.name;
     const tokens = subject.split(".");
     return this.filters.some((filter) => tokensMatch(filter, tokens));
+  }
+
+  /** Why a copy that is written now, `age` milliseconds after the first, might be stored beside it. */
+  resendRisk(age: number): Error | undefined {
+    const window = millis(this.info.config.duplicate_window ?? 0);
+    if (age + Math.min(window / 2, TRANSIT_MS) < window) return undefined;
+    const text = `has a 'duplicate_window' of ${window} ms, too short for a resend: raise it above the send's 'timeout'`;
+    return new StreamConfigError(this.name, "duplicate_window", text);
   }
 
   /** Why it cannot take a message of this level, if it cannot. */
@@ -81,7 +92,7 @@ export class Routes {
     this.known.clear();
   }
 
-  /** Nothing, if the stream changed meanwhile. A refusal is never kept: it the stream may be reconfigured. */
+  /** Nothing, if the stream changed meanwhile. A refusal is never kept: the stream may be reconfigured. */
   async lookUp({ subject, stream }: Address, timeout: number): Promise<Route | undefined> {
     const name = stream ?? (await streamsOf(this.context, subject, timeout))[0];
     const { version } = this;

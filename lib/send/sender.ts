@@ -1,16 +1,20 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { JetStreamApiError, type PubAck, PubHeaders } from "@nats-io/jetstream";
-import { ClosedConnectionError, type Deferred, deferred, TimeoutError } from "@nats-io/nats-core";
+import { JetStreamApiError, type PubAck } from "@nats-io/jetstream";
+import {
+  ClosedConnectionError,
+  type Deferred,
+  deferred,
+  RequestError,
+  TimeoutError,
+} from "@nats-io/nats-core";
 import type { ConnectionListener, CoreConnection, DrainLimits, ExpectedReply } from "../connection/core";
 import { Backoff } from "../util/retry";
 import { within } from "../util/waiting";
-import { JsErrCode } from "../errors/codes";
 import { asError } from "../errors/status";
-import { attemptTimeout, classify, hasCode, type JetStreamContext, parsePubAck } from "../jetstream/api";
+import { attemptTimeout, classify, type JetStreamContext, parsePubAck } from "../jetstream/api";
 import { wasRecreated } from "../jetstream/stream-identity";
-import { withFirst } from "./headers";
 import { SendWindow, type SendRequest, type PendingSend } from "./window";
-import { type Route, Routes } from "./routes";
+import { type Address, type Route, Routes } from "./routes";
 import { findStored, isUnmetExpectation } from "./stored";
 
 /** An unanswered message is sent again after this long, a flush, and this long again. */
@@ -25,8 +29,9 @@ export class Sender implements ConnectionListener {
   private readonly window = new SendWindow();
   private readonly routes: Routes;
   private writes = 0;
+  private disconnects = 0;
   /** The look-up under way. There is one at a time, since its answer may serve the other subjects too. */
-  private lookUp: object | undefined;
+  private lookUp: { forResend: boolean } | undefined;
   private readonly backoff = new Backoff({ maxDelay: 500, ref: false });
   private watching = false;
   private admitting = false;
@@ -49,6 +54,9 @@ export class Sender implements ConnectionListener {
         reply: undefined,
         serial: 0,
         resent: false,
+        unanswered: 0,
+        firstWrittenAt: 0,
+        connection: 0,
         failures: 0,
         lastError: undefined,
         timer: setTimeout(expire, request.timeout),
@@ -62,6 +70,7 @@ export class Sender implements ConnectionListener {
   }
 
   onDisconnect(): void {
+    this.disconnects++;
     this.routes.forgetAll();
     this.lookUp = undefined;
   }
@@ -107,33 +116,38 @@ export class Sender implements ConnectionListener {
 
   private dispatch(send: PendingSend): void {
     if (!this.core.connected) return;
-    if (!send.needsRoute) return this.write(send);
-    const route = this.routes.find(send);
+    // A resend is safe only within the stream's duplicate window.
+    send.needsRoute ||= send.unanswered > 0;
+    if (!send.needsRoute) return this.lookUp?.forResend ? undefined : this.write(send);
+    const route = this.routes.find(addressOf(send));
     if (route) this.proceed(send, route);
     else if (!this.lookUp) void this.findRoute(send);
   }
 
   private async findRoute(asker: PendingSend): Promise<void> {
-    const lookUp = (this.lookUp = {});
+    const lookUp = (this.lookUp = { forResend: asker.unanswered > 0 });
+    const { stream } = addressOf(asker);
     const found = await this.routes
-      .lookUp(asker, attemptTimeout(this.context, asker.failures))
+      .lookUp(addressOf(asker), attemptTimeout(this.context, asker.failures))
       .catch(asError);
     if (this.lookUp !== lookUp) return;
     this.lookUp = undefined;
     this.dispatchAll([...this.window.inFlight], (send) => {
-      const same = send.subject === asker.subject && send.stream === asker.stream;
+      const same = send.subject === asker.subject && addressOf(send).stream === stream;
       if (!found || !send.needsRoute) this.dispatch(send);
       else if (found instanceof Error) return same ? this.onNoRoute(send, found) : this.dispatch(send);
-      else if (same || found.serves(send)) this.proceed(send, found);
+      else if (same || found.serves(addressOf(send))) this.proceed(send, found);
       else this.dispatch(send);
     });
   }
 
   private onNoRoute(send: PendingSend, error: Error): void {
     if (classify(error) === "missing") return this.finish(send, send.ack ?? error);
-    // A non-persistent send looks its stream up only to fail sooner, and needs no access to the API.
-    if (!send.persistent) return this.write(send);
-    if (classify(error) === "transient") this.retryLater(send, error);
+    const transient = classify(error) === "transient";
+    // A non-persistent send needs no access to the API. Where there is none, it relies on the default window.
+    const noApi = !transient || (error instanceof RequestError && error.isNoResponders());
+    if (!send.persistent && (noApi || send.unanswered === 0)) return this.write(send);
+    if (transient) this.retryLater(send, error);
     else this.finish(send, error);
   }
 
@@ -141,8 +155,13 @@ export class Sender implements ConnectionListener {
     const outcome = route.refusal(send.persistent) ?? send.ack;
     if (outcome) return this.finish(send, outcome);
     send.route = route;
-    if (send.persistent) send.headers = withFirst(PubHeaders.ExpectedStreamHdr, route.name, send.headers);
-    this.write(send);
+    const cause = send.unanswered > 0 && route.resendRisk(performance.now() - send.firstWrittenAt);
+    if (!cause) return this.write(send);
+    // On the same connection its answer may yet come.
+    if (send.reply && send.connection === this.disconnects)
+      return void Object.assign(send, { stage: "sent", lastError: cause });
+    const message = `the message is perhaps stored, and was not sent again: ${cause.message}`;
+    this.finish(send, Object.assign(new TimeoutError({ cause }), { message }));
   }
 
   private write(send: PendingSend): void {
@@ -151,6 +170,8 @@ export class Sender implements ConnectionListener {
     send.stage = "sent";
     send.resent = send.serial > 0;
     send.serial = ++this.writes;
+    send.connection = this.disconnects;
+    if (send.unanswered++ === 0) send.firstWrittenAt = performance.now();
     send.needsRoute = send.persistent;
     try {
       core.publishUnbuffered(send.subject, send.payload, send.reply?.inbox, send.headers);
@@ -183,20 +204,19 @@ export class Sender implements ConnectionListener {
     const { route } = send;
     if (!send.persistent || !route) return this.finish(send, ack);
     const recreated = wasRecreated({ lastSequence: ack.seq - 1 }, { sequence: route.lastSequence });
-    if (recreated && !ack.duplicate) this.routes.forget(route);
-    route.lastSequence = Math.max(route.lastSequence, ack.seq);
+    if (ack.stream !== route.name || (recreated && !ack.duplicate)) this.routes.forget(route);
+    else route.lastSequence = Math.max(route.lastSequence, ack.seq);
     if (this.routes.isCurrent(route)) return this.finish(send, ack);
-    // An ack does not tell the storage, and the stream may have been made again as another kind.
+    // An ack does not tell the storage, and this may be another stream, or one made again as another kind.
     send.ack = ack;
     send.stage = "due";
     this.dispatch(send);
   }
 
   private onRefused(send: PendingSend, error: Error): void {
-    const mismatch = hasCode(error, JsErrCode.JSStreamNotMatchErr);
-    const moved = mismatch && send.persistent && send.stream === undefined;
-    if (!moved && classify(error) !== "transient") return this.finish(send, error);
-    if (moved || !(error instanceof JetStreamApiError)) this.forgetRoute(send);
+    if (classify(error) !== "transient") return this.finish(send, error);
+    if (!(error instanceof TimeoutError)) send.unanswered--;
+    if (!(error instanceof JetStreamApiError)) this.forgetRoute(send);
     this.retryLater(send, error);
   }
 
@@ -245,4 +265,9 @@ export class Sender implements ConnectionListener {
     this.admit();
     if (this.window.inFlight.size === 0) this.idle?.resolve();
   }
+}
+
+/** Once a stream has accepted a message, that is the one to look up. */
+function addressOf(send: PendingSend): Address {
+  return send.ack ? { subject: send.subject, stream: send.ack.stream } : send;
 }

@@ -6,7 +6,7 @@ import type { Address, Route } from "./routes";
 /** What an acknowledged send consists of. */
 export interface SendRequest extends Address {
   readonly payload: Payload;
-  headers: MsgHdrs;
+  readonly headers: MsgHdrs;
   readonly size: number;
   readonly persistent: boolean;
   readonly timeout: number;
@@ -20,7 +20,7 @@ export interface PendingSend extends SendRequest {
   stage: "queued" | "due" | "sent" | "failed" | "done";
   /** Whether its stream must be known before it goes on. */
   needsRoute: boolean;
-  /** The stream that it was last pinned to. */
+  /** The stream that it is expected to reach. */
   route: Route | undefined;
   /** An acceptance that counts only once the stream is known to be file-backed still. */
   ack: PubAck | undefined;
@@ -29,6 +29,11 @@ export interface PendingSend extends SendRequest {
   /** The number of its last write, among all of its sender's. */
   serial: number;
   resent: boolean;
+  /** How many of its writes no stream has refused, and when the first of those was. Any may have been stored. */
+  unanswered: number;
+  firstWrittenAt: number;
+  /** The number of its sender's disconnects, at its last write. */
+  connection: number;
   failures: number;
   lastError: Error | undefined;
   readonly timer: NodeJS.Timeout;

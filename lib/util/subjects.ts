@@ -7,3 +7,14 @@ export function tokensMatch(filter: readonly string[], subject: readonly string[
 export function subjectMatches(filter: string, subject: string): boolean {
   return tokensMatch(filter.split("."), subject.split("."));
 }
+
+/** Whether any subject matches both filters. */
+export function filtersOverlap(a: string, b: string): boolean {
+  const [left, right] = [a.split("."), b.split(".")];
+  for (const [at, token] of left.entries()) {
+    const other = right.at(at);
+    if (other !== undefined && (token === ">" || other === ">")) return true;
+    if (other === undefined || (token !== other && token !== "*" && other !== "*")) return false;
+  }
+  return left.length === right.length;
+}

@@ -76,7 +76,7 @@ export interface ProcessOptions extends FailureOptions, DedupeOption {
 export interface Worker extends AsyncDisposable {
   /**
    * Stops pulling, hands back what has not started, and waits for the rest for `timeout` milliseconds (30 seconds
-   * by default). Then it aborts and hands back that too, and flushes, for a quarter of a second more at most. A
+   * by default). Then it aborts and hands back that too, and flushes, for a second more at most. A
    * later call gives the same result, and can bring the deadline forward. Awaited by one of its own handlers, it
    * resolves when the others have ended.
    */

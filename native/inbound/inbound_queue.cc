@@ -111,7 +111,11 @@ std::string_view InboundQueue::Take() {
     done->block.Clear();
     spare_ = std::move(done->block);
   }
-  AppendDropped();
+  try {
+    AppendDropped();
+  } catch (const std::bad_alloc&) {
+    // They stay counted until the next record.
+  }
   if (batches_.empty()) {
     awake_ = false;
     return {};

@@ -1,13 +1,17 @@
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
 #include <mutex>
+#include <new>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 
 #include "inbound/record.h"
@@ -30,8 +34,27 @@ class InboundQueue {
   // allowance, and then are refused.
   bool OfferEvent(const Record& event);
 
-  // Adds an event, whatever the limit, and notifies.
+  // Adds an event, whatever the limit, and notifies. Throws std::bad_alloc.
   void Post(const Record& event);
+
+  // For the addon's own threads, where an event must not be lost. While there is no memory they wait for JS
+  // to free some, unless it will not run again.
+  template <typename Call>
+  void WhenPossible(Call call) {
+    for (;;) {
+      try {
+        return call();
+      } catch (const std::bad_alloc&) {
+        if (abandoned_) return;
+        Notify();
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      }
+    }
+  }
+  void PostWhenPossible(const Record& event) {
+    WhenPossible([&] { Post(event); });
+  }
+  void Abandon() { abandoned_ = true; }
 
   // Wakes JS if there are records, unless it is awake: it is from a wake-up until a Take() finds nothing.
   void Notify();
@@ -70,6 +93,7 @@ class InboundQueue {
   uint64_t received_ = 0;
   size_t event_bytes_past_limit_ = 0;
   bool awake_ = false;
+  std::atomic<bool> abandoned_{false};
 };
 
 }  // namespace nats_native

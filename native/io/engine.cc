@@ -46,7 +46,7 @@ Engine::Engine(const EngineSettings& settings, char* ring_memory, const std::fun
       thread_([this] { Run(); }) {}
 
 Engine::~Engine() {
-  Stop(Millis(0));
+  StopWithoutJs(Millis(0));
   Join();
 }
 
@@ -58,6 +58,7 @@ void Engine::Stop(Millis timeout) {
 void Engine::StopWithoutJs(Millis timeout) {
   Stop(timeout);
   relay.End();
+  inbound.Abandon();
 }
 
 void Engine::Join() {
@@ -72,13 +73,14 @@ void Engine::Run() {
   double unconfirmed = 0;
   while (const auto dial = AwaitDial()) {
     const Outcome outcome = Attempt(*dial, unconfirmed);
-    inbound.Post(Record::Event(Kind::kDown, 0, outcome.status, 0, unconfirmed).WithText(outcome.text));
+    inbound.PostWhenPossible(
+        Record::Event(Kind::kDown, 0, outcome.status, 0, unconfirmed).WithText(outcome.text));
     if (!mailbox.closing()) unconfirmed = 0;
   }
   const OutboundQueue::Unsent unsent = outbound_.Discard();
   leases_.Clear();
   subscriptions_.clear();
-  inbound.Post(Record::Event(Kind::kClosed, 0, unsent.acks, unsent.publishes, unconfirmed));
+  inbound.PostWhenPossible(Record::Event(Kind::kClosed, 0, unsent.acks, unsent.publishes, unconfirmed));
   ReleaseThreadMemory();
 }
 
@@ -92,7 +94,7 @@ std::optional<DialSettings> Engine::AwaitDial() {
     });
     if (closing) {
       // JS waits for the end of every dial, even of one that never began.
-      if (dial) inbound.Post(Record::Event(Kind::kDown, 0, NATS_CONNECTION_CLOSED));
+      if (dial) inbound.PostWhenPossible(Record::Event(Kind::kDown, 0, NATS_CONNECTION_CLOSED));
       return std::nullopt;
     }
     const bool idle = outbound_.HoldAndSleep();
@@ -122,7 +124,7 @@ Outcome Engine::Attempt(const DialSettings& dial, double& unconfirmed) {
   if (session) session->Close();
   outbound_.Detach();
   leases_.Suspend();
-  PostMarkers(relay.Close());
+  for (size_t due = relay.Close(); due > 0; --due) inbound.PostWhenPossible(Record::Event(Kind::kMarker));
   return outcome;
 }
 
@@ -235,6 +237,11 @@ bool Engine::PingIfDue(Time now) {
   ++pings_out_;
   outbound_.Ping(0);
   return true;
+}
+
+void Engine::OnEvent(const Record& event) {
+  overrun_ |= !inbound.OfferEvent(event);
+  if (event.kind == Kind::kServerError) outbound_.OnServerError(event.subject);
 }
 
 void Engine::OnPong() {

@@ -97,7 +97,7 @@ class Engine final : private Listener {
     ++messages_read_;
     router_.Accept(message);
   }
-  void OnEvent(const Record& event) override { overrun_ |= !inbound.OfferEvent(event); }
+  void OnEvent(const Record& event) override;
   void OnPong() override;
 
   const EngineSettings settings_;

@@ -203,7 +203,15 @@ void OutboundQueue::StartSyncCall(const Command& command) {
                     call = command.call, timeout = ToMillis(command.duration)] {
     rendezvous_.Complete(call, UnlessOutOfMemory([&] { return (session->*method)(subject, timeout); }));
   };
+  sync_call_ = command.call;
+  sync_refusal_ = "Permissions Violation for Publish to \"" + std::string(command.subject) + '"';
   if (!helpers_.Run(job)) rendezvous_.Complete(command.call, {NATS_SYS_ERROR, 0, "cannot start a thread"});
+}
+
+// cnats does not connect an -ERR with the request that caused it, and JS is blocked and cannot.
+void OutboundQueue::OnServerError(std::string_view text) {
+  if (sync_refusal_.empty() || text.find(sync_refusal_) == std::string_view::npos) return;
+  rendezvous_.Complete(sync_call_, {NATS_NOT_PERMITTED, 0, std::exchange(sync_refusal_, {})});
 }
 
 void OutboundQueue::StartGetMessage(const Command& command) {
@@ -219,7 +227,7 @@ void OutboundQueue::StartGetMessage(const Command& command) {
         inbound_.Post(message);
       });
     });
-    if (!outcome.ok()) inbound_.Post(FailedRead(call, outcome));
+    if (!outcome.ok()) inbound_.PostWhenPossible(FailedRead(call, outcome));
   };
   if (!helpers_.Run(job))
     inbound_.Post(FailedRead(command.call, {NATS_SYS_ERROR, 0, "cannot start a thread"}));
@@ -227,13 +235,17 @@ void OutboundQueue::StartGetMessage(const Command& command) {
 
 bool OutboundQueue::HoldAndSleep() {
   ring_.Announce(Sleep::kAwake);
-  Collect();
+  inbound_.WhenPossible([this] { Collect(); });
   while (const auto command = queue_.Pop()) {
     try {
       Hold(*command);
     } catch (const std::bad_alloc&) {
-      Sent(OutOfMemory(), command->subject);
-      ring_.Retire(command->size);
+      // An ack must get back to JS. A publish is better refused than left to stall everything behind it.
+      inbound_.WhenPossible([&] {
+        if (command->op != Op::kPublish) return Hold(*command);
+        Sent(OutOfMemory(), command->subject);
+        ring_.Retire(command->size);
+      });
     }
   }
   return ring_.Announce(Sleep::kAsleep);
@@ -268,7 +280,7 @@ void OutboundQueue::Hold(const Command& command) {
 }
 
 OutboundQueue::Unsent OutboundQueue::Discard() {
-  Collect();
+  inbound_.WhenPossible([this] { Collect(); });
   Unsent unsent;
   for (CommandQueue* queue : {&held_, &queue_}) {
     while (const auto command = queue->Pop()) {

@@ -68,6 +68,7 @@ class OutboundQueue {
   // An `id` of zero is the engine's own.
   void Ping(double id);
   void OnPong();
+  void OnServerError(std::string_view text);
   bool awaits_pong() const { return !pings_.empty(); }
 
   // Acks and publishes of this session that no PONG has followed yet.
@@ -112,6 +113,8 @@ class OutboundQueue {
   std::unordered_set<int64_t> withdrawn_;  // held requests whose callers have given up
   std::vector<CumulativeAck> collapsed_;
   std::deque<SentPing> pings_;
+  uint32_t sync_call_ = 0;
+  std::string sync_refusal_;  // How the server would refuse that call.
   uint64_t sent_ = 0;
   uint64_t confirmed_ = 0;
 };

@@ -70,7 +70,6 @@ describe("the server pool", () => {
   test("follows announcements, and lends a TLS name to the announced", () => {
     const pool = new ServerPool(["seed:1"], false);
     expect(pool.update(announcing("127.0.0.1:2"), true)).toEqual({ added: ["127.0.0.1:2"], deleted: [] });
-    pool.shareTlsName();
     expect(pool.list()[1]).toMatchObject({ gossiped: true, tlsName: "seed" });
     expect(pool.update(announcing(), true)).toEqual({ added: [], deleted: ["127.0.0.1:2"] });
   });

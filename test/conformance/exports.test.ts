@@ -88,6 +88,7 @@ test("at run time every export is there, and every class is nats.js's own, so in
       "jetstream",
       "jetstreamManager",
       "setTransportFactory",
+      "wsconnect",
     ],
   };
   expect(stderr).toBe("");

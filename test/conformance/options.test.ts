@@ -132,17 +132,15 @@ test("waitOnFirstConnect outlasts maxReconnectAttempts", async () => {
   expect(result).toBe(false);
 });
 
-test("websockets, `servers` with `port`, and a wildcard inboxPrefix are refused", async () => {
+test("`servers` with `port`, and a wildcard inboxPrefix are refused", async () => {
   const result = await onBoth(async ({ connect }) => {
     const wrong = [
-      { servers: `ws://127.0.0.1:${server.port}` },
       { servers, port: server.port },
       { servers, inboxPrefix: "a.*" },
     ];
     return Promise.all(wrong.map((options) => failure(connect(options))));
   });
   expect(result).toMatchObject([
-    { error: "InvalidArgumentError", message: expect.stringContaining("wsconnect") },
     { error: "InvalidArgumentError", message: "'servers','port' are mutually exclusive" },
     { message: expect.stringContaining("wildcards") },
   ]);
@@ -167,8 +165,7 @@ test.each<[string, object]>([
   ["inboxPrefix", { inboxPrefix: "a b" }],
   ["wsFactory", { wsFactory() {} }],
   ["tls", { servers: "tls://a.example", tls: null }],
-  ["tls.pfx", { tls: { pfx: "hunter2" } }],
-  ["tls.ciphers", { tls: { ciphers: "ALL" } }],
+  ["tls.password", { tls: { password: "hunter2" } }],
   ["tls.minVersion", { tls: { minVersion: "1.2" } }],
   ["limits.inboundBytes", { limits: { inboundBytes: 0 } }],
   ["limits.outbound", { limits: { outbound: 1 } }],

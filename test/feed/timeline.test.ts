@@ -3,15 +3,18 @@ import { Timeline } from "../../lib/feed/timeline";
 
 function setUp() {
   const seen: string[] = [];
-  const timeline = new Timeline({
-    reset: () => seen.push("reset"),
-    push: ({ type, label }) => seen.push(`${type} ${label}`),
-    initialDone: () => seen.push("done"),
-  });
+  const timeline = new Timeline(
+    {
+      reset: () => seen.push("reset"),
+      push: ({ type, label }) => seen.push(`${type} ${label}`),
+      initialDone: () => seen.push("done"),
+    },
+    () => seen.push("scanned"),
+  );
   /** Each label is a subject and a sequence. */
   const accept = (...labels: string[]) => {
     for (const label of labels) {
-      const entry = { label, subject: label[0], type: "update", detach: () => entry };
+      const entry = { label, subject: label[0], type: "update" };
       timeline.accept(Number(label.slice(1)), entry);
     }
   };
@@ -33,6 +36,11 @@ test.each(["snapshot", "historical"] as const)("ends a %s whose last message was
     it.timeline.attach({ lastMatch: 5, lastSequence: 5 }, false);
     it.accept("a1");
     end(it);
+    if (type === "historical") {
+      expect(it.seen.splice(0)).toEqual(["scanned"]);
+      it.timeline.attach({ lastMatch: 6, lastSequence: 6 }, false);
+      it.accept("a1");
+    }
     expect(it.seen.slice(0, 2)).toEqual([`${type} a1`, "done"]);
   }
 });
@@ -42,12 +50,20 @@ test("picks the rest of an interrupted snapshot itself, however often it is inte
   timeline.beginInitial("snapshot", 1);
   timeline.attach({ lastMatch: 4, lastSequence: 4 }, false);
   accept("a1");
-  for (const read of [["b2"], ["b2", "c3", "b4", "c5", "a6", "a7"]]) {
-    expect(timeline.start()).toBe(2);
+  for (const [start, scans, ...read] of [
+    [2, true, "b2"],
+    [2, true, "b2", "c3", "b4", "c5"],
+    [3, false, "c3"],
+    [4, false, "b4", "c5", "a6", "a7"],
+  ]) {
+    timeline.interrupt();
+    expect([timeline.start(), timeline.needsScan]).toEqual([start, scans]);
     timeline.attach({ lastMatch: 6, lastSequence: 6 }, true);
     accept(...read);
   }
-  expect(seen.join()).toBe("snapshot a1,snapshot c3,snapshot b4,done,recovered c5,recovered a6,update a7");
+  expect(seen.join()).toBe(
+    "snapshot a1,scanned,snapshot c3,snapshot b4,done,recovered c5,recovered a6,update a7",
+  );
 });
 
 test("starts an interrupted history afresh", () => {
@@ -58,7 +74,10 @@ test("starts an interrupted history afresh", () => {
   expect(timeline.start()).toBe(1);
   timeline.attach({ lastMatch: 4, lastSequence: 4 }, true);
   accept("a1", "a2", "a3", "a4", "a5");
-  expect(seen).toEqual(["historical a3", "historical a4", "done", "update a5"]);
+  expect(timeline.start()).toBe(3);
+  timeline.attach({ lastMatch: 5, lastSequence: 5 }, false);
+  accept("a3", "a4", "a5");
+  expect(seen).toEqual(["scanned", "historical a3", "historical a4", "done", "update a5"]);
 });
 
 test("repeats nothing for a consumer that starts early, and counts other subjects' messages as passed", () => {

@@ -1,6 +1,7 @@
 import { DeliverPolicy } from "@nats-io/jetstream";
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { nanosOf } from "../../lib/jetstream/time.js";
 import { OrderedCursor } from "../../lib/jetstream/consumer/cursor.js";
 
 const created = "2026-01-01T00:00:10Z";
@@ -31,7 +32,8 @@ test("whatever is lost, repeated or rewound, the user gets each message once and
         const sequence = unsent.shift()!;
         delivered++;
         const arrivals = { none: 1, lose: 0, repeat: 2 }[fault];
-        for (let i = 0; i < arrivals; i++) if (cursor.advance(delivered, sequence)) seen.push(sequence);
+        for (let i = 0; i < arrivals; i++)
+          if (cursor.advance(delivered, { seq: sequence, timestampNanos: 0n })) seen.push(sequence);
       }
     }
     expect(seen).toEqual(stream);
@@ -54,7 +56,7 @@ test.each([
   ["said to be newer than its own messages", "00:00:11", "00:00:09", 8],
 ])("a stream that is %s is resumed accordingly", (_, born, first, start) => {
   const cursor = cursorFor({});
-  cursor.advance(1, 7);
+  cursor.advance(1, { seq: 7, timestampNanos: nanosOf(created) + 1_000_000_000n });
   const state: any = { messages: 1, first_ts: `2026-01-01T${first}Z` };
   cursor.follow({ created: `2026-01-01T${born}Z`, state }, created);
   expect(cursor.resumption().opt_start_seq).toBe(start);

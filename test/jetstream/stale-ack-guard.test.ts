@@ -15,7 +15,7 @@ const failure = (cause: Error) => new RequestError(cause.message, { cause });
 const streamInfo = (config = {}) => ({
   created: "1970-01-01T00:00:10Z",
   config,
-  state: { messages: 0, last_seq: 0 },
+  state: { messages: 0, last_seq: 1 },
 });
 const OLD = { subject: "$JS.ACK.S.C.1.1.1.9000000000.0", reply: "_INBOX.old" };
 const OLD_WITH_DOMAIN = { subject: "$JS.ACK.hub.hash.S.C.1.1.1.9000000000.0.token", reply: "" };

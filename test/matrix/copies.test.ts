@@ -40,7 +40,6 @@ everyForm("a stream with a source that is also published to", {
 });
 
 everyForm("a stream that another republishes to", {
-  without: ["send"],
   client,
   layout: (name) => ({
     streams: [

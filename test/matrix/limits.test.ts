@@ -18,7 +18,7 @@ const [plain, limited, tenanted] = await Promise.all([
   }),
 ]);
 
-everyForm("a server's limits", { client: { server: limited }, without: ["consume", "fetch", "feed"] });
+everyForm("a server's limits", { client: { server: limited } });
 
 everyForm("an account's limits", {
   client: { server: tenanted, login: { user: "tenant", pass: "p" } },
@@ -27,7 +27,6 @@ everyForm("an account's limits", {
 
 everyForm("a stream's limits", {
   client: { server: plain },
-  without: ["feed"],
   stream: {
     max_consumers: 2,
     max_msg_size: 1024,
@@ -37,7 +36,6 @@ everyForm("a stream's limits", {
 
 everyForm("a consumer's limits", {
   client: { server: plain },
-  without: ["consume", "fetch"],
   consumer: {
     max_batch: 25,
     max_expires: nanos(5000),

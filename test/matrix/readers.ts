@@ -63,6 +63,16 @@ export const readers = {
     return { ended: worker.closed(), stop: () => worker.stop() };
   },
 
+  async processBatch(site, work) {
+    const consumer = await site.js.consumers.get(site.name, CONSUMER);
+    const worker = await consumer.processBatch(work, {
+      ...failures(site),
+      backoff: [RETRY_DELAY_MS],
+      onError() {},
+    });
+    return { ended: worker.closed(), stop: () => worker.stop() };
+  },
+
   async receiver(site, work) {
     const receiver = await site.js.receiver(site.name, CONSUMER, failures(site));
     async function read() {

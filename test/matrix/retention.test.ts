@@ -10,7 +10,6 @@ for (const retention of Object.values(RetentionPolicy)) {
       `${retention} retention, replicas: ${num_replicas}`,
       {
         client: { server: nodes[0] },
-        without: retention === RetentionPolicy.Interest && num_replicas > 1 ? ["feed"] : [],
         layout: (name) => ({ streams: [{ name, subjects: [`${name}.>`], retention, num_replicas }] }),
       },
       retention === RetentionPolicy.Workqueue

@@ -138,6 +138,7 @@ export const scenarios = {
   consume: (site: Site) => readDurable(site, readers.consume, []),
   fetch: (site: Site) => readDurable(site, readers.fetch, []),
   process: (site: Site) => readDurable(site, readers.process, ["poison"]),
+  processBatch: (site: Site) => readDurable(site, readers.processBatch, ["poison"]),
   receiver: (site: Site) => readDurable(site, readers.receiver, ["poison"]),
   feed,
   send,

@@ -29,8 +29,10 @@ export interface SetUp {
   /** Added to the config of each stream, the dead letters' too. */
   stream?: Partial<StreamConfig>;
   consumer?: Partial<ConsumerConfig>;
-  /** Forms that do not work here yet. */
-  without?: string[];
+  /** The one form to run, where the set-up is made for it. */
+  only?: string;
+  /** The stream's name, where it must be known beforehand. */
+  name?: string;
 }
 
 export const CONSUMER = "reader";
@@ -39,8 +41,8 @@ let sites = 0;
 export type Site = Awaited<ReturnType<typeof openSite>>;
 
 /** The operator uses nats.js, so that what it sees does not depend on the client under test. */
-export async function openSite(setUp: SetUp, name = `S${++sites}`) {
-  const { client, operator = client } = setUp;
+export async function openSite(setUp: SetUp) {
+  const { client, operator = client, name = `S${++sites}` } = setUp;
   const admin = await connectOfficial({ servers: operator.server.url, ...(operator.login as object) });
   cleanup(() => admin.close());
   const jsm = await jetstreamManager(admin, { timeout: 20_000, ...operator.api });

@@ -148,6 +148,7 @@ test("each attempt has a span that ends with it, and a dead letter stays in the 
       .map(({ name, status, attributes }) => [name, status.code, attributes[names.ATTR_ERROR_TYPE]])
       .sort(),
   ).toEqual([
+    [`dead-letter ${t.deadLetter}`, SpanStatusCode.UNSET, undefined],
     [`nak ${subject}`, SpanStatusCode.UNSET, undefined],
     [`process ${subject}`, SpanStatusCode.ERROR, "Error"],
     [`process ${subject}`, SpanStatusCode.ERROR, "TimeoutError"],
@@ -281,4 +282,40 @@ test("the entry point can be imported and required, and only it loads OpenTeleme
     env: { FORCE_COLOR: "0" },
   });
   expect(result).toMatchObject({ status: 0, stdout: "false true function true\n" });
+});
+
+test("a batch has one span, linked to its publishers, and a worker's counts are metrics", async () => {
+  const t = await traced();
+  await inSpan("checkout", () => t.publish(1, 2, 3));
+  let inside: string | undefined;
+  await t.consumer.processBatch(
+    (batch) => {
+      inside = trace.getActiveSpan()?.spanContext().spanId;
+      if (batch[0].seq === 4) return never();
+    },
+    { size: 3, wait: 500 },
+  );
+  await t.finished();
+  const [span] = spans("process");
+  expect([span.name, span.attributes[names.ATTR_MESSAGING_BATCH_MESSAGE_COUNT]]).toEqual([
+    `process ${t.stream}`,
+    3,
+  ]);
+  expect(span.spanContext().spanId).toBe(inside);
+  const ids = (list) => list.map(({ spanId }) => spanId).sort();
+  expect(ids(span.links.map((link) => link.context))).toEqual(
+    ids(spans("publish").map((each) => each.spanContext())),
+  );
+
+  await t.publish(4, 5, 6, 7);
+  const points = async (name: string, by: string) =>
+    (await t.metric(name)).dataPoints
+      .filter(({ attributes }) => attributes["messaging.nats.stream"] === t.stream)
+      .map(({ attributes, value }) => `${attributes[by]} ${value}`)
+      .join();
+  await until(
+    async () =>
+      (await points("messaging.nats.worker.held", "messaging.nats.state")) === "waiting 1,inFlight 3",
+  );
+  expect(await points("messaging.nats.worker.messages", "messaging.nats.outcome")).toBe("completed 3");
 });

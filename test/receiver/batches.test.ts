@@ -116,8 +116,10 @@ test("holds a suspended batch beyond ack_wait, on a blocked thread and while clo
 
 test("reports a batch that outlasts keepAlive.max", async () => {
   const { receiver, put } = await receiving(server);
-  const statuses = collect((await receiver({ keepAlive: { max: 50 } })).status());
+  const it = await receiver({ keepAlive: { max: 50 } });
+  const statuses = collect(it.status());
   await put("a");
+  await nextBatch(it);
   expect(await statuses.reach(3)).toEqual([
     { type: "ok" },
     { type: "error", error: expect.any(KeepAliveExpiredError) },

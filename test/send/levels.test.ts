@@ -102,7 +102,7 @@ describe("persistent", () => {
     const wire = proxy.wire();
     expect([occurrences(wire, "STREAM.NAMES"), occurrences(wire, "STREAM.INFO")]).toEqual([1, 1]);
     const stored = await admin.jsm.streams.getMessage(name, { seq: 301 });
-    expect(stored?.header.get("Nats-Expected-Stream")).toBe(name);
+    expect(stored?.header.has("Nats-Expected-Stream")).toBe(false);
   });
 
   test("fails on a memory stream, says so and stores nothing, until that is a file stream", async () => {
@@ -154,7 +154,7 @@ describe("persistent", () => {
   });
 
   test.each([StorageType.File, StorageType.Memory])(
-    "finds by the mismatch that a %s stream has taken its subject over",
+    "finds by the ack that a %s stream has taken its subject over",
     async (storage) => {
       const { js, name, admin, proxy } = await rig(server);
       await js.send(`${name}.a`);
@@ -168,8 +168,7 @@ describe("persistent", () => {
         stream: `${name}_NEXT`,
         ...(file ? { seq: 1 } : { setting: "storage" }),
       });
-      expect(proxy.wire("toClient").toString()).toContain("expected stream does not match");
-      expect((await admin.jsm.streams.info(`${name}_NEXT`)).state.messages).toBe(Number(file));
+      expect((await admin.jsm.streams.info(`${name}_NEXT`)).state.messages).toBe(1);
     },
   );
 });

@@ -31,7 +31,8 @@ test.each([
   expect(error.setting).toBe(setting);
   expect(error.message).toContain(setting);
   expect(error.message).toContain(remedy);
-  expect(await t.info()).toMatchObject({ num_pending: 1, num_waiting: 0 });
+  // Not by num_pending, which counts a message only a moment after it is stored.
+  expect(await t.info()).toMatchObject({ delivered: { consumer_seq: 0 }, num_waiting: 0 });
 });
 
 test("refuses a dead-letter subject that the consumer itself would receive, as it is now", async () => {

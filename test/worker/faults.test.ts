@@ -111,19 +111,19 @@ test("a stop runs a waiting message that another hand-back would condemn", async
   expect((await t.finished()).delivered.consumer_seq).toBe(3);
 });
 
-test("restarts do dead-letter a job that they abort maxAttempts + 2 times", async () => {
+test("restarts that abort a job, however many, do not dead-letter it", async () => {
   const t = await setup(server.url);
   await t.publish("x");
-  const start = (): Promise<Worker> =>
-    t.consumer.process(never, { maxAttempts: 3, deadLetter: t.deadLetter });
-  for (let restart = 0; restart < 5; restart++) {
-    const worker = await start();
+  const start = (handler): Promise<Worker> =>
+    t.consumer.process(handler, { maxAttempts: 3, deadLetter: t.deadLetter });
+  for (let restart = 0; restart < 12; restart++) {
+    const worker = await start(never);
     await until(() => worker.health().inFlight === 1);
     expect((await worker.stop({ timeout: 0 })).aborted).toBe(1);
   }
-  await start();
-  await t.finished();
-  expect((await t.dead()).map(({ header }) => header.get(DeadLetterHeader.Attempts))).toEqual(["5"]);
+  await start(() => undefined);
+  expect((await t.finished()).delivered.consumer_seq).toBe(13);
+  expect(await t.dead()).toEqual([]);
 });
 
 test("a worker killed mid-job loses nothing, and only that job runs twice", async () => {

@@ -12,7 +12,7 @@ export interface StreamDial {
   server: Server;
   /** For `wsFactory`. */
   options: object;
-  /** Without it, the stream is TLS over TCP. */
+  /** Without it, the stream is TCP. */
   webSocket: WebSocketSettings | undefined;
   tls: TlsOptions | null | undefined;
   /** The name to expect in the certificate. */
@@ -24,8 +24,8 @@ export interface StreamDial {
 /** A byte stream that JS owns. Its TLS verifies the server before anything is sent. */
 export interface Stream {
   encrypted: boolean;
-  /** Set if TLS is to start after the server's INFO. */
-  upgrade?: () => Promise<void>;
+  /** Set on TCP, which reads nothing after the server's INFO until it is told whether to start TLS. */
+  proceed?: (upgrade: boolean) => Promise<void>;
 }
 
 /** Starts to connect. What then happens to the stream goes to the relay. */
@@ -41,7 +41,7 @@ export async function openStream(relay: Relay, dial: StreamDial): Promise<Stream
   const endpoint = { host: server.hostname, port: server.port };
   const options = await tlsOptions(dial);
   if (!dial.tls?.handshakeFirst)
-    return { encrypted: false, upgrade: openForUpgrade(relay, endpoint, options) };
+    return { encrypted: false, proceed: openForUpgrade(relay, endpoint, options) };
   openTls(relay, endpoint, options);
   return { encrypted: true };
 }

@@ -15,23 +15,31 @@ export function openTls(relay: Relay, endpoint: Endpoint, options: ConnectionOpt
   carry(relay, connectTls({ ...options, ...endpoint }));
 }
 
-/** Reads the server's INFO in clear. Returns the function that then upgrades to TLS. */
+/** Reads the server's INFO in clear. Returns the function that then goes on, with TLS or without. */
 export function openForUpgrade(
   relay: Relay,
   endpoint: Endpoint,
   options: ConnectionOptions,
-): () => Promise<void> {
+): (upgrade: boolean) => Promise<void> {
   const socket = connectTcp(endpoint);
   // Anyone on the path could have added what follows that line, and it would pass for encrypted.
   const readInfo = (bytes: Buffer): void => {
     const end = bytes.indexOf("\n") + 1;
-    if (end > 0) socket.off("data", readInfo);
+    if (end > 0) socket.off("data", readInfo).on("data", keep);
+    if (end > 0) keep(bytes.subarray(end));
     relay.receive(end > 0 ? bytes.subarray(0, end) : bytes);
   };
+  const behindInfo: Buffer[] = [];
+  const keep = (bytes: Buffer): unknown => behindInfo.push(bytes);
   const onClose = (): void => relay.end();
   attach(relay, socket.on("data", readInfo).on("close", onClose));
 
-  return async () => {
+  return async (upgrade) => {
+    socket.off("data", keep);
+    if (!upgrade) {
+      socket.on("data", (bytes: Buffer) => relay.receive(bytes));
+      return relay.receive(Buffer.concat(behindInfo));
+    }
     if (socket.destroyed) return;
     const secure = connectTls({ ...options, host: endpoint.host, socket: socket.off("close", onClose) });
     carry(relay, secure);

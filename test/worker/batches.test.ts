@@ -1,0 +1,117 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { InvalidArgumentError } from "nats-native";
+import { expect, test } from "vitest";
+import { startServer, until } from "../support/index.js";
+import { fail, never, range, setup } from "./setup.js";
+
+const server = await startServer();
+const NEVER = 600_000;
+const sequences = (batch) => batch.map(({ seq }) => seq).join();
+
+test("runs one full batch at a time, in order, and the rest after 'wait'", async () => {
+  const t = await setup(server.url);
+  await t.publish(...range(8));
+  const events: string[] = [];
+  const worker = await t.consumer.processBatch(
+    async (batch) => {
+      events.push(sequences(batch.splice(0)));
+      await sleep(5);
+      events.push("end");
+    },
+    { size: 3, wait: 1000 },
+  );
+  await t.finished();
+  expect(events).toEqual(["1,2,3", "end", "4,5,6", "end", "7,8", "end"]);
+  expect(worker.stats()).toMatchObject({ completed: 8, waiting: 0, inFlight: 0 });
+});
+
+test("splits a failing batch until the bad message is alone, and lets nothing overtake it", async () => {
+  const t = await setup(server.url);
+  await t.publish(...range(16));
+  const runs: string[] = [];
+  await t.consumer.processBatch(
+    async (batch) => {
+      runs.push(sequences(batch));
+      if (batch[0].seq === 4) expect(await t.dead()).toHaveLength(1);
+      if (batch.some(({ seq }) => seq === 3)) fail();
+    },
+    { size: 8, wait: NEVER, maxAttempts: 2, backoff: [1], deadLetter: t.deadLetter, onError() {} },
+  );
+  expect((await t.finished()).delivered.consumer_seq).toBe(16);
+  expect(runs).toEqual([
+    "1,2,3,4,5,6,7,8",
+    "1,2,3,4",
+    "1,2",
+    "3,4",
+    "3",
+    "3",
+    "4",
+    "5,6,7,8",
+    "9,10,11,12,13,14,15,16",
+  ]);
+  expect((await t.dead()).map((letter) => letter.string())).toEqual(["2"]);
+});
+
+test("retryLater keeps the batch whole, less what was settled by hand", async () => {
+  const t = await setup(server.url);
+  await t.publish(...range(3));
+  const runs: string[] = [];
+  await t.consumer.processBatch(
+    (batch, { retryLater }) => {
+      if (runs.push(sequences(batch)) === 2) batch[1].term();
+      if (runs.length < 4) return retryLater(1);
+    },
+    { size: 3, wait: NEVER, maxAttempts: 1, deadLetter: t.deadLetter },
+  );
+  await t.finished();
+  expect(runs).toEqual(["1,2,3", "1,2,3", "1,3", "1,3"]);
+});
+
+test("a stop aborts the batch at its deadline, and the next worker gets everything in order", async () => {
+  const t = await setup(server.url);
+  await t.publish(...range(6));
+  let aborted: AbortSignal | undefined;
+  const worker = await t.consumer.processBatch((_, { signal }) => (aborted = signal) && never(), {
+    size: 4,
+    wait: NEVER,
+  });
+  await until(() => worker.stats().waiting === 2 && worker.health().inFlight === 4);
+  expect(await worker.stop({ timeout: 10 })).toEqual({ completed: 0, returned: 2, aborted: 4 });
+  expect([aborted?.aborted, worker.stats().handedBack]).toEqual([true, 6]);
+  const runs: string[] = [];
+  await t.consumer.processBatch((batch) => void runs.push(sequences(batch)), { size: 6, wait: NEVER });
+  await t.finished();
+  expect(runs).toEqual(["1,2,3,4,5,6"]);
+});
+
+test("a size above max_ack_pending or max_batch does not wait for what cannot come", async () => {
+  const t = await setup(server.url, { max_ack_pending: 4, max_batch: 3 });
+  await t.publish(...range(8));
+  const runs: string[] = [];
+  await t.consumer.processBatch((batch) => void runs.push(sequences(batch)), { size: 100, wait: NEVER });
+  await t.finished();
+  expect(runs).toEqual(["1,2,3,4", "5,6,7,8"]);
+});
+
+test("leaves out duplicates, within a batch too", async () => {
+  const t = await setup(server.url);
+  await t.publish("a", "b", "a", "c", "b");
+  const seen: string[] = [];
+  const dedupe = { window: 10, id: (message) => message.string() };
+  await t.consumer.processBatch((batch) => void seen.push(...batch.map((each) => each.string())), {
+    dedupe,
+    wait: 20,
+  });
+  await t.finished();
+  expect(seen).toEqual(["a", "b", "c"]);
+});
+
+test.each(Object.entries({ size: 0, wait: -1, concurrency: 2, keepAlive: false, maxBatchSize: 5 }))(
+  "refuses %s: %s",
+  async (name, value) => {
+    const t = await setup(server.url);
+    const error = await t.consumer.processBatch(never, { [name]: value }).catch((thrown) => thrown);
+    expect(error).toBeInstanceOf(InvalidArgumentError);
+    expect(error.message).toContain(`'${name}'`);
+  },
+);
