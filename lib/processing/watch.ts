@@ -7,7 +7,7 @@ export interface WatchEvents {
   /** Whether the consumer's info matters although nothing arrives. */
   isBusy(): boolean;
   /** `consumer.cached` is fresh. With this, it is also kept fresh while messages arrive. */
-  onInfo?(): void;
+  readonly onInfo?: () => void;
 }
 
 /** Follows a consumer's backlog and settings. One that is idle, and that no one asks about, costs no request. */

@@ -81,10 +81,10 @@ test("a handler that stops another worker waits for all of that one's", async ()
 
 test("a stop hands back 20,000 messages of one key", async () => {
   const t = await setup(server.url, { max_ack_pending: -1 });
-  for (const n of range(20_000)) (t.nc.publish(`${t.stream}.k`, `${n}`), n % 2000 || (await t.publish("k")));
+  for (let round = 0; round < 20; round++) await t.publish(...Array(1000).fill("k"));
   const worker = await t.consumer.process(never, { key: bySubject, prefetch: 30_000 });
-  await until(() => worker.stats().waiting === 20_009);
-  expect(await worker.stop({ timeout: 100 })).toEqual({ completed: 0, returned: 20_009, aborted: 1 });
+  await until(() => worker.stats().waiting === 19_999);
+  expect(await worker.stop({ timeout: 100 })).toEqual({ completed: 0, returned: 19_999, aborted: 1 });
 });
 
 test("the dead-letter check follows the publish, not the API", async () => {

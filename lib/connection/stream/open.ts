@@ -1,5 +1,5 @@
 import type { ConnectionOptions as NodeTlsOptions, DetailedPeerCertificate } from "node:tls";
-import type { ConnectionOptions, Server } from "@nats-io/nats-core";
+import type { Server } from "@nats-io/nats-core";
 import type { Relay } from "../../bridge/relay";
 import { asError } from "../../errors/status";
 import { identityMismatch } from "../peer";
@@ -33,7 +33,7 @@ export async function openStream(relay: Relay, dial: StreamDial): Promise<Stream
   const { server, webSocket } = dial;
   if (webSocket) {
     const socket = webSocket.wsFactory
-      ? (await webSocket.wsFactory(server.src, dial.options as ConnectionOptions)).socket
+      ? (await webSocket.wsFactory(server.src, dial.options)).socket
       : createWebSocket(server.src, server.src.startsWith("wss:") ? await tlsOptions(dial) : undefined);
     return { encrypted: carryWebSocket(relay, socket, webSocket.wssOnly) };
   }

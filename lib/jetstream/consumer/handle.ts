@@ -2,7 +2,6 @@ import {
   AckPolicy,
   type ConsumerAPI,
   type ConsumerInfo,
-  PriorityPolicy,
   type StreamInfo,
 } from "@nats-io/jetstream";
 import { InvalidOperationError } from "@nats-io/nats-core";

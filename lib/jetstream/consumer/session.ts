@@ -300,7 +300,6 @@ export abstract class ConsumeSession
 
   [Symbol.asyncIterator](): AsyncIterator<Delivery> {
     if (this.settings.callback) return refuseIteration();
-    // eslint-disable-next-line @typescript-eslint/unbound-method -- it only marks a place in the stack
     if (this.queue.state === "unread") this.reader = callersOf(this[Symbol.asyncIterator]).at(0)?.place;
     return this.iterator();
   }
