@@ -24,10 +24,12 @@ async function runLibrary() {
   const library = libraryOf(client);
   /** @type {(name: string) => typeof import("nats-native")} */
   const load = createRequire(library === BASELINE ? join(baseline, "package.json") : import.meta.url);
-  const { connect } = load(library === OFFICIAL ? "@nats-io/transport-node" : "nats-native");
+  const { connect, wsconnect } = load(library === OFFICIAL ? "@nats-io/transport-node" : "nats-native");
   const { jetstream } = load([NATIVE, BASELINE].includes(library) ? "nats-native" : "@nats-io/jetstream");
 
-  const nc = await connect({ servers: url, tls: ca ? { ca } : undefined });
+  // Node 20 has no WebSocket for nats.js to find.
+  if (work.webSocket) Object.assign(globalThis, { WebSocket: (await import("ws")).WebSocket });
+  const nc = await (work.webSocket ? wsconnect : connect)({ servers: url, tls: ca ? { ca } : undefined });
   const workloads = {
     ...{ consume, kvWatch, busyService, latency, offered, request },
     ...{ subscribe, publish, jsPublish, pipelined, idle },

@@ -45,7 +45,8 @@ const results = [];
 let serverVersion = "";
 for (const scenario of SCENARIOS) {
   if (names.length > 0 && !names.some((name) => matches(scenario, name))) continue;
-  if ((scenario.work.oneCore || scenario.work.rate) && process.platform !== "linux") continue;
+  if ((scenario.work.oneCore || scenario.work.rate || scenario.work.bun) && process.platform !== "linux")
+    continue;
   const clients = scenario.clients
     .filter((client) => flags.clients?.split(",").includes(client) ?? true)
     .flatMap((client) => (baseline && libraryOf(client) === NATIVE ? [client, baselineOf(client)] : client));

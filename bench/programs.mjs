@@ -1,9 +1,10 @@
-// Compiles the benchmark's C programs.
+// The benchmark's other programs: its own in C, and Bun.
 import { execFileSync } from "node:child_process";
 import { mkdirSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { buildInputs } from "../deps/build-inputs.mjs";
+import { stalePackages } from "../scripts/lib/packages.mjs";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 
@@ -26,6 +27,14 @@ function build(name, libraries = [], flags = []) {
     stdio: "inherit",
   });
   return program;
+}
+
+/** From the packages that the checks of the tarball use. */
+export function bunCommand() {
+  const tools = join(root, "test/package/tools");
+  if (stalePackages(tools).length > 0)
+    execFileSync("npm", ["ci", "--ignore-scripts", "--include=dev"], { cwd: tools });
+  return ["env", "DO_NOT_TRACK=1", join(tools, "node_modules/@oven/bun-linux-x64/bin/bun"), "--no-install"];
 }
 
 export const buildPacer = () => build("pacer");

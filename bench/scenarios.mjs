@@ -2,6 +2,7 @@
 import {
   BARE_SOCKET,
   NATIVE,
+  NATIVE_BATCH,
   NATIVE_ITERATOR,
   NATIVE_WORKER,
   OFFICIAL,
@@ -29,6 +30,8 @@ import {
  * @property {boolean} [ackAll]
  * @property {boolean} [timers] A 1 ms timer runs meanwhile.
  * @property {boolean} [tls]
+ * @property {boolean} [webSocket] Both clients use the `ws` package.
+ * @property {boolean} [bun] The client runs on Bun.
  * @property {boolean} [oneCore] The server and the client share one core.
  * @property {boolean} [replay] The server only writes recorded frames.
  *
@@ -94,11 +97,12 @@ const offered = (rate, seconds) =>
 
 // prettier-ignore
 export const SCENARIOS = [
-  scenario("consume", "128 B", consume(300_000), [...STYLES, NATIVE_WORKER, OVERRIDE, PLAIN_C], COST,
+  scenario("consume", "128 B", consume(300_000), [...STYLES, NATIVE_WORKER, NATIVE_BATCH, OVERRIDE, PLAIN_C], COST,
     atMost("jsThread", 1 / 8),
     atMost("jsThread", 1 / 16, ...ITERATORS),
     atMost("cpu", 1 / 2.5),
     ...nearC,
+    atMost("jsThread", 1, NATIVE_BATCH, NATIVE_ITERATOR),
     atLeast("rate", 0.7, NATIVE_WORKER, NATIVE)),
   scenario("defaults", "128 B, default options", consume(100_000, { prefetch: 0 }), [...STYLES, PLAIN_C], COST,
     atMost("jsThread", 1 / 7),
@@ -117,6 +121,8 @@ export const SCENARIOS = [
     atLeast("rate", 1)),
   scenario("headers", "128 B with headers", consume(60_000, { headers: true }), PAIR, COST),
   scenario("tls", "128 B over TLS", consume(60_000, { tls: true }), PAIR, COST, atLeast("rate", 1)),
+  scenario("websocket", "128 B over WebSocket", consume(100_000, { webSocket: true }), PAIR, COST, atMost("jsThread", 1 / 3)),
+  scenario("bun", "128 B on Bun", consume(100_000, { bun: true }), STYLES, COST),
   scenario("many", "100 consumers, default options", consume(100_000, { consumers: 100, prefetch: 0 }), PAIR, COST),
   scenario("one-core", "Client and server on one core", consume(80_000, { oneCore: true }), PAIR, COST),
   scenario("replay", "Replay server", consume(200_000, { replay: true }), STYLES, COST),

@@ -8,8 +8,9 @@ import { promisify } from "node:util";
 import { Kvm } from "@nats-io/kv";
 import { AckPolicy, connect, headers, jetstreamManager, nanos, StorageType } from "nats-native";
 import { NatsServer } from "../scripts/lib/nats-server.mjs";
+import { reservePort } from "../scripts/lib/ports.mjs";
 import { PLAIN_C } from "./clients.mjs";
-import { buildLimit, buildPacer } from "./programs.mjs";
+import { buildLimit, buildPacer, bunCommand } from "./programs.mjs";
 import { record, startReplay } from "./replay.mjs";
 import { ECHO, payloadOf, READY, STREAM, SUBJECT, warmUpOf, warmUpRateOf } from "./scenarios.mjs";
 import { selfSigned } from "./tls.mjs";
@@ -26,10 +27,13 @@ export class Stage {
   /** @param {Work} work */
   static async open(work) {
     const tls = work.tls ? selfSigned() : undefined;
-    const server = await NatsServer.start({ config: tls?.config });
+    const { port } = await reservePort();
+    const webSocket = work.webSocket && `websocket { listen: "127.0.0.1:${port}", no_tls: true }`;
+    const server = await NatsServer.start({ config: webSocket || tls?.config });
     tls?.remove();
     const nc = await connect({ servers: server.url, tls: tls && { ca: tls.ca } });
     const stage = new Stage(work, server, nc, await jetstreamManager(nc, { timeout: 60_000 }), tls?.ca);
+    if (webSocket) stage.url = `ws://127.0.0.1:${port}`;
     if (work.rate) buildPacer();
     if (work.kind === "consume") await stage.addStream();
     if (work.kind === "kvWatch") await new Kvm(nc).create(STREAM, { storage: StorageType.Memory });
@@ -51,6 +55,7 @@ export class Stage {
   constructor(work, server, nc, jsm, ca) {
     this.work = work;
     this.server = server;
+    this.url = server.url;
     this.nc = nc;
     this.jsm = jsm;
     this.ca = ca;
@@ -88,7 +93,7 @@ export class Stage {
     await this.nc.flush();
     const before = (await this.server.varz()).in_msgs;
 
-    const figures = await this.spawn(client, this.server.url, baseline);
+    const figures = await this.spawn(client, this.url, baseline);
 
     await published;
     for (const peer of peers) peer.unsubscribe();
@@ -123,7 +128,11 @@ export class Stage {
     const command =
       client === PLAIN_C
         ? [buildLimit(), url, ...[warmUpOf(work), work.count, (work.prefetch ?? 4000) || 100].map(String)]
-        : [process.execPath, ...flags, CLIENT, JSON.stringify({ client, work, url, ca, baseline })];
+        : [
+            ...(work.bun ? bunCommand() : [process.execPath, ...flags]),
+            CLIENT,
+            JSON.stringify({ client, work, url, ca, baseline }),
+          ];
     const [program, ...args] = work.oneCore ? ["taskset", "--cpu-list", "0", ...command] : command;
     const { stdout } = await execute(program, args, { timeout: 180_000 });
     return JSON.parse(stdout);

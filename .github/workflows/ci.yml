@@ -18,7 +18,7 @@ defaults:
     shell: bash
 
 jobs:
-  # Every check of the project. It leaves the four Linux prebuilds, which are the ones that ship.
+  # Every check of the project. It leaves the eight prebuilds that ship.
   linux:
     runs-on: ubuntu-24.04
     container: node:20-bookworm
@@ -28,9 +28,11 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: git config --global --add safe.directory '*'
       - run: bash .ci/run
+      - run: apt-get install -y --no-install-recommends wine wine64 llvm-14 qemu-user-static
+      - run: npm run release:check
       - uses: actions/upload-artifact@v4
         with:
-          name: prebuilds-linux
+          name: prebuilds
           path: prebuilds/
           if-no-files-found: error
 
@@ -48,7 +50,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/download-artifact@v4
         with:
-          name: prebuilds-linux
+          name: prebuilds
           path: prebuilds
       # Through docker, since actions do not run inside an Alpine container on arm64.
       - name: Test
@@ -61,13 +63,11 @@ jobs:
             npm test'
 
   desktop:
+    needs: linux
     strategy:
       fail-fast: false
       matrix:
-        include:
-          - { runner: macos-15, target: darwin-arm64 }
-          - { runner: macos-15-intel, target: darwin-x64 }
-          - { runner: windows-2022, target: win32-x64 }
+        runner: [macos-15, macos-15-intel, windows-2022, windows-11-arm]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 45
     steps:
@@ -75,20 +75,16 @@ jobs:
       - uses: actions/setup-node@v4
         with:
           node-version: 20
-      - run: npm run prebuilds -- ${{ matrix.target }}
+      - uses: actions/download-artifact@v4
+        with:
+          name: prebuilds
+          path: prebuilds
       - run: npm test
         env:
           PREBUILDS_ONLY: "1"
-      - uses: actions/upload-artifact@v4
-        with:
-          name: prebuilds-${{ matrix.target }}
-          path: prebuilds/
-          if-no-files-found: error
 
-  # A macOS or Windows binary goes in only if its tests passed; without one, that system compiles at install.
   package:
     needs: [linux-runtimes, desktop]
-    if: ${{ !cancelled() && needs.linux-runtimes.result == 'success' }}
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
@@ -97,9 +93,8 @@ jobs:
           node-version: 20
       - uses: actions/download-artifact@v4
         with:
-          pattern: prebuilds-*
+          name: prebuilds
           path: prebuilds
-          merge-multiple: true
       - run: npm ci
       - run: npm pack
       - uses: actions/upload-artifact@v4

@@ -41,6 +41,11 @@ export async function startConsumers({ client, work, js }, handle) {
     if (fetch) void fetchAll(consumer, prefetch, handle);
     else if (form === "process()")
       await consumer.process(async (message) => handle(message), prefetch > 0 ? { prefetch } : {});
+    else if (form === "processBatch()")
+      await consumer.processBatch(async (batch) => batch.forEach(handle), {
+        size: 500,
+        prefetch: prefetch - 500,
+      });
     else if (form === "for-await") void iterate(await consumer.consume(options), handle);
     else await consumer.consume({ ...options, callback: handle });
   }

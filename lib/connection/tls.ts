@@ -143,7 +143,8 @@ export async function loadNodeTls(options: TlsOptions, hostname: string): Promis
     const given: NodeTlsOptions = Object.fromEntries(
       Object.entries(all).filter(([, value]) => value != null),
     );
-    if (given.pfx) tls.createSecureContext(given); // A wrong passphrase is reported before anything is dialled.
+    // A wrong passphrase or key is reported before anything is dialled.
+    if (given.pfx || hasSeveralKeys(options)) tls.createSecureContext(given);
     return given;
   } catch (cause) {
     throw new ConnectionError(asError(cause).message, { cause });

@@ -69,9 +69,9 @@ const inOrder = (ledger) => (message) => ledger.onReceivedInOrder(numberOf(messa
  * @param {Ledger} ledger
  * @param {JsMsg[]} messages
  */
-async function store(ledger, messages) {
+async function store(ledger, messages, isFailure = fails) {
   await nextTurn();
-  if (messages.some(fails)) throw new Error("a planned failure");
+  if (messages.some(isFailure)) throw new Error("a planned failure");
   for (const message of messages) ledger.onReceived(numberOf(message));
 }
 
@@ -86,8 +86,20 @@ const DURABLE = {
 
   async worker(jsm, ledger) {
     const consumer = await jsm.jetstream().consumers.get(STREAM, "worker");
-    const options = { concurrency: 64, prefetch: PREFETCH, backoff: [RETRY_DELAY_MS] };
+    const options = { concurrency: 64, prefetch: PREFETCH, backoff: [RETRY_DELAY_MS], onError() {} };
     const worker = await consumer.process((message) => store(ledger, [message]), options);
+    return { ended: worker.closed(), stop: () => worker.stop(), info: () => consumer.info() };
+  },
+
+  async batch(jsm, ledger) {
+    const consumer = await jsm.jetstream().consumers.get(STREAM, "batch");
+    // A batch is retried in place, so its messages never show as redelivered.
+    /** @type {Set<number>} */
+    const failed = new Set();
+    /** @param {JsMsg} message */
+    const failsOnce = (message) => fails(message) && failed.size < failed.add(message.seq).size;
+    const options = { backoff: [RETRY_DELAY_MS], onError() {} };
+    const worker = await consumer.processBatch((batch) => store(ledger, batch, failsOnce), options);
     return { ended: worker.closed(), stop: () => worker.stop(), info: () => consumer.info() };
   },
 

@@ -3,6 +3,7 @@ import * as officialJetStream from "@nats-io/jetstream";
 import { JetStreamStatusError, jserrors } from "@nats-io/jetstream/internal";
 import * as officialTransport from "@nats-io/transport-node";
 import * as ours from "nats-native";
+import * as newestTransport from "transport-node-3.5";
 import { expect } from "vitest";
 import { cleanup } from "../support/index.js";
 
@@ -25,6 +26,8 @@ function client(id: Client["id"], library: Library): Client {
 
 /** Their `connect` also closes the connection when the test ends. */
 export const official = client("official", { ...officialTransport, ...officialJetStream });
+/** nats.js 3.5, which has no JetStream package of its own. */
+export const newest = client("official", newestTransport as unknown as Library);
 export const native = client("native", ours as unknown as Library);
 
 /**
@@ -32,8 +35,11 @@ export const native = client("native", ours as unknown as Library);
  * check as well. Results are compared as plain data: bytes as text, the client's `id` as "ID", and an error as
  * `{ error, message }`, where `error` names the nearest class that nats.js or JS itself defines.
  */
-export async function onBoth(scenario: (client: Client) => Promise<unknown>): Promise<unknown> {
-  const expected = plain(await scenario(official), official);
+export async function onBoth(
+  scenario: (client: Client) => Promise<unknown>,
+  theirs = official,
+): Promise<unknown> {
+  const expected = plain(await scenario(theirs), theirs);
   const actual = plain(await scenario(native), native);
   expect(actual, "this package against nats.js").toEqual(expected);
   return actual;
@@ -68,6 +74,7 @@ export async function collect<T, R = T>(source: AsyncIterable<T>, pick?: (item: 
 const officialExports = new Set<unknown>([
   ...Object.values({ ...official, ...jserrors }),
   JetStreamStatusError,
+  ours.UnhandledCallbackError,
 ]);
 const ownClasses = new Set<unknown>(Object.values(ours).filter((value) => !officialExports.has(value)));
 

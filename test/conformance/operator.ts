@@ -16,9 +16,9 @@ export function makeOperator() {
     config: `operator: "${jwt(operator, operator, { type: "operator" })}"
       resolver: MEMORY
       resolver_preload: { ${account.getPublicKey()}: "${accountJwt}" }`,
-    user() {
+    user(limits = {}) {
       const key = nkeys.createUser();
-      const token = jwt(account, key, { type: "user", ...unlimited });
+      const token = jwt(account, key, { type: "user", ...unlimited, ...limits });
       const creds = [
         ...["-----BEGIN NATS USER JWT-----", token, "------END NATS USER JWT------", ""],
         ...["************************* IMPORTANT *************************", "Keep the seed secret.", ""],

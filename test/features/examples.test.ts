@@ -2,10 +2,11 @@ import { readdirSync, readFileSync } from "node:fs";
 import { isBuiltin } from "node:module";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
 import sqlite from "node-sqlite3-wasm";
 import ts from "typescript";
 import { expect, test } from "vitest";
-import { runFixture, startFixture, startServer, tempDir } from "../support/index.js";
+import { runFixture, startFixture, startServer, tempDir, until } from "../support/index.js";
 import { numbered, open } from "./rig.js";
 
 const server = await startServer();
@@ -19,11 +20,22 @@ async function output(name: string) {
 
 test("every example imports only Node's modules and published packages", () => {
   const folder = new URL("../../examples/", import.meta.url);
-  const imports = readdirSync(folder).flatMap(
-    (file) => ts.preProcessFile(readFileSync(new URL(file, folder), "utf8")).importedFiles,
+  const imports = readdirSync(folder, { recursive: true })
+    .filter((file) => /\.m[jt]s$/.test(file))
+    .flatMap((file) => ts.preProcessFile(readFileSync(new URL(file, folder), "utf8")).importedFiles);
+  const packages = imports
+    .map(({ fileName }) => fileName)
+    .filter((name) => !isBuiltin(name) && name !== "./jetstream-server.mjs");
+  expect(new Set(packages)).toEqual(
+    new Set([
+      "nats-native",
+      "node-sqlite3-wasm",
+      "piscina",
+      "reflect-metadata",
+      "rxjs",
+      ...["common", "core", "microservices"].map((name) => `@nestjs/${name}`),
+    ]),
   );
-  const packages = imports.map(({ fileName }) => fileName).filter((name) => !isBuiltin(name));
-  expect(new Set(packages)).toEqual(new Set(["nats-native", "node-sqlite3-wasm", "piscina"]));
 });
 
 test("send", async () => {
@@ -79,4 +91,29 @@ test("receiver, killed at random points, stores every message once", async () =>
   expect(rows).toEqual(sent.map((text, index) => ({ stream: "KILLED", sequence: index + 1, text })));
   expect(database.all("SELECT * FROM totals")).toEqual([{ subject: "killed", count: sent.length }]);
   database.close();
+});
+
+test("nest retries, dead-letters, and finishes a running handler at SIGTERM", async () => {
+  const local = (path: string) => new URL(`../../${path}`, import.meta.url);
+  const args = ["-p", fileURLToPath(local("examples/nest"))];
+  expect(await runFixture(local("node_modules/typescript/bin/tsc"), { args, timeout: 50_000 })).toMatchObject(
+    { status: 0, stdout: "" },
+  );
+  const service = startFixture(local("build/nest/main.mjs"), { env: { NATS_URL: server.url } });
+  await service.printed("charged example.payments.bob on attempt 2");
+  const { js, jsm } = await open(server.url);
+  const letter = await until(() => jsm.streams.getMessage("EXAMPLE_DEAD_PAYMENTS", { seq: 1 }));
+  expect(letter.header.get("Dead-Letter-Error")).toBe("RangeError: the amount is negative");
+
+  await js.send("example.payments.last", '{"cents":1}');
+  await service.printed("charging example.payments.last");
+  service.child.kill("SIGTERM");
+  expect(await service.result()).toMatchObject({
+    status: 0,
+    stderr: "",
+    stdout: expect.stringContaining("charged example.payments.last"),
+  });
+  await until(
+    async () => (await jsm.consumers.list("EXAMPLE_PAYMENTS").next())[0].ack_floor.stream_seq === 4,
+  );
 });

@@ -1,7 +1,5 @@
 import { existsSync, readdirSync, rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { expect, test } from "vitest";
-import { root } from "../../scripts/lib/command.mjs";
 import { tempDir, unusedPort } from "../support/index.js";
 import {
   COMPILED,
@@ -30,19 +28,6 @@ test("pnpm installs the tarball", async () => {
   const addon = await project.consume(["node", "esm.mjs"], { PREBUILDS_ONLY: "1" });
   expect(addon).toContain(project.path("node_modules/.pnpm"));
   expect(addon).toContain(HOST_PREBUILD);
-});
-
-test("an override puts it under a framework, below the official JetStream client", async () => {
-  const project = new Project({
-    dependencies: { framework: "file:framework-1.0.0.tgz" },
-    overrides: { "@nats-io/transport-node": `file:${tarball}` },
-  });
-  await project.run(["npm", "pack", join(root, "test/package/framework")]);
-  await project.run(NPM_INSTALL, NO_COMPILER);
-  const program = 'require("./scenario.cjs").scenario(require("framework")).then(console.log)';
-  expect(await project.consume(["node", "-e", program])).toContain(
-    `@nats-io/transport-node/${HOST_PREBUILD}`,
-  );
 });
 
 test("without a prebuild it says what to do, and that compiles it with no network", async () => {

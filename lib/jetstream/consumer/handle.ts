@@ -1,9 +1,4 @@
-import {
-  AckPolicy,
-  type ConsumerAPI,
-  type ConsumerInfo,
-  type StreamInfo,
-} from "@nats-io/jetstream";
+import { AckPolicy, type ConsumerAPI, type ConsumerInfo, type StreamInfo } from "@nats-io/jetstream";
 import { InvalidOperationError } from "@nats-io/nats-core";
 import type { ConsumerParts } from "../../compat/jetstream";
 import { OrderedCursor } from "./cursor";

@@ -2,6 +2,7 @@
 import type * as js from "@nats-io/jetstream";
 import type * as core from "@nats-io/transport-node";
 import type * as ours from "nats-native";
+import type * as otel from "nats-native/otel";
 
 type Fits<Given extends Wanted, Wanted> = [Given, Wanted];
 
@@ -35,3 +36,13 @@ export type Arguments = [
 
 // @ts-expect-error -- the check can fail
 export type Misfit = Fits<ours.JsMsg, core.NatsConnection>;
+
+// Code that is typed with nats.js's message fits wherever this package takes a function of one, or one itself.
+type Takes<Result = void> = (message: js.JsMsg) => Result;
+export type Handlers = [
+  Fits<Takes, ours.Handler>,
+  Fits<(batch: js.JsMsg[]) => void, ours.BatchHandler>,
+  Fits<{ key: Takes<string>; onError: (error: Error, message: js.JsMsg) => void }, ours.ProcessOptions>,
+  Fits<{ window: number; id: Takes<string> }, ours.DedupeOptions>,
+  Fits<js.JsMsg, Parameters<typeof otel.contextOf>[0]>,
+];
