@@ -61,6 +61,7 @@ export { ConsumerConfigError, DeadLetterError, MessageTerminatedError } from "./
 export type {
   BatchTraceContext,
   DeadLetterContext,
+  Outcome,
   OutcomeEvent,
   WorkerStats,
 } from "./processing/diagnostics";
@@ -80,3 +81,4 @@ export type { Feed, FeedMessage, FeedMessageType, FeedOptions, FeedStatus } from
 export type { Qos, SendOptions } from "./send/options";
 export type { Receiver, ReceiverOptions, ReceiverStatus } from "./receiver/types";
 export type { RedriveOptions, RedriveResult } from "./redrive/redrive";
+export type { CredentialOptions } from "./connection/credentials";

@@ -16,6 +16,7 @@ export interface Msg extends official.Msg {
 
 /** The subscription of nats.js. */
 export interface Subscription extends official.Subscription {
+  /** For one `for await` loop. A subscription that was given a callback has none. */
   [Symbol.asyncIterator](): AsyncIterator<Msg>;
 }
 

@@ -21,6 +21,7 @@ export interface WorkerStats {
   inFlight: number;
 }
 
+/** The name of a count. */
 export type Outcome = Exclude<keyof WorkerStats, "waiting" | "inFlight">;
 
 /** A worker or a receiver. */

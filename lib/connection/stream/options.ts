@@ -3,6 +3,7 @@ import { type ConnectionOptions, InvalidArgumentError } from "@nats-io/nats-core
 import { checkFunction, invalid } from "../../errors/arguments";
 import type { WebSocketLike } from "./websocket";
 
+/** Makes the socket for one attempt to connect to `url`. */
 export type WsSocketFactory = (
   url: string,
   options: ConnectionOptions,

@@ -8,12 +8,19 @@ export interface WebSocketLike {
   readonly url: string;
   readonly bufferedAmount: number;
   binaryType: string;
+  /** Sends a binary frame. */
   send(bytes: Uint8Array<ArrayBuffer>): void;
+  /** Starts the closing handshake. */
   close(code?: number): void;
+  /** For what arrives. */
   addEventListener(type: "message", listener: (event: { data: unknown }) => void): void;
+  /** For its end. */
   addEventListener(type: "error" | "close", listener: (event: object) => void): void;
+  /** Stops reading while the addon has no room. */
   pause?(): void;
+  /** Undoes `pause`. */
   resume?(): void;
+  /** Closes without waiting for the server. */
   terminate?(): void;
 }
 
