@@ -1,7 +1,6 @@
 import {
   ClosedConnectionError,
   createInbox,
-  deadline,
   deferred,
   DrainingConnectionError,
   InvalidArgumentError,
@@ -32,16 +31,15 @@ import { within } from "../util/waiting";
 import type { AckKeeper, ConnectionListener, CoreConnection, RecordSink, RecordSubscription } from "./core";
 import { Flushes } from "./flushes";
 import { encodeHeaders } from "./headers";
-import { connectTimeout } from "./handshake";
-import { createLog, type Log } from "./log";
-import { LongLines, SHORT_LINE } from "./long-lines";
+import type { Log } from "./log";
+import { LongLines, probeSettings, SHORT_LINE } from "./long-lines";
 import type { FullOptions, Limits, Settings } from "./options";
 import { payloadLength } from "./payload";
 import { type Inbox, SharedInbox } from "./replies";
 import { nextSerial, PendingReply, type Withdraw } from "./request";
 import { State } from "./state";
 import { NativeSubscription } from "./subscription";
-import { isLineRefusal, Transport } from "./transport";
+import { Transport } from "./transport";
 import type { SlowConsumerStatus, Status } from "./types";
 
 /** Each read through cnats takes a thread. */
@@ -65,7 +63,10 @@ export class Protocol implements CoreConnection, BridgeEvents {
   readonly listeners = new Set<ConnectionListener>();
   readonly subscriptions = new Map<number, NativeSubscription>();
   readonly sharedInbox: SharedInbox = new SharedInbox(this);
-  readonly longLines = new LongLines((length) => this.probeLine(length));
+  readonly longLines = new LongLines(
+    this,
+    () => new Protocol(probeSettings(this.settings, this.transport.loop.server)),
+  );
   ackKeeper: AckKeeper | undefined;
   lastSid = 0;
   private stateBeforeClose = State.Open;
@@ -315,29 +316,6 @@ export class Protocol implements CoreConnection, BridgeEvents {
     for (const each of this.subscriptions.values()) if (each.lineLength > SHORT_LINE) each.checkLength();
   }
 
-  private async probeLine(length: number): Promise<boolean | undefined> {
-    const servers = [this.transport.loop.server.src];
-    const options = {
-      ...this.options,
-      servers,
-      reconnect: false,
-      waitOnFirstConnect: false,
-      reconnectToServer: undefined,
-    };
-    let probe: Protocol | undefined;
-    try {
-      probe = new Protocol({ ...this.settings, options, log: createLog(undefined) });
-      await probe.transport.loop.run();
-      probe.write(commands.subscribe(`${this.newInbox()}.`.padEnd(length - "  1".length, "x"), 1));
-      await deadline(probe.flush(), connectTimeout(options));
-      return true;
-    } catch {
-      return isLineRefusal(probe?.transport.serverError) ? false : undefined;
-    } finally {
-      await probe?.close();
-    }
-  }
-
   afterArrivals(callback: () => void): void {
     this.bridge.afterArrivals(callback);
   }
@@ -436,6 +414,8 @@ export class Protocol implements CoreConnection, BridgeEvents {
     this.notify("onClose");
     // The shared inbox goes last: acks that were held over a reconnect may still wait for their stream's info.
     for (const each of this.subscriptions.values()) if (each !== this.sharedInbox.subscription) each.close();
+    // What waits for a probe is sent now.
+    if (this.longLines.pending) await within(this.longLines.cancel(), deadline);
     const released = this.ackKeeper?.released();
     if (released) await within(released, deadline);
     for (const each of this.subscriptions.values()) each.close();

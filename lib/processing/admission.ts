@@ -88,17 +88,16 @@ export class Admission<J extends Job> {
   }
 
   /** Whether a hand-back would have the message given up. */
-  isLastChance({ message }: J): boolean {
+  isLastChance(job: J): boolean {
     const { giveUpAt, maxDeliveries } = this.target.policy;
-    return this.handBacks.deliveriesOf(message) + 1 >= giveUpAt || message.deliveryCount + 1 >= maxDeliveries;
+    return this.handBacks.deliveriesOf(job) + 1 >= giveUpAt || job.deliveries + 1 >= maxDeliveries;
   }
 
   /** Records that a stop hands these back, if any would then return as a suspect. */
   async recordStop(jobs: J[]): Promise<void> {
     const { core } = this.parts.consumer.context;
-    const messages = jobs.map(({ message }) => message);
-    const needed = messages.some(({ deliveryCount }) => deliveryCount + 1 >= this.target.policy.suspectAt);
-    if (needed && core.connected && !core.isClosed()) await this.handBacks.record(messages);
+    const needed = jobs.some(({ deliveries }) => deliveries + 1 >= this.target.policy.suspectAt);
+    if (needed && core.connected && !core.isClosed()) await this.handBacks.record(jobs);
   }
 
   runIfAlone(): void {
@@ -117,13 +116,12 @@ export class Admission<J extends Job> {
     if (this.isAlone) for (const job of this.quarantine.take()) this.target.enqueue(job);
   }
 
-  private standing({ message, expected }: J): "ordinary" | "suspect" | "exhausted" {
+  private standing(job: J): "ordinary" | "suspect" | "exhausted" {
     const { suspectAt, giveUpAt, maxDeliveries } = this.target.policy;
-    if (message.deliveryCount < suspectAt) return "ordinary";
-    const deliveries = this.handBacks.deliveriesOf(message);
-    if (deliveries >= giveUpAt || (deliveries > 1 && message.deliveryCount >= maxDeliveries))
-      return "exhausted";
-    return deliveries >= suspectAt && !expected ? "suspect" : "ordinary";
+    if (job.deliveries < suspectAt) return "ordinary";
+    const deliveries = this.handBacks.deliveriesOf(job);
+    if (deliveries >= giveUpAt || (deliveries > 1 && job.deliveries >= maxDeliveries)) return "exhausted";
+    return deliveries >= suspectAt && !job.expected ? "suspect" : "ordinary";
   }
 
   private admit(job: J, mayNotHaveRun: boolean): void {

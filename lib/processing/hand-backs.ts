@@ -4,10 +4,10 @@
 import { AckPolicy, type ConsumerInfo } from "@nats-io/jetstream";
 import { nanos } from "@nats-io/nats-core";
 import { asError } from "../errors/status";
-import type { Delivery } from "../jetstream/acks/message";
 import { apiRequest, classify, hasCode, INACTIVE_THRESHOLD_TOO_LONG } from "../jetstream/api";
 import type { ConsumerHandle } from "../jetstream/consumer/handle";
 import { retry } from "../util/retry";
+import type { Job } from "./job";
 
 const REQUEST_TIMEOUT_MS = 1000;
 /** Longer than an election. */
@@ -31,8 +31,8 @@ export class HandBacks {
   }
 
   /** The message's deliveries since the last recorded hand-back, this one included. */
-  deliveriesOf({ deliveryCount, timestampNanos }: Delivery): number {
-    return timestampNanos > this.until ? deliveryCount : Math.max(1, deliveryCount - this.deliveries);
+  deliveriesOf({ message, deliveries }: Job): number {
+    return message.timestampNanos > this.until ? deliveries : Math.max(1, deliveries - this.deliveries);
   }
 
   /** Never rejects. */
@@ -43,8 +43,8 @@ export class HandBacks {
   }
 
   /** Never rejects. */
-  async record(messages: Delivery[]): Promise<void> {
-    for (const { deliveryCount, timestampNanos } of messages) this.include(deliveryCount, timestampNanos);
+  async record(jobs: Job[]): Promise<void> {
+    for (const { message, deliveries } of jobs) this.include(deliveries, message.timestampNanos);
     try {
       await this.read();
       if (this.forbidden) return;

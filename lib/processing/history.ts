@@ -10,9 +10,9 @@ export class History {
   private readonly entries = new Map<number, Entry>();
 
   /** `expected`: whether its next delivery is an ordinary retry. */
-  remember({ message, failures, limit, failedAt }: Job, expected: boolean): void {
+  remember({ message, deliveries, failures, limit, failedAt }: Job, expected: boolean): void {
     if (this.entries.size >= MAX_REMEMBERED) this.entries.clear();
-    const delivery = expected ? message.deliveryCount + 1 : 0;
+    const delivery = expected ? deliveries + 1 : 0;
     this.entries.set(message.seq, { failures, limit, failedAt, time: message.timestampNanos, delivery });
   }
 

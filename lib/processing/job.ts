@@ -28,7 +28,12 @@ export class Job {
   older: this | undefined = undefined;
   newer: this | undefined = undefined;
 
-  constructor(readonly message: Delivery) {}
+  /** The server's count, which a redelivery raises while the message is held. */
+  deliveries: number;
+
+  constructor(readonly message: Delivery) {
+    this.deliveries = message.deliveryCount;
+  }
 
   get attempt(): number {
     return this.message.deliveryCount + this.retries;
@@ -68,12 +73,14 @@ export class HeldJobs<J extends Job> {
     if (this.index?.get(message.seq) === job) this.index.delete(message.seq);
   }
 
-  /** Whether an earlier delivery of this message is here, and has yet to be settled. */
-  has({ seq, timestampNanos }: Delivery): boolean {
-    if (this.size === 0) return false;
+  /** The job of an earlier delivery of this message, if that has yet to be settled. */
+  find({ seq, timestampNanos }: Delivery): J | undefined {
+    if (this.size === 0) return undefined;
     this.index ??= new Map(this.all().map((job) => [job.message.seq, job]));
-    const held = this.index.get(seq)?.message;
-    return held?.timestampNanos === timestampNanos && held.settlement === undefined;
+    const job = this.index.get(seq);
+    return job?.message.timestampNanos === timestampNanos && job.message.settlement === undefined
+      ? job
+      : undefined;
   }
 
   /** In the order of their arrival. */

@@ -125,8 +125,10 @@ export abstract class Processor<J extends Job>
   onMessage(message: Delivery): void {
     const job = new this.Job(message);
     this.watch.note(message);
-    if (message.deliveryCount > 1 && this.parts.keepAliveMax !== undefined && this.jobs.has(message)) {
+    const held = job.deliveries > 1 && this.parts.keepAliveMax !== undefined && this.jobs.find(message);
+    if (held) {
       // Keep-alive came too late, as after a lost connection. Settling the first delivery settles this one.
+      held.deliveries = job.deliveries;
       message.release();
       return this.intake.release(job);
     }
@@ -162,7 +164,9 @@ export abstract class Processor<J extends Job>
 
   /** If not, it is retried in place: the server's count is used up, but not by failures that were seen here. */
   protected mayRedeliver(job: J): boolean {
-    return job.attempt < this.policy.maxAttempts && job.message.deliveryCount + 1 < this.policy.maxDeliveries;
+    return (
+      job.deliveries + job.retries < this.policy.maxAttempts && job.deliveries + 1 < this.policy.maxDeliveries
+    );
   }
 
   /** Has the server deliver the message again after `delay` milliseconds. */
@@ -195,7 +199,7 @@ export abstract class Processor<J extends Job>
     const { message } = job;
     if (job.done) return;
     if (this.shutdown) this.shutdown.counts[job.waiting ? "returned" : "aborted"]++;
-    if (message.deliveryCount >= this.policy.maxDeliveries && message.settlement === undefined) {
+    if (job.deliveries >= this.policy.maxDeliveries && message.settlement === undefined) {
       const cause = "stopped during the last delivery that 'max_deliver' allows";
       if (!job.givingUp) void this.giveUp(job, { reason: "unsettled", cause, attempts: job.attempt });
       return;

@@ -144,6 +144,7 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
         this.postpone(job);
       }
     });
+    this.checkIdle();
     if (kept.length > 0) this.after(delay, () => kept.forEach((job) => this.batcher.add(job)));
     await this.resume();
   }
@@ -253,6 +254,7 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
   override giveUp(job: Job, verdict: Verdict): Promise<void> {
     const givenUp = super.giveUp(job, verdict);
     this.intake.release(job);
+    this.checkIdle();
     return givenUp;
   }
 

@@ -189,9 +189,7 @@ export abstract class Runner extends Processor<WorkerJob> {
 
     if (later !== undefined) {
       this.tally.setbacks++;
-      this.putOff++;
-      task.holdsPlace = true;
-      this.retryInPlace(task, left, later);
+      this.retryInPlace(task, left, later, true);
     } else if (jobs.length > 1) {
       this.split(task, left, error!);
     } else if (!this.giveUpIfLast(left[0], error)) {
@@ -238,8 +236,12 @@ export abstract class Runner extends Processor<WorkerJob> {
     }
   }
 
-  private retryInPlace(task: Task, jobs: WorkerJob[], delay: number): void {
+  private retryInPlace(last: Task, jobs: WorkerJob[], delay: number, holdsPlace = false): void {
+    // Only a key waits for a handler that has timed out, which may never end.
+    const task = last.handler && !last.holdsKey ? new Task(jobs, undefined) : last;
     task.delay = delay;
+    task.holdsPlace = holdsPlace;
+    if (holdsPlace) this.putOff++;
     for (const job of jobs) this.postpone(job);
     if (!task.handler) this.startWait(task);
   }

@@ -34,7 +34,8 @@ bool Relay::Feed(std::string_view bytes) {
   if (ended_) return true;
   input_.push_back(std::move(block));
   fed_ += bytes.size();
-  paused_ = fed_ - read_ >= kCapacity;
+  // Only Read() clears it, since a paused stream may still feed what it had read.
+  paused_ |= fed_ - read_ >= kCapacity;
   return !paused_;
 }
 
@@ -88,7 +89,7 @@ std::optional<size_t> Relay::Read(char* buffer, size_t capacity) {
   if (!paused_ || fed_ - read_ > kCapacity / 2) return length;
   paused_ = false;
   lock.unlock();
-  WakeJs();
+  wake_js_();  // Whatever JS has claimed: it resumes its stream only in answer to a real wake-up.
   return length;
 }
 

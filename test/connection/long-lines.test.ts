@@ -45,3 +45,17 @@ test("under a lowered limit it ends too, and the connection recovers", async () 
   nc.publish("other", "alive");
   await other.reach(1);
 });
+
+test("a close sends what waits for the answer about a long subscription", async () => {
+  const server = await startServer({ jetstream: false });
+  const [{ nc }, listener] = [await open(server.url), await open(server.url)];
+  const subject = "y".repeat(300);
+  const heard = collect(listener.nc.subscribe(subject));
+  await listener.nc.flush();
+  nc.subscribe("x".repeat(5000));
+  nc.publish(subject);
+  await nc.close();
+  expect(await nc.closed()).toBeUndefined();
+  await heard.reach(1);
+  await until(async () => (await server.connz()).num_connections === 1);
+});

@@ -154,3 +154,25 @@ it.each([
   await until(() => nc.info?.server_name === two.name);
   await nc.flush();
 });
+
+it("resumes a socket that gave another frame after it was paused", async () => {
+  const calls: string[] = [];
+  let socket: WebSocket;
+  const wsFactory = async (url: string) => {
+    socket = Object.assign(new WebSocket(url), {
+      pause: () => calls.push("pause"),
+      resume: () => calls.push("resume"),
+    });
+    return { socket };
+  };
+  const nc = await closing(wsconnect({ servers: `ws://127.0.0.1:${server.ws.port}`, wsFactory }));
+  const sub = nc.subscribe("frames", { callback() {} });
+  // Any output resumes it too, so the server's first PING must be over.
+  await new Promise((resolve) => socket.on("message", (data) => String(data).includes("PING") && resolve(0)));
+  await nc.flush();
+  const frame = (size: number) => Buffer.from(`MSG frames ${sub.getID()} ${size}\r\n${"x".repeat(size)}\r\n`);
+  socket.emit("message", Buffer.concat(Array(11).fill(frame(100_000))), true);
+  socket.emit("message", frame(1), true);
+  await until(() => sub.getReceived() === 12);
+  await until(() => calls.join() === "pause,resume");
+});

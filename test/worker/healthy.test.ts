@@ -91,6 +91,39 @@ test("a stop during the last delivery that max_deliver allows leaves a dead lett
   await until(async () => (await t.dead()).length === 1);
 });
 
+test("a handler that never ends is timed out and given up, also when it is retried in place", async () => {
+  const t = await setup(server.url);
+  await t.publish("hangs");
+  for (let restart = 0; restart < 2; restart++) (await t.consumer.next())!.nak();
+  await t.consumer.process(never, {
+    timeout: 10,
+    maxAttempts: 3,
+    backoff: [1],
+    deadLetter: t.deadLetter,
+    ...quiet,
+  });
+  await t.finished();
+  expect(await t.dead()).toHaveLength(1);
+});
+
+test("a redelivery of a message that is held does not run, but counts towards max_deliver", async () => {
+  const t = await setup(server.url, { max_deliver: 3 });
+  await t.publish("x");
+  const replies: string[] = [];
+  const options = { concurrency: 3, deadLetter: t.deadLetter, ...quiet };
+  const worker = await t.consumer.process(({ reply }) => replies.push(reply) && never(), options);
+  await until(() => replies.length === 1);
+  // As ack_wait would, during an outage.
+  for (const deliveries of [2, 3]) {
+    await t.nc.request(replies[0], "-NAK");
+    await until(async () => (await t.info()).delivered.consumer_seq === deliveries);
+  }
+  await t.nc.flush();
+  await worker.stop({ timeout: 0 });
+  await until(async () => (await t.dead()).length === 1);
+  expect(replies).toHaveLength(1);
+});
+
 describe("retryLater", () => {
   test.each([{}, { key: oneKey }, { keepAlive: false }])(
     "outlasts ack_wait and maxAttempts, in place: %o",
