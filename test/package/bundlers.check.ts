@@ -43,9 +43,10 @@ const webpack: Bundle = async (entry, outfile, { external } = {}) => {
     context: project.dir,
     entry: `./${entry}`,
     output: { path: project.dir, filename: outfile },
-    externals: external ? { "nats-native": "commonjs nats-native" } : {},
+    externalsType: "commonjs",
+    externals: external ? ["nats-native"] : ["bufferutil", "utf-8-validate"],
   });
-  expect(stats.toString("errors-warnings")).toBe("");
+  expect(stats.toString("errors-warnings")).toBe("webpack compiled successfully");
 };
 
 describe.each([

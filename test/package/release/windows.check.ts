@@ -99,6 +99,8 @@ test("under wine, a clone obtains cnats and a nats-server from upstream", async 
     "set-up.mjs",
     `import { obtainCnats } from "file:///Z:${root}/deps/obtain-cnats.mjs";
      import { obtainNatsServer } from "file:///Z:${root}/scripts/lib/obtain-nats-server.mjs";
+     // Wine 8 lacks the keep-alive options that fetch sets.
+     (await import("node:net")).Socket.prototype.setKeepAlive = function () { return this; };
      await obtainCnats({ root: process.cwd() });
      console.log(await obtainNatsServer({ cache: "cache", releases: "${upstream.url}" }));`,
   );
