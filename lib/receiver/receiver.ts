@@ -13,11 +13,11 @@ import { ConsumerConfigError } from "../processing/errors";
 import type { Health } from "../processing/health";
 import { Job } from "../processing/job";
 import { Processor, type ProcessorParts } from "../processing/processor";
-import { within } from "../util/waiting";
-import { confirmAcks, saveIds, untilConfirmed } from "./acknowledge";
+import { confirmAcks, saveIds } from "./acknowledge";
 import type { Destination } from "./destination";
 import { BatchFailures } from "./failures";
 import { Handover } from "./handover";
+import { deleteAll, handOverRest, unlessAborted } from "./removal";
 import { StatusBroadcast } from "./status";
 import type { Receiver, ReceiverStatus } from "./types";
 
@@ -25,8 +25,6 @@ import type { Receiver, ReceiverStatus } from "./types";
 const ACK_TIMEOUT_MS = 15_000;
 const NAK_DELAY_MS = 1000;
 const CLOSE_TIMEOUT_MS = 10_000;
-/** How long `remove()` waits for a batch to be asked for: by a loop that has begun, and by one that has not. */
-const READER_TIMEOUT_MS = { begun: 5000, unread: 1000 };
 /** A pull that crosses the deletion of its consumer gets no answer, and only missed heartbeats tell. */
 const PULL = { expires: 10_000, idle_heartbeat: 2000 };
 /** Up to this many messages that are retried in place leave their places to others, as nak'd ones do. */
@@ -198,8 +196,14 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
     this.intake.pause();
     this.handover.serve();
     try {
-      await unlessAborted(this.handOverRest(signal), signal);
-      await unlessAborted(this.deleteAll(signal), signal);
+      // What the server has sent is then here. Without a connection there is no more to come.
+      await unlessAborted(super.flush(), signal);
+      const warn = (problem: string): void =>
+        this.core.log.info?.(`warning: receiver ${this.id}: remove() ${problem}`);
+      await unlessAborted(handOverRest(this.handover, this.jobs, signal, warn), signal);
+      signal?.throwIfAborted();
+      this.removal = "deleting";
+      await unlessAborted(deleteAll(this.core, this.parts, signal), signal);
     } catch (error) {
       this.removal = "none";
       if (this.handover.ended) this.statuses.end();
@@ -349,33 +353,6 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
     this.statuses.set({ type: kind === "missing" ? "destination-not-found" : "error", error });
   }
 
-  private async handOverRest(signal: AbortSignal | undefined): Promise<void> {
-    const { core, handover, jobs } = this;
-    // What the server has sent is then here. Without a connection there is no more to come.
-    await super.flush();
-    // That includes a message that is being given up, which may exist only for this consumer.
-    while (jobs.size > 0 && !handover.ended && !signal?.aborted) {
-      const timeout = handover.read ? READER_TIMEOUT_MS.begun : READER_TIMEOUT_MS.unread;
-      if (await within(handover.changed(), performance.now() + timeout)) continue;
-      const unread = jobs.all().every((job) => job.waiting);
-      const problem = unread ? `drops ${jobs.size} messages that no loop takes` : "waits for the open batch";
-      core.log.info?.(`warning: receiver ${this.id}: remove() ${problem}`);
-      if (unread) break;
-    }
-    if (!signal?.aborted) this.removal = "deleting";
-  }
-
-  private async deleteAll(signal: AbortSignal | undefined): Promise<void> {
-    const { destination, bucket } = this.parts;
-    const unlessMissing = (error: unknown): void => {
-      if (classify(error) !== "missing") throw error;
-    };
-    await untilConfirmed(this.core, (timeout) => destination.delete(timeout).catch(unlessMissing), {
-      signal,
-    });
-    if (bucket) await untilConfirmed(this.core, () => bucket.purge().catch(unlessMissing), { signal });
-  }
-
   private onEnded(error: Error | undefined): void {
     this.parts.releaseId();
     this.handover.end(error);
@@ -383,14 +360,4 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
     // A removal that outlasts the loop still reports its end.
     if (error || this.removal === "none") this.statuses.end();
   }
-}
-
-function unlessAborted(work: Promise<void>, signal: AbortSignal | undefined): Promise<void> {
-  if (!signal) return work;
-  return new Promise((resolve, reject) => {
-    const abort = (): void => reject(signal.reason as Error);
-    if (signal.aborted) abort();
-    signal.addEventListener("abort", abort, { once: true });
-    void work.then(resolve, reject).finally(() => signal.removeEventListener("abort", abort));
-  });
 }
