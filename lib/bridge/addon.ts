@@ -101,7 +101,9 @@ let loaded: Addon | undefined;
 export function addon(): Addon {
   if (loaded) return loaded;
   loaded = loadAddon() as Addon;
-  if (process.platform === "win32" && isMainThread) process.on("exit", loaded.stopAll);
+  // Windows ends the threads before the addon's exit handler, and Bun does not run it.
+  if ((process.platform === "win32" || process.versions.bun) && isMainThread)
+    process.on("exit", loaded.stopAll);
   return loaded;
 }
 
