@@ -64,14 +64,14 @@ export class StreamQueries {
   /** Whether every message after `position` is still there. The subject of one that is not cannot be known. */
   async isIntact(
     before: StreamInfo,
-    { config, created, state }: StreamInfo,
+    now: StreamInfo,
     position: number,
     message: StoredAt | undefined,
   ): Promise<boolean> {
+    const { config, state } = now;
     const seen = { time: nanosOf(before.created), sequence: position, message };
-    if (config.name !== before.config.name || wasRecreated(identityOf({ created, state }), seen))
-      return false;
-    if (state.last_seq === position) return true;
+    if (config.name !== before.config.name || wasRecreated(identityOf(now), seen)) return false;
+    if (state.last_seq <= position) return true;
     if (state.first_seq > position + 1) return false;
     if (!state.num_deleted) return true;
     if (state.num_deleted > MAX_DELETED) return false;

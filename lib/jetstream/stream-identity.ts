@@ -9,7 +9,11 @@ export interface StreamIdentity {
   lastSequence: number;
   /** Its oldest message, if it has any. */
   first?: StoredAt;
+  /** Set if it has several replicas: when its last message was stored. During an election one that lags may answer. */
+  replicaTime?: bigint;
 }
+
+export type StreamFacts = Pick<StreamInfo, "created" | "state" | "config" | "cluster">;
 
 export interface StoredAt {
   sequence: number;
@@ -23,8 +27,10 @@ export interface Seen {
   message?: StoredAt | undefined;
 }
 
-export function identityOf({ created, state }: Pick<StreamInfo, "created" | "state">): StreamIdentity {
-  const identity = { created: nanosOf(created), lastSequence: state.last_seq };
+export function identityOf({ created, state, config, cluster }: StreamFacts): StreamIdentity {
+  const replica = config.num_replicas > 1 &&
+    (state.last_seq > 0 || !cluster?.leader) && { replicaTime: nanosOf(state.last_ts) };
+  const identity = { created: nanosOf(created), lastSequence: state.last_seq, ...replica };
   if (!(state.messages > 0)) return identity;
   const first = { sequence: state.first_seq, time: nanosOf(state.first_ts) };
   // Some servers move `created` at a restart, but no stream is younger than its messages.
@@ -33,8 +39,11 @@ export function identityOf({ created, state }: Pick<StreamInfo, "created" | "sta
 
 /** Whether this is not the stream that was seen. */
 export function wasRecreated(now: StreamIdentity, { time, sequence = 0, message }: Seen): boolean {
-  const { created, first, lastSequence } = now;
-  if (lastSequence < Math.max(sequence, message?.sequence ?? 0)) return true;
+  const { created, first, lastSequence, replicaTime } = now;
+  const shorter = lastSequence < Math.max(sequence, message?.sequence ?? 0);
+  // A replica that merely lags has no message that is newer than a later one.
+  const newer = !!message && lastSequence < message.sequence && (replicaTime ?? 0n) > message.time;
+  if (replicaTime === undefined ? shorter : newer) return true;
   const existed = time ?? message?.time;
   if (created !== undefined && existed !== undefined && created > existed) return true;
   // A clustered memory stream of one replica comes back from a restart empty, but with the same `created`.

@@ -73,12 +73,12 @@ export class HeldJobs<J extends Job> {
     if (this.index?.get(message.seq) === job) this.index.delete(message.seq);
   }
 
-  /** The job of an earlier delivery of this message, if that has yet to be settled. */
+  /** The job of an earlier delivery of this message, unless that was nak'd. Its ack may still be on its way. */
   find({ seq, timestampNanos }: Delivery): J | undefined {
     if (this.size === 0) return undefined;
     this.index ??= new Map(this.all().map((job) => [job.message.seq, job]));
     const job = this.index.get(seq);
-    return job?.message.timestampNanos === timestampNanos && job.message.settlement === undefined
+    return job?.message.timestampNanos === timestampNanos && job.message.settlement !== "nak"
       ? job
       : undefined;
   }

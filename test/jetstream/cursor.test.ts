@@ -58,6 +58,6 @@ test.each([
   const cursor = cursorFor({});
   cursor.advance(1, { seq: 7, timestampNanos: nanosOf(created) + 1_000_000_000n });
   const state: any = { messages: 1, first_ts: `2026-01-01T${first}Z` };
-  cursor.follow({ created: `2026-01-01T${born}Z`, state }, created);
+  cursor.follow({ created: `2026-01-01T${born}Z`, state, config: {} }, created);
   expect(cursor.resumption().opt_start_seq).toBe(start);
 });

@@ -38,6 +38,23 @@ test.each(["toServer", "toClient"] as const)(
   },
 );
 
+test("does not yield a redelivery that crosses the ack of its message", async () => {
+  const { receiver, put, proxy, admin, info } = await receiving(server);
+  const it = await receiver({ maxBatchSize: 2, maxBatchWait: 10 });
+  await put("a");
+  const [{ reply }] = await nextBatch(it);
+  await until(async () => (await info()).num_waiting > 0);
+  proxy.stall("toServer");
+  const acknowledged = it.acknowledgeAndResume();
+  // As ack_wait would, during an election.
+  await admin.nc.request(reply, "-NAK");
+  await until(async () => (await info()).delivered.consumer_seq === 2);
+  proxy.resume("toServer");
+  await acknowledged;
+  await put("b");
+  expect(texts(await nextBatch(it))).toEqual(["b"]);
+});
+
 test("rejects at its timeout, and receiving goes on", async () => {
   const { it, proxy, put, goDown, allSettled } = await suspended(2);
   await goDown();

@@ -1,5 +1,5 @@
-import { type ConsumerConfig, type ConsumerInfo, DeliverPolicy, type StreamInfo } from "@nats-io/jetstream";
-import { identityOf, wasRecreated } from "../stream-identity";
+import { type ConsumerConfig, type ConsumerInfo, DeliverPolicy } from "@nats-io/jetstream";
+import { identityOf, type StreamFacts, wasRecreated } from "../stream-identity";
 import { nanosOf } from "../time";
 
 interface Stored {
@@ -49,7 +49,7 @@ export class OrderedCursor {
    * Starts over if this is not the stream on which the last consumer was made: its sequences begin anew, so going
    * on from the old one would skip messages.
    */
-  follow(stream: Pick<StreamInfo, "created" | "state">, consumerCreated: string): void {
+  follow(stream: StreamFacts, consumerCreated: string): void {
     const message = this.last && { sequence: this.last.seq, time: this.last.timestampNanos };
     if (!wasRecreated(identityOf(stream), { time: nanosOf(consumerCreated), message })) return;
     this.nextSequence = 1;
