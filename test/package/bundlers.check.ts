@@ -67,7 +67,12 @@ describe.each([
 
     const deployed = new Project();
     renameSync(project.path(outfile), deployed.path(name));
-    const { stderr } = await deployed.attempt(["node", name], { NATS_URL: (await startServer()).url });
+    // Node's own report would begin with the whole minified line.
+    const report =
+      'data:text/javascript,process.on("uncaughtException", ({ message }) => console.error(message))';
+    const { stderr } = await deployed.attempt(["node", "--import", report, name], {
+      NATS_URL: (await startServer()).url,
+    });
     expect(stderr).toMatch(/^Mark nats-native as external.*prebuilds into the bundle's directory/m);
 
     cpSync(project.path(INSTALLED, "prebuilds"), deployed.path("prebuilds"), { recursive: true });
