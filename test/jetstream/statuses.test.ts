@@ -127,10 +127,12 @@ test("an ordered consumer whose server stops answering is replaced before a hear
 });
 
 test("a pull that a lone server has lost is repeated after two heartbeats, as in nats.js", async () => {
-  const { pulls, pass } = await consuming({});
+  const { pulls, pass, settle } = await consuming({});
   await pass(29_000);
   expect(pulls).toHaveLength(1);
   await pass(1000);
+  // With the clock standing: the client first makes a round trip of its own, which `settle` does not see.
+  while (pulls.length < 2) await settle();
   expect(pulls).toHaveLength(2);
 });
 

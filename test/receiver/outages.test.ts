@@ -19,7 +19,7 @@ test.each([true, false])(
     });
     let lone = 0;
     const stored: string[][] = [];
-    void (async () => {
+    const reading = (async () => {
       for await (const batch of it) {
         // Long enough for each to have failed alone more often than maxAttempts.
         if (lone < 200 * 6) {
@@ -32,6 +32,8 @@ test.each([true, false])(
       }
     })();
     await allSettled();
+    await it.close();
+    await reading;
     expect(stored.flat().sort()).toEqual(numbered(200).sort());
     expect(stored.length).toBeLessThan(20);
     expect(letters.dead.items).toEqual([]);
