@@ -66,7 +66,8 @@ await main(async () => {
     // The runtime looks for the C++ library's throw as it starts.
     SANITIZER_PRELOAD: `${gccLibrary(mode.runtime)} ${gccLibrary("libstdc++.so")}`,
     // Short stacks, since naming the frames of all that V8 holds would take longer than the tests.
-    ASAN_OPTIONS: `${log}:detect_leaks=1:malloc_context_size=6`,
+    // Its guess at the size of a thread's dynamic TLS is now and then wrong, and the leak check then crashes.
+    ASAN_OPTIONS: `${log}:detect_leaks=1:malloc_context_size=6:intercept_tls_get_addr=0`,
     LSAN_OPTIONS: "exitcode=0",
     UBSAN_OPTIONS: `${log}:print_stacktrace=1`,
     TSAN_OPTIONS: `${log}:ignore_noninstrumented_modules=1:atexit_sleep_ms=0`,

@@ -6,6 +6,7 @@ import type { ConnectionOptions, NatsConnection } from "nats-native";
 import {
   cleanup,
   makeCertificates,
+  serverIsAtLeast,
   startProxy,
   startWebSocketServer,
   until,
@@ -101,14 +102,21 @@ it("wsconnect gives a connection for jetstream(), and leaves the addresses of la
   expect(later.getServers()).toMatchObject([{ src: `127.0.0.1:${server.port}` }]);
 });
 
-it("signs in with the credentials of a URL, or with an HTTP header from wsFactory", async () => {
+it("signs in with the credentials of a URL", async () => {
+  const { ws } = await startWebSocketServer({
+    jetstream: false,
+    config: `authorization { user: ann, password: "a@b" }`,
+  });
+  await expect(connect({ servers: ws.url })).rejects.toMatchObject({ name: "AuthorizationError" });
+  await (await closing(connect({ servers: ws.url.replace("//", "//ann:a%40b@") }))).flush();
+});
+
+it.runIf(await serverIsAtLeast("2.11"))("signs in with an HTTP header from wsFactory", async () => {
   const { ws } = await startWebSocketServer({
     jetstream: false,
     settings: "user_cookie: u, pass_cookie: p",
     config: `authorization { user: ann, password: "a@b" }`,
   });
-  await expect(connect({ servers: ws.url })).rejects.toMatchObject({ name: "AuthorizationError" });
-  await (await closing(connect({ servers: ws.url.replace("//", "//ann:a%40b@") }))).flush();
   const wsFactory = async (url: string) => ({
     socket: new WebSocket(url, { headers: { Cookie: "u=ann; p=a@b" } }),
   });

@@ -68,6 +68,29 @@ describe("stop", () => {
     expect(await takeOver(t)).toEqual([2, 3, 4, 5, 6]);
   });
 
+  test("hands back what a pull from before a reconnect still brings", async () => {
+    const proxy = await startProxy(server);
+    const t = await setup(server.url, {}, { servers: proxy.url, reconnectTimeWait: 10 });
+    const worker = await t.consumer.process(never, { prefetch: 1 });
+    await until(async () => (await t.info()).num_waiting === 1);
+    // Another listener keeps the server from dropping that pull during the outage.
+    const { nc: listener } = await t.join();
+    const stay = listener.subscribe("_INBOX.*.*");
+    await listener.flush();
+    proxy.cut();
+    await until(async () => (await t.info()).num_waiting === 2);
+    await stay.drain();
+    await t.publish(1, 2);
+    await holding(t, 2);
+    proxy.stall("toClient");
+    await t.publish(3, 4);
+    await until(async () => (await t.info()).num_ack_pending === 4);
+    const stopped = worker.stop({ timeout: 500 });
+    proxy.resume();
+    expect(await stopped).toEqual({ completed: 0, returned: 3, aborted: 1 });
+    expect(await takeOver(t)).toEqual([1, 2, 3, 4]);
+  });
+
   test("cuts short a backoff in place and an unconfirmed dead letter", async () => {
     const t = await setup(server.url);
     const errors = new Set<string>();

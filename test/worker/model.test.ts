@@ -10,6 +10,7 @@ import { range, setup } from "./setup.js";
 const server = await startServer();
 const SEEDS = range(Number(process.env.MODEL_SEEDS ?? 3));
 const MAX_ATTEMPTS = 3;
+const hasPins = await serverIsAtLeast("2.11");
 
 const message = fc.record({
   key: fc.constantFrom("a", "b", "c"),
@@ -66,7 +67,7 @@ function startWorker({ consumer }, method, work, { stream: _, ...options }) {
 
 const cases = Object.keys(FORMS).flatMap((form) => [
   { form, pinned: false },
-  ...(form.includes(" ") && serverIsAtLeast("2.11") ? [{ form, pinned: true }] : []),
+  ...(form.includes(" ") && hasPins ? [{ form, pinned: true }] : []),
 ]);
 
 describe.concurrent.each(cases)("a $form (with standbys: $pinned)", ({ form, pinned }) => {

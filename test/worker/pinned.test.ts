@@ -15,7 +15,7 @@ const pinned = (timeout = 120_000) =>
     priority_timeout: nanos(timeout),
   });
 
-describe.runIf(serverIsAtLeast("2.11"))("on a pinned consumer", () => {
+describe.runIf(await serverIsAtLeast("2.11"))("on a pinned consumer", () => {
   test("a worker must name a group", async () => {
     await expect((await pinned()).consumer.process(never)).rejects.toMatchObject({ setting: "group" });
   });

@@ -15,7 +15,7 @@ test("a pool hashes on several threads, and each key's chain is in order", async
   });
 });
 
-test.runIf(serverIsAtLeast("2.11"))(
+test.runIf(await serverIsAtLeast("2.11"))(
   "three replicas on three nodes keep each key's order through a rolling restart",
   async () => {
     expect(await run("partitions", (await startCluster()).urls)).toMatchObject({

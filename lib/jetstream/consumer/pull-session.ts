@@ -37,6 +37,8 @@ export class PullSession extends ConsumeSession {
   private readonly pin: { id: string };
   private lastPull: EncodedPull | undefined;
   private pulledAt = -Infinity;
+  /** Until then the server may still serve a request that was written off, as at a reconnect. */
+  private forgottenUntil = -Infinity;
   /** How long a request lasts. */
   private expires: number;
   /** When a fetch ends, whatever becomes of its requests. */
@@ -145,7 +147,8 @@ export class PullSession extends ConsumeSession {
   }
 
   protected openPulls(): OpenPulls {
-    const remain = (): boolean => this.credit.requested.messages > 0;
+    const remain = (): boolean =>
+      this.credit.requested.messages > 0 || performance.now() < this.forgottenUntil;
     return { sentAt: this.pulledAt, remain, mayAsk: !this.settings.bind };
   }
 
@@ -268,6 +271,7 @@ export class PullSession extends ConsumeSession {
   }
 
   private forgetRequests(): void {
+    if (this.credit.requested.messages > 0) this.forgottenUntil = this.pulledAt + this.expires;
     this.generation++;
     this.credit.forget();
   }

@@ -373,8 +373,14 @@ export abstract class ConsumeSession
     const { subscription, core } = this;
     this.cancelTimers();
     this.recovery.cancel();
-    if (core.connected && !core.isClosed() && !subscription.isClosed() && this.expectsMessages()) {
-      const pulls = this.consumer.expectsAcks && this.openPulls();
+    const open = this.openPulls();
+    if (
+      core.connected &&
+      !core.isClosed() &&
+      !subscription.isClosed() &&
+      (this.expectsMessages() || open?.remain())
+    ) {
+      const pulls = this.consumer.expectsAcks && open;
       if (pulls) this.withdrawal = new Withdrawal(this.consumer, subscription, pulls);
       return (this.unsubscribed = this.withdrawal?.unsubscribed ?? subscription.drain());
     }
