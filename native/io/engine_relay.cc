@@ -10,8 +10,8 @@ namespace nats_native {
 namespace {
 
 // The share is one part in this many, and can be saved up over this long.
-constexpr int kInlineShare = 10;
-constexpr Millis kInlineWindow(20);
+constexpr int kInlineShare = 50;
+constexpr Millis kInlineWindow(100);
 
 }  // namespace
 

@@ -67,6 +67,33 @@ test("retryLater keeps the batch whole, less what was settled by hand", async ()
   expect(runs).toEqual(["1,2,3", "1,2,3", "1,3", "1,3"]);
 });
 
+test.each([10, 400_000])(
+  "retries and dead letters get the %i bytes that were published, whatever the handler did",
+  async (size) => {
+    const t = await setup(server.url);
+    const payloads = [..."abcde"].map((letter) => letter.repeat(size));
+    await t.publish(...payloads);
+    let changed = 0;
+    await t.consumer.processBatch(
+      (batch) => {
+        for (const message of batch) {
+          if (
+            message.string() !== payloads[message.seq - 1] ||
+            !message.data.equals(Buffer.from(payloads[message.seq - 1]))
+          )
+            changed++;
+          message.data.fill("!");
+        }
+        fail();
+      },
+      { size: 5, wait: NEVER, maxAttempts: 2, backoff: [1], deadLetter: t.deadLetter, onError() {} },
+    );
+    await t.finished();
+    expect(changed).toBe(0);
+    expect((await t.dead()).map((letter) => letter.string())).toEqual(payloads);
+  },
+);
+
 test("a stop aborts the batch at its deadline, and the next worker gets everything in order", async () => {
   const t = await setup(server.url);
   await t.publish(...range(6));
