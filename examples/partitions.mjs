@@ -75,6 +75,7 @@ async function demonstrate() {
       priority_groups: ["books"],
       // How long a partition waits for a replica that has crashed.
       priority_timeout: nanos(10_000),
+      ack_wait: nanos(5000),
     });
   }
 

@@ -36,6 +36,7 @@ export class Admission<J extends Job> {
   /** Set while arrivals wait for something to be found out about a redelivery. */
   private arrived: J[] | undefined;
   private flushing = false;
+  private hasReceived = false;
 
   constructor(
     private readonly parts: AdmissionParts,
@@ -54,21 +55,24 @@ export class Admission<J extends Job> {
   add(job: J): void {
     const redelivered = job.message.deliveryCount > 1;
     if (redelivered) this.history.recall(job);
+    const takingOver = !this.hasReceived && this.keepsSuspects;
+    this.hasReceived = true;
     if (this.arrived) this.arrived.push(job);
+    else if (takingOver) void this.review(job, true);
     else if (redelivered && ((this.parts.ordered && !job.expected) || this.standing(job) !== "ordinary"))
       void this.review(job);
     else this.admit(job, false);
   }
 
   /** Finds out whether stops explain a redelivery, and what else must run before it. */
-  private async review(first: J): Promise<void> {
+  private async review(first: J, takingOver = false): Promise<void> {
     const { consumer, ordered } = this.parts;
     const arrived = (this.arrived = [first]);
     const isUnexplained = (job: J): boolean => this.standing(job) !== "ordinary";
     if (isUnexplained(first)) await this.handBacks.refresh();
     // After a crash it matters more that few messages are held than that they keep their order.
     if (this.keepsSuspects || (ordered && !isUnexplained(first)))
-      await gatherRedeliveries(consumer, this.intake, arrived);
+      await gatherRedeliveries(consumer, this.intake, arrived, takingOver);
     if (!isUnexplained(first) && arrived.some(isUnexplained)) await this.handBacks.refresh();
     this.arrived = undefined;
     if (ordered) arrived.sort(bySequence);

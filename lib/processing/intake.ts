@@ -37,7 +37,7 @@ export class Intake {
   private carried = 0;
   /** What it may hold whatever its capacity, and while paused. */
   private atLeast = 0;
-  private suspended = false;
+  suspended = false;
   private checkDue = false;
 
   /** With `single`, it starts by pulling one at a time. */

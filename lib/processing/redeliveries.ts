@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ConsumerHandle } from "../jetstream/consumer/handle";
+import { shortestAckWait } from "../jetstream/consumer/session-options";
 import type { Intake } from "./intake";
 import type { Job } from "./job";
 
@@ -7,6 +8,8 @@ import type { Job } from "./job";
 const QUIET_MS = 50;
 /** Unsettled messages may be other workers', so it asks for them in growing steps. */
 const FIRST_STEP = 64;
+const MAX_PAUSE_MS = 500;
+const ACK_WAIT_SLACK_MS = 2000;
 
 /**
  * Resolves when `arrived`, which the caller keeps adding to, has all of the messages that wait for a redelivery.
@@ -18,16 +21,24 @@ export async function gatherRedeliveries(
   consumer: ConsumerHandle,
   intake: Intake,
   arrived: Job[],
+  takingOver: boolean,
 ): Promise<void> {
+  // On a pinned consumer no other worker has any. In a cluster, one that crossed its predecessor's unsubscribe
+  // reached no one, and comes only after `ack_wait`.
+  const waitUntil = takingOver
+    ? performance.now() + shortestAckWait(consumer.cached.config) + ACK_WAIT_SLACK_MS
+    : 0;
   // The server sends a fresh message only when it has no redelivery left.
-  const sawFresh = (): boolean => arrived.at(-1)?.message.deliveryCount === 1;
-  for (let seen = 0; !sawFresh();) {
+  const sawFresh = (): boolean =>
+    performance.now() >= waitUntil && arrived.at(-1)?.message.deliveryCount === 1;
+  for (let seen = 0, rounds = 0; !sawFresh();) {
     const info = await consumer.probe().catch(() => undefined);
     const missing = (info?.num_ack_pending ?? Infinity) - intake.held;
-    if (missing <= 0 || seen === arrived.length || sawFresh()) break;
+    const quiet = seen === arrived.length && performance.now() >= waitUntil;
+    if (missing <= 0 || quiet || sawFresh() || intake.suspended) break;
     seen = arrived.length;
     intake.holdAtLeast(intake.held + Math.min(missing, Math.max(FIRST_STEP, 3 * seen)));
-    await sleep(QUIET_MS);
+    await sleep(Math.min(QUIET_MS * ++rounds, MAX_PAUSE_MS));
   }
   intake.holdAtLeast(0);
 }

@@ -74,6 +74,18 @@ describe.runIf(await serverIsAtLeast("2.11"))("on a pinned consumer", () => {
     expect(done).toEqual(range(300).map((n) => n + 1));
   });
 
+  test("the next worker waits for a message that reached no one, and lets none overtake it", async () => {
+    const t = await pinned();
+    await t.jsm.consumers.update(t.stream, "work", { ack_wait: nanos(1000) });
+    await t.publish(1, 2, 3);
+    await t.consumer.next({ group });
+    await t.jsm.consumers.unpin(t.stream, "work", group);
+    const done: number[] = [];
+    await t.consumer.process(({ seq }) => void done.push(seq), { group, key });
+    await t.finished();
+    expect(done).toEqual([1, 2, 3]);
+  });
+
   test("a receiver holds the pin, and gives it up when it closes", async () => {
     const t = await pinned();
     const open = async () =>
