@@ -4,6 +4,7 @@ import type { DuplicateFilter } from "../dedupe/filter";
 import { asError } from "../errors/status";
 import type { Delivery } from "../jetstream/acks/message";
 import type { PullHandle } from "../jetstream/consumer/consumers";
+import { SHORT_PULL_MS } from "../jetstream/consumer/withdrawal";
 import { Admission, type AdmissionTarget } from "./admission";
 import { type FailureOptions, type FailurePolicy, failurePolicy, nakDelay } from "./attempts";
 import { checkConfig } from "./checks";
@@ -55,6 +56,7 @@ export abstract class Processor<J extends Job>
   private readonly admission: Admission<J>;
   private readonly pin: Pin | undefined;
   private readonly upkeep: Upkeep;
+  private readonly shortPulls: boolean;
   private watch!: ConsumerWatch;
   private failure: Error | undefined;
   /** How many jobs only wait to be handed back. */
@@ -73,7 +75,14 @@ export abstract class Processor<J extends Job>
     const pin = (this.pin = group === undefined ? undefined : new Pin(consumer, group));
     this.upkeep = new Upkeep(consumer, this.jobs, max, pin);
     const pull = { ...settings.pull, group, keepAlive: max !== undefined && { max } };
-    const own = { onSettled: filter?.onSettled, keepAliveOwner: this.upkeep.owner, pin, preserves: true };
+    const shortPulls = (this.shortPulls = parts.ordered && !consumer.isLocal);
+    const own = {
+      onSettled: filter?.onSettled,
+      keepAliveOwner: this.upkeep.owner,
+      pin,
+      preserves: true,
+      shortPulls,
+    };
     // It may be starting because the process before it crashed.
     const single = this.policy.giveUpAt !== Infinity;
     this.intake = new Intake(
@@ -248,7 +257,11 @@ export abstract class Processor<J extends Job>
   /** Stops pulling, hands back what waits, and gives the rest until the deadline. The earliest deadline counts. */
   protected stopBy(deadline: number): Shutdown {
     const begun = this.shutdown;
-    const shutdown = (this.shutdown ??= new Shutdown(() => this.endStop(), this.core));
+    const shutdown = (this.shutdown ??= new Shutdown(
+      () => this.endStop(),
+      this.core,
+      this.shortPulls ? SHORT_PULL_MS : 0,
+    ));
     shutdown.endBy(deadline);
     if (begun) return shutdown;
 
@@ -283,7 +296,7 @@ export abstract class Processor<J extends Job>
   }
 
   private async endStop(): Promise<void> {
-    const { core } = this;
+    const { core, recording } = this;
     const jobs = this.jobs.all().sort(bySequence);
     this.abort(
       jobs,
@@ -291,11 +304,11 @@ export abstract class Processor<J extends Job>
         ? new ClosedConnectionError()
         : new DOMException("the worker has stopped", "AbortError"),
     );
-    await this.recording?.done;
+    await recording?.done;
     await this.flush();
     if (!core.connected || core.isClosed()) return;
     // The server queues acks, and answers this one when it has dealt with the naks before it.
-    const last = this.parts.ordered ? jobs.at(-1) : undefined;
+    const last = this.parts.ordered ? (recording?.jobs ?? jobs).at(-1) : undefined;
     await last?.message.confirm(CONFIRM_TIMEOUT_MS, "+WPI").catch(() => undefined);
     await this.pin?.release();
   }

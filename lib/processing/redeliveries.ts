@@ -23,8 +23,7 @@ export async function gatherRedeliveries(
   arrived: Job[],
   takingOver: boolean,
 ): Promise<void> {
-  // On a pinned consumer no other worker has any. In a cluster, one that crossed its predecessor's unsubscribe
-  // reached no one, and comes only after `ack_wait`.
+  // On a pinned consumer no other worker has any, and what a crashed one held comes only after `ack_wait`.
   const waitUntil = takingOver
     ? performance.now() + shortestAckWait(consumer.cached.config) + ACK_WAIT_SLACK_MS
     : 0;
@@ -33,7 +32,9 @@ export async function gatherRedeliveries(
     performance.now() >= waitUntil && arrived.at(-1)?.message.deliveryCount === 1;
   for (let seen = 0, rounds = 0; !sawFresh();) {
     const info = await consumer.probe().catch(() => undefined);
-    const missing = (info?.num_ack_pending ?? Infinity) - intake.held;
+    // What was delivered after the info was made is not in its count.
+    const newer = arrived.filter(({ message }) => message.seq > (info?.delivered.stream_seq ?? 0)).length;
+    const missing = (info?.num_ack_pending ?? Infinity) - (intake.held - newer);
     const quiet = seen === arrived.length && performance.now() >= waitUntil;
     if (missing <= 0 || quiet || sawFresh() || intake.suspended) break;
     seen = arrived.length;

@@ -26,11 +26,16 @@ export class Shutdown {
   deadline = Infinity;
   private timer: NodeJS.Timeout | undefined;
   private readonly timeUp = deferred<void>();
+  private readonly begunAt = performance.now();
 
-  /** `finish` hands back whatever is left, and resolves when the server has it. It never rejects. */
+  /**
+   * @param finish Hands back whatever is left, and resolves when the server has it. It never rejects.
+   * @param pullTime How long an open pull may keep `finish` waiting on a server that is well.
+   */
   constructor(
     private readonly finish: () => Promise<void>,
     private readonly core: Pick<CoreConnection, "silence">,
+    private readonly pullTime: number,
   ) {}
 
   /** The earliest of these counts. */
@@ -51,6 +56,7 @@ export class Shutdown {
     this.over = true;
     const finished = this.finish();
     await Promise.race([finished, this.timeUp]);
+    if (this.pullTime > 0) await within(finished, this.begunAt + this.pullTime + GRACE_STEP_MS);
     for (let step = 0; step < GRACE_STEPS; step++) {
       if (await within(finished, performance.now() + GRACE_STEP_MS)) break;
       if ((this.core.silence() ?? Infinity) > GRACE_STEP_MS) break;

@@ -174,7 +174,12 @@ describe("the connection", () => {
 
   test("takes a worker through a restart of the server", async () => {
     const own = await startServer();
-    const t = await setup(own.url, {}, { maxReconnectAttempts: -1, reconnectTimeWait: 50 }, StorageType.File);
+    const t = await setup(
+      own.url,
+      {},
+      { maxReconnectAttempts: -1, reconnectTimeWait: 50 },
+      { storage: StorageType.File },
+    );
     await t.publish(...range(10));
     const gate = deferred<void>();
     const seen: number[] = [];

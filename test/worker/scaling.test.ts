@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { runFixture, startServer } from "../support/index.js";
+import { runFixture, serverIsAtLeast, startCluster, startServer } from "../support/index.js";
 
 const run = (name: string, urls: string[]) =>
   runFixture(new URL(`../../examples/${name}.mjs`, import.meta.url), {
@@ -14,3 +14,16 @@ test("a pool hashes on several threads, and each key's chain is in order", async
     stderr: "",
   });
 });
+
+test.runIf(await serverIsAtLeast("2.11"))(
+  "three replicas on three nodes keep each key's order through a rolling restart",
+  async () => {
+    expect(await run("partitions", (await startCluster()).urls)).toMatchObject({
+      status: 0,
+      stdout: expect.stringMatching(
+        /Restarted replica 2\.\nThe replicas handled [1-9]\d*, [1-9]\d*, [1-9]\d* of \d+ orders; 0 were/,
+      ),
+      stderr: "",
+    });
+  },
+);

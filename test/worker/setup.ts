@@ -8,6 +8,7 @@ import {
   type JsMsg,
   nanos,
   StorageType,
+  type StreamConfig,
 } from "nats-native";
 import { cleanup, until } from "../support/index.js";
 
@@ -18,12 +19,13 @@ export async function setup(
   url: string,
   config: Partial<ConsumerConfig> & { ackWait?: number } = {},
   options: ConnectionOptions = {},
-  storage: StorageType = StorageType.Memory,
+  storing: Partial<StreamConfig> = {},
 ) {
   const { ackWait, ...rest } = config;
   const stream = `JOBS${++serial}`;
   const deadStream = `DEAD${serial}`;
   const deadLetter = `dead.${serial}`;
+  const storage = { storage: StorageType.Memory, ...storing };
   const log: string[] = [];
   const open = async (more: ConnectionOptions = {}) => {
     const nc = await connect({ servers: url, log: { listener: (_, text) => log.push(text) }, ...more });
@@ -31,8 +33,8 @@ export async function setup(
     return nc;
   };
   const jsm = await jetstreamManager(await open({ reconnectTimeWait: 50, maxReconnectAttempts: -1 }));
-  await jsm.streams.add({ name: stream, subjects: [`${stream}.>`], storage });
-  await jsm.streams.add({ name: deadStream, subjects: [deadLetter], storage, allow_rollup_hdrs: true });
+  await jsm.streams.add({ name: stream, subjects: [`${stream}.>`], ...storage });
+  await jsm.streams.add({ name: deadStream, subjects: [deadLetter], ...storage, allow_rollup_hdrs: true });
   await jsm.consumers.add(stream, {
     durable_name: "work",
     ack_policy: AckPolicy.Explicit,

@@ -66,6 +66,11 @@ export abstract class ConsumerHandle {
     return (this.cached.cluster?.name || "") !== (this.context.core.info?.cluster || "");
   }
 
+  /** Whether it is on the very server that the connection is to, as far as that is certain. */
+  get isLocal(): boolean {
+    return !this.context.core.info?.cluster && !this.isRemote && this.context.prefix === "$JS.API";
+  }
+
   /** Whether it is in another account, going by a prefix that is neither the default nor a domain's. */
   get isImported(): boolean {
     return !/^\$JS\.([^.]+\.)?API$/.test(this.context.prefix);

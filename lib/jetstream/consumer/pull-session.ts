@@ -11,7 +11,7 @@ import { Delivery } from "../acks/message";
 import { limitNamedBy, limitsOf, type PullLimits } from "./pull-limits";
 import { type PullSettings, thresholdOf } from "./pull-options";
 import { isInterruption, leftOver, parseTag, type RequestTag, showsLostPull, tagOf } from "./pull-request";
-import type { OpenPulls } from "./withdrawal";
+import { type OpenPulls, SHORT_PULL_MS } from "./withdrawal";
 
 /** A request that lasted this long, or nearly until it expired, did not fail at once, and resets the backoff. */
 const LONG_REQUEST_MS = 900;
@@ -63,7 +63,7 @@ export class PullSession extends ConsumeSession {
     this.leader = consumer.cached.cluster?.leader;
     this.pin = settings.hooks.pin ?? { id: "" };
     this.credit = new PullCredit(pull.limit, pull.threshold);
-    this.expires = pull.expires;
+    this.expires = settings.hooks.shortPulls ? SHORT_PULL_MS : pull.expires;
     // A plain consume learns the limits from a refusal, which its user hears of as in nats.js.
     if (settings.hooks.managed) this.fit(limitsOf(consumer.cached.config));
     // As in nats.js, an iterator pulls nothing until it is read.
@@ -139,7 +139,7 @@ export class PullSession extends ConsumeSession {
   private fit({ messages, bytes, expires }: Partial<PullLimits>): void {
     if (messages) this.credit.maxBatch = messages;
     if (bytes) this.credit.limitBytes(bytes);
-    if (expires) this.expires = Math.min(this.pull.expires, expires);
+    if (expires) this.expires = Math.min(this.expires, expires);
   }
 
   protected expectsMessages(): boolean {
@@ -149,7 +149,8 @@ export class PullSession extends ConsumeSession {
   protected openPulls(): OpenPulls {
     const remain = (): boolean =>
       this.credit.requested.messages > 0 || performance.now() < this.forgottenUntil;
-    return { sentAt: this.pulledAt, remain, mayAsk: !this.settings.bind };
+    const { bind, hooks } = this.settings;
+    return { sentAt: this.pulledAt, remain, short: hooks.shortPulls === true, mayAsk: !bind };
   }
 
   protected override onLate(arrival: Delivery | JetStreamStatus): void {

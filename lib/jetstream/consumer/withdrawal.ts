@@ -7,6 +7,9 @@ import type { JetStreamContext } from "../api";
 
 /** A server with gateways or leaf nodes serves a pull for 2 s, whether or not anyone listens. The rest is for transit. */
 export const PULL_GRACE_MS = 2250;
+/** How long a pull lasts whose end a stop waits for, and how much later than that the server may say so. */
+export const SHORT_PULL_MS = 500;
+const SHORT_PULL_SLACK_MS = 5000;
 
 /** What a withdrawal needs of a consumer's handle. */
 interface PulledConsumer {
@@ -22,6 +25,8 @@ export interface OpenPulls {
   sentAt: number;
   /** False once they have all been filled or have expired. */
   remain(): boolean;
+  /** Whether they last `SHORT_PULL_MS` at most. */
+  short: boolean;
   /** False where the JetStream API must not be asked. */
   mayAsk: boolean;
 }
@@ -32,6 +37,9 @@ export interface OpenPulls {
  * An unsubscribe alone leaves a pull waiting. A nak'd message is offered to it and then goes to the back of the
  * queue or, across a gateway, is sent to no one and waits out `ack_wait`. CONSUMER.INFO makes the server drop the
  * pulls that no one listens to, once they are past their grace.
+ *
+ * A delivery that is between two servers at the unsubscribe reaches no one either, and no request cancels a pull.
+ * Where that must not happen the pulls are short, and it listens until each has been filled or has expired.
  */
 export class Withdrawal implements ConnectionListener {
   /** Resolves when nothing more can arrive. */
@@ -89,17 +97,28 @@ export class Withdrawal implements ConnectionListener {
   }
 
   private async unsubscribe(): Promise<void> {
-    const { consumer, graceEnd } = this;
-    if (performance.now() < graceEnd) {
+    const { consumer, graceEnd, pulls } = this;
+    if (pulls.short) await this.untilEnded().catch(() => undefined);
+    if (pulls.remain() && performance.now() < graceEnd) {
       if (consumer.isRemote) {
         // What is sent across a gateway counts as delivered, so someone must listen for as long as that can happen.
         await within(this.done, graceEnd);
-      } else if (this.pulls.mayAsk) {
+      } else if (pulls.mayAsk) {
         const counted = consumer.probe().then((info) => (this.waitingBefore = info.num_waiting));
         await Promise.race([counted, this.done]).catch(() => undefined);
       }
     }
     await this.drain();
+  }
+
+  private untilEnded(): Promise<void> {
+    const { pulls } = this;
+    const open = new Error("a pull is still open");
+    return retry(() => (pulls.remain() ? Promise.reject(open) : Promise.resolve()), {
+      backoff: new Backoff({ maxDelay: 10 }),
+      signal: this.ended.signal,
+      deadline: pulls.sentAt + SHORT_PULL_MS + SHORT_PULL_SLACK_MS,
+    });
   }
 
   private async drain(): Promise<void> {

@@ -1,0 +1,53 @@
+// Messages keep coming while a worker stops. In a cluster some are then between two nodes, or await replication.
+import { setTimeout as sleep } from "node:timers/promises";
+import { nanos } from "nats-native";
+import { describe, expect, test } from "vitest";
+import { scoped, serverIsAtLeast, startCluster, until } from "../support/index.js";
+import { bySubject, range, setup } from "./setup.js";
+
+const { urls } = await startCluster();
+const RESTARTS = 12;
+const PINS = { priority_policy: "pinned_client", priority_groups: ["g"], priority_timeout: nanos(120_000) };
+const hasPins = await serverIsAtLeast("2.11");
+
+const FORMS = {
+  "keyed worker": (consumer, note, options) => consumer.process(note, { key: bySubject, ...options }),
+  "batch worker": (consumer, note, options) =>
+    consumer.processBatch((batch) => batch.forEach(note), { size: 8, wait: 2, ...options }),
+};
+const cases = Object.keys(FORMS).flatMap((form) => [
+  { form, pinned: false },
+  ...(hasPins ? [{ form, pinned: true }] : []),
+]);
+
+describe.concurrent.each(cases)("a $form in a cluster (with standbys: $pinned)", ({ form, pinned }) => {
+  test("loses no delivery at a stop, and the next goes on in order", () =>
+    scoped(async () => {
+      // A delivery that reached no one would not return within the test.
+      const t = await setup(urls[0], { ackWait: 600_000, ...(pinned && PINS) }, {}, { num_replicas: 3 });
+      const done: number[] = [];
+      const note = (message) => void done.push(message.seq);
+      let started = 0;
+      const start = async () => {
+        const { consumer } = await t.join({ servers: urls[started++ % urls.length] });
+        return FORMS[form](consumer, note, pinned ? { group: "g" } : {});
+      };
+
+      let sent = 0;
+      const restarted = new AbortController();
+      const publishing = (async () => {
+        for (; !restarted.signal.aborted; sent++) await t.publish("a");
+      })();
+      const fleet = [await start(), ...(pinned ? [await start(), await start()] : [])];
+      for (let restart = 0; restart < RESTARTS; restart++) {
+        await sleep(150);
+        await fleet.shift().stop();
+        fleet.push(await start());
+      }
+      restarted.abort();
+      await publishing;
+
+      await until(() => done.length >= sent);
+      expect(done).toEqual(range(sent).map((at) => at + 1));
+    }));
+});
