@@ -111,6 +111,7 @@ export const SCENARIOS = [
   ...busyService("busy-20ms", "20 ms of other work", { busy: 20, otherWork: 20_000 }),
   ...busyService("busy-5ms", "5 ms of other work", { busy: 20, otherWork: 5000 }),
   ...busyService("busy-slow", "5 ms of other work, 300 µs handler", { busy: 300, otherWork: 5000 }),
+  ...busyService("busy-quiet", "no other work, 300 µs handler", { busy: 300, otherWork: 0 }),
   scenario("ack-all", "AckPolicy.All", consume(100_000, { ackAll: true }), [...PAIR, PLAIN_C], COST,
     atLeast("rate", 2, NATIVE, PLAIN_C)),
   scenario("ordered", "Ordered consumer, default options", consume(60_000, { ordered: true, prefetch: 0 }), PAIR, COST),

@@ -19,8 +19,13 @@ await nc.drain();
 
 /** One replica, until SIGTERM. @param {number} replica */
 async function serve(replica) {
+  const terminated = once(process, "SIGTERM");
+  let booked = 0;
   /** @param {import("nats-native").JsMsg} order */
-  const handle = (order) => js.send("example.booked", JSON.stringify({ ...order.json(), replica }));
+  const handle = async (order) => {
+    await js.send("example.booked", JSON.stringify({ ...order.json(), replica }));
+    if (++booked === 1) process.send?.("ready");
+  };
   /** @param {number} partition */
   const start = async (partition) => {
     const consumer = await js.consumers.get("EXAMPLE_PARTITIONS", `books-${partition}`);
@@ -33,7 +38,7 @@ async function serve(replica) {
   /** @param {number} partition */
   const leave = async (partition) => {
     await (await workers[partition]).stop();
-    await sleep(500);
+    await sleep(1000);
     return start(partition);
   };
   const claims = nc.subscribe("example.claims", {
@@ -44,10 +49,11 @@ async function serve(replica) {
     },
   });
   nc.publish("example.claims", String(replica));
-  const terminated = once(process, "SIGTERM");
-  process.send?.("up");
+  // A standby that returns early can win the pin first.
+  const claiming = setInterval(() => booked || nc.publish("example.claims", String(replica)), 3000);
 
   await terminated;
+  clearInterval(claiming);
   claims.unsubscribe();
   await Promise.all(workers.map(async (worker) => (await worker).stop()));
   process.disconnect();
@@ -87,7 +93,6 @@ async function demonstrate() {
   };
   /** @param {import("node:child_process").ChildProcess} child */
   const terminate = (child) => child.kill() && once(child, "exit");
-  const children = await Promise.all(Array.from({ length: REPLICAS }, (_, replica) => launch(replica)));
 
   let rounds = 0;
   const restarted = new AbortController();
@@ -99,8 +104,8 @@ async function demonstrate() {
       );
     }
   })();
+  const children = await Promise.all(Array.from({ length: REPLICAS }, (_, replica) => launch(replica)));
   for (const [replica, child] of children.entries()) {
-    await sleep(700);
     await terminate(child);
     children[replica] = await launch(replica);
     console.log(`Restarted replica ${replica}.`);

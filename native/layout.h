@@ -25,6 +25,7 @@ enum class Sleep : uint32_t {
   kAwake = 0,
   kDozing = 1,
   kAsleep = 2,
+  kCorked = 3,
 };
 
 enum class Fed : uint32_t {

@@ -46,7 +46,7 @@ export interface NativeConnection {
   /** Frees everything, after `Closed`. */
   dispose(): void;
   /** The ring's doorbell. A lone command may be written to the socket at once. */
-  wake(): void;
+  wake(cork?: boolean): void;
   /** Empties the ring into native memory, followed by one command in two parts, if `head` is not empty. */
   spill(head: Uint8Array, body: Uint8Array): void;
   /** Adds what a relayed stream has read. Returns the flags of `Fed`. */

@@ -33,6 +33,8 @@ export const enum Sleep {
   /** Looks at the ring again within moments. */
   Dozing = 1,
   Asleep = 2,
+  /** Looks again within 4 ms, since JS is in a long run of handlers. It rings at the end of that. */
+  Corked = 3,
 }
 
 /** The flags with which the addon answers bytes from a stream that JS owns. */

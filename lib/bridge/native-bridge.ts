@@ -85,7 +85,7 @@ export class NativeBridge {
     }
     const { native } = this;
     this.ring = new Ring(memory, {
-      wake: () => (this.relay ? this.relay.ring() : native.wake()),
+      wake: (cork) => (this.relay ? this.relay.ring() : native.wake(cork)),
       spill: (head, body) => native.spill(head, body),
     });
     this.control = {

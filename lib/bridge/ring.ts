@@ -1,3 +1,4 @@
+import { dispatchBudget } from "../util/time-budget";
 import type { NativeConnection } from "./addon";
 import type { Batch } from "./batch";
 import { aligned, type Command, CommandBuffer, headBound } from "./command";
@@ -5,6 +6,9 @@ import { CommandFloat, CommandWord, Control, type Op, RecordWord, Size, Sleep } 
 
 /** Larger commands bypass the ring: V8 copies into shared memory far more slowly than memcpy does. */
 const MAX_IN_RING = 4096;
+
+/** After this many rings in one run of handlers, their commands are left to gather. */
+const RINGS_BEFORE_CORK = 2;
 
 const NOTHING = new Uint8Array(0);
 
@@ -26,7 +30,10 @@ export class Ring {
   /** Bytes written, and bytes last seen retired, both modulo 2^32. */
   private issued = 0;
   private retired = 0;
-  private nudging = false;
+  /** The rings in this run of handlers, and what has been written in this tick without one. */
+  private rings = 0;
+  private unannounced: "acks" | "others" | undefined;
+  private ticking = false;
 
   constructor(
     memory: Uint8Array<SharedArrayBuffer>,
@@ -56,10 +63,7 @@ export class Ring {
       else if (bodyLength > 0) buffer.bytes.set(source.body, end);
       this.commit(at, aligned(end + bodyLength - at));
     }
-    if (this.ringIfAsleep() === Sleep.Dozing && !this.nudging) {
-      this.nudging = true;
-      process.nextTick(this.nudge);
-    }
+    this.announce("others");
   }
 
   /**
@@ -91,7 +95,7 @@ export class Ring {
     let to = (at + Size.Command) >> 2;
     for (const end = to + ((length + 5) >> 2); to < end;) words[to++] = source[from++];
     this.commit(at, size);
-    this.ringIfAsleep();
+    this.announce("acks");
     return true;
   }
 
@@ -134,20 +138,30 @@ export class Ring {
     Atomics.store(this.control, Control.Head, this.head);
   }
 
-  private ringIfAsleep(): Sleep {
+  private announce(written: "acks" | "others"): void {
     const sleep: Sleep = Atomics.load(this.control, Control.Sleep);
-    if (sleep === Sleep.Asleep) this.ring();
-    return sleep;
+    if (sleep === Sleep.Awake || (sleep === Sleep.Dozing && written === "acks")) return;
+    if (sleep === Sleep.Asleep) this.ring(++this.rings > RINGS_BEFORE_CORK);
+    else if (this.unannounced !== "others") this.unannounced = written;
+    // After a ring also in case fake timers have swallowed the last tick.
+    if (!this.ticking || sleep === Sleep.Asleep) process.nextTick(this.endTick);
+    this.ticking = true;
   }
 
-  private ring(): void {
-    this.nudging = false; // Also in case fake timers have swallowed the tick.
+  private ring(cork: boolean): void {
+    this.unannounced = undefined;
     Atomics.store(this.control, Control.Sleep, Sleep.Awake);
-    this.link.wake();
+    this.link.wake(cork);
   }
 
-  private readonly nudge = (): void => {
-    this.nudging = false;
-    if (Atomics.load(this.control, Control.Sleep) === (Sleep.Dozing as number)) this.ring();
+  private readonly endTick = (): void => {
+    const sleep: Sleep = Atomics.load(this.control, Control.Sleep);
+    // A run of handlers goes on in the next pass if it only stopped for the event loop's sake.
+    const over = !dispatchBudget.scheduler.hasWaiters;
+    const due = this.unannounced === "others" || (over && this.unannounced === "acks");
+    if (due && (sleep === Sleep.Dozing || sleep === Sleep.Corked)) this.ring(false);
+    if (over) this.rings = 0;
+    this.unannounced = undefined;
+    this.ticking = false;
   };
 }

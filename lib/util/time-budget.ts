@@ -6,8 +6,12 @@ import { scheduler } from "node:timers/promises";
 
 /** What each budget allows in a pass of a loop that has nothing else to do. */
 const BASE = 0.5;
-/** In a busy loop, delivery may take this many times as long as the other work: 97% of the thread. */
-const SHARE = 32;
+/** Slow handlers get up to this long for a few messages, or the cost of a pass would be a large part of theirs. */
+const SLOW_BASE = 2.5;
+const FEW_MESSAGES = 8;
+/** In a busy loop, delivery may take this many times as long as the other work: 98% of the thread. */
+const SHARE = 48;
+const BURST_SHARE = 32;
 /**
  * Bursts of other work that add up to this much earn delivery as long again. Its factor rises with the cube, so
  * that a few garbage collections or lost time slices earn next to nothing, and a loop that is half busy nearly all.
@@ -65,6 +69,11 @@ export class DeliveryScheduler {
     return this.watching && this.used >= Math.max(2 * BASE, this.other[0]);
   }
 
+  /** Whether anything waits for the next pass. */
+  get hasWaiters(): boolean {
+    return this.budgets.some((budget) => budget.hasWaiters);
+  }
+
   /** Starts to enforce the budgets. What was used so far may lie in earlier passes, and is not counted. */
   watch(): void {
     if (this.watching) return;
@@ -80,7 +89,7 @@ export class DeliveryScheduler {
     // Only work that recurs counts: in every pass, or often of late. One long stall earns delivery nothing.
     const { other } = this;
     const steady = SHARE * Math.min(...other);
-    const bursty = Math.min(SHARE, (this.earlier / BURSTS) ** 3) * other[0];
+    const bursty = Math.min(BURST_SHARE, (this.earlier / BURSTS) ** 3) * other[0];
     this.limit = Math.max(BASE, steady, bursty);
     this.used = 0;
     this.pass++;
@@ -97,7 +106,7 @@ export class DeliveryScheduler {
       other.pop();
     }
     this.passEnded = now;
-    this.watching = this.consecutive = used >= WATCH_AFTER || budgets.some((budget) => budget.hasWaiters);
+    this.watching = this.consecutive = used >= WATCH_AFTER || this.hasWaiters;
     this.beginPass();
     if (!this.watching) return;
     this.loop.afterPass(this.endPass);
@@ -113,6 +122,8 @@ export class TimeBudget {
   /** The clock is read every `stride` messages: more often the longer they take. */
   private stride = 1;
   private countdown = 0;
+  /** Readings in this pass that came after a single message. */
+  private checks = 0;
   private waiters: (() => void)[] = [];
 
   constructor(readonly scheduler: DeliveryScheduler) {}
@@ -141,7 +152,7 @@ export class TimeBudget {
 
   /** For the scheduler. */
   reset(): void {
-    this.used = this.countdown = 0;
+    this.used = this.countdown = this.checks = 0;
     this.checked = undefined;
   }
 
@@ -160,7 +171,9 @@ export class TimeBudget {
     const { checked, scheduler } = this;
     const now = checked === undefined ? scheduler.loop.now() : this.charge(checked);
     if (checked !== undefined && now - checked < QUICK) this.stride = Math.min(this.stride * 2, MAX_STRIDE);
-    const allowed = !scheduler.watching || this.used < scheduler.limit;
+    const slow = this.stride === 1 && ++this.checks <= FEW_MESSAGES;
+    const limit = slow ? Math.max(scheduler.limit, SLOW_BASE) : scheduler.limit;
+    const allowed = !scheduler.watching || this.used < limit;
     this.checked = allowed ? now : undefined;
     this.countdown = allowed ? this.stride : 0;
     return allowed;

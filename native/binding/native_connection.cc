@@ -181,8 +181,8 @@ void NativeConnection::Close(const Napi::CallbackInfo& info) {
 
 void NativeConnection::Dispose(const Napi::CallbackInfo& /*info*/) { Shut(Millis(0)); }
 
-void NativeConnection::Wake(const Napi::CallbackInfo& /*info*/) {
-  if (engine_) engine_->OnDoorbell();
+void NativeConnection::Wake(const Napi::CallbackInfo& info) {
+  if (engine_) engine_->OnDoorbell(info[0].ToBoolean());
 }
 
 void NativeConnection::Spill(const Napi::CallbackInfo& info) {

@@ -141,6 +141,12 @@ uint64_t InboundQueue::received() {
   return received_;
 }
 
+std::optional<Time> InboundQueue::oldest() {
+  const std::lock_guard lock(mutex_);
+  if (batches_.empty()) return std::nullopt;
+  return batches_.front().begun;
+}
+
 void InboundQueue::AppendDropped() {
   for (auto entry = dropped_.begin(); entry != dropped_.end(); entry = dropped_.erase(entry)) {
     Append(Record::Event(Kind::kDropped, entry->first, entry->second));

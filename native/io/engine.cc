@@ -179,6 +179,7 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
     if (readable_ || (!blocked && !outbound_.empty())) {
       until = now;
     } else if (!blocked && !leaving) {
+      if (cork_asked_.exchange(false)) pace_.Cork(now);
       const Pace::Rest rest = pace_.RestFrom(Clock::now());
       if (rest.sleep == Sleep::kAsleep) session.Trim();
       listens = rest.listens;
@@ -204,6 +205,9 @@ Outcome Engine::Receive(Session& session) {
   const Time now = Clock::now();
   heard_.store(now, std::memory_order_relaxed);
   pace_.OnRead(std::exchange(messages_read_, 0), router_.TakeOnTheirWay(), readable_, now);
+  // A blocking call's answer must not wait.
+  if (!readable_ && !outbound_.has_blocking_calls())
+    pace_.OnBacklog(now - inbound.oldest().value_or(now), now);
   if (now < pace_.dense_until()) handover_.Reclaim(pace_.dense_until());
   return outcome;
 }

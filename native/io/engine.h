@@ -62,8 +62,8 @@ class Engine final : private Listener {
   bool ReadInline();
   void FinishDelivery();
 
-  // JS thread: there are commands in the ring.
-  void OnDoorbell();
+  // JS thread: there are commands in the ring. With `cork`, more will follow from the same run of handlers.
+  void OnDoorbell(bool cork);
 
   // JS thread: the two directions of a relayed stream. `doorbell` stands for a call of OnDoorbell().
   Fed Feed(std::string_view bytes);
@@ -117,6 +117,7 @@ class Engine final : private Listener {
   int ping_steps_ = 0;
   size_t pings_out_ = 0;
   bool overrun_ = false;  // The inbound has refused an event, so this connection must end.
+  std::atomic<bool> cork_asked_{false};
   std::atomic<Time> heard_{Clock::now()};
 
   // JS thread only.

@@ -66,8 +66,9 @@ void Engine::FinishDelivery() {
   if (std::exchange(wants_checks_, false) || !written) poller.Wake();
 }
 
-void Engine::OnDoorbell() {
-  if (!settings_.inline_io || !WriteInline(false)) poller.Wake();
+void Engine::OnDoorbell(bool cork) {
+  if (cork) cork_asked_ = true;
+  if (cork || !settings_.inline_io || !WriteInline(false)) poller.Wake();
 }
 
 // False if anything is left for the I/O thread.

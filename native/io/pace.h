@@ -46,6 +46,15 @@ class Pace {
     last_run_ = now;
   }
 
+  // The oldest record that JS has yet to take has waited this long, so no one is waiting for the next.
+  void OnBacklog(Clock::duration age, Time now) {
+    if (age < kBehind) return;
+    gather_until_ = std::max(gather_until_, now + kGatherBehind);
+    dense_until_ = now + 2 * kWindow;
+  }
+
+  void Cork(Time now) { corked_until_ = now + kCork; }
+
   Time dense_until() const { return dense_until_; }
 
   // Whether a command is on its own, so that writing it at once is better than waking the I/O thread for it.
@@ -59,6 +68,7 @@ class Pace {
     const bool acks_follow = now < dense_until_ && now < last_read_ + 2 * kDoze;
     if (acks_follow) return {Sleep::kDozing, now + 2 * kDoze, true};
     if (commands_ >= kSustained && now < last_run_ + kDoze) return {Sleep::kDozing, now + kDoze, true};
+    if (now < corked_until_) return {Sleep::kCorked, corked_until_, true};
     return {Sleep::kAsleep, kNever, true};
   }
 
@@ -79,6 +89,11 @@ class Pace {
   static constexpr double kGatherPerMessage = 3;
   static constexpr double kMinGather = 50;
   static constexpr double kMaxGather = 1000;
+  static constexpr Millis kBehind{32};
+  static constexpr Millis kGatherBehind{2};
+
+  // Corking: handlers that are too slow for a doze would otherwise pay for a write each.
+  static constexpr Millis kCork{4};
 
   size_t commands_ = 0;  // since the last read or pause
   size_t messages_ = 0;  // in the window
@@ -88,6 +103,7 @@ class Pace {
   Time last_run_{};
   Time gather_until_{};
   Time dense_until_{};
+  Time corked_until_{};
 };
 
 }  // namespace nats_native

@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { addon, type NativeConnection } from "../../lib/bridge/addon.js";
 import { type Command, command, decodeCommand } from "../../lib/bridge/command.js";
-import { Kind, Op } from "../../lib/bridge/layout.js";
+import { Control, Kind, Op, Sleep } from "../../lib/bridge/layout.js";
 import { Dispatcher } from "../../lib/bridge/dispatcher.js";
 import { Ring, ringMemory } from "../../lib/bridge/ring.js";
 import { cleanup, startMockServer, until } from "../support/index.js";
@@ -83,6 +83,24 @@ describe("the ring", () => {
     );
     await fc.assert(property, { seed: 5, numRuns: 40 });
     if (!rings) expect(spills).toBeGreaterThan(0);
+  });
+
+  it("asks for a cork at the third ring of a tick, and then rings once at its end", async () => {
+    const memory = ringMemory();
+    const rings: unknown[] = [];
+    const ring = new Ring(memory, { wake: (cork) => void rings.push(cork), spill() {} });
+    const writeWhile = (sleep: Sleep, count: number) => {
+      for (let written = 0; written < count; written++) {
+        new Int32Array(memory.buffer)[Control.Sleep] = sleep;
+        ring.write(command(Op.Publish, "a"));
+      }
+    };
+    writeWhile(Sleep.Asleep, 3);
+    writeWhile(Sleep.Corked, 50);
+    expect(rings).toEqual([false, false, true]);
+    await until(() => rings.length > 3);
+    writeWhile(Sleep.Asleep, 1);
+    expect(rings).toEqual([false, false, true, false, false]);
   });
 
   it("loses no wake-up, whenever the reader falls asleep", async () => {

@@ -73,6 +73,26 @@ describe.each(["TCP", "TLS"])("over %s", (transport) => {
     });
   });
 
+  it("so does each after a run of slow handlers, whose commands are left to gather", async () => {
+    const { nc } = await open(server, options);
+    const [acks, publishes] = [await observe("$JS.ACK.>"), await observe("side")];
+    const { consumer } = await filled(nc, 200);
+    const messages = await consumer.consume({
+      callback(message) {
+        blockThread(0.3);
+        message.ack();
+        if (message.seq % 40 === 0) {
+          expect(acks(message.seq)).toBe(true);
+        } else if (message.seq % 40 === 20) {
+          nc.publish("side");
+          expect(publishes((message.seq + 20) / 40)).toBe(true);
+        }
+        if (message.seq === 200) messages.stop();
+      },
+    });
+    expect(await messages.closed()).toBeUndefined();
+  });
+
   it("keep-alive goes on while the handler blocks", async () => {
     const { nc } = await open(server, options);
     const acks = await observe("$JS.ACK.>");

@@ -65,6 +65,16 @@ describe("progress", () => {
     expect((consumer.handled * 0.02) / now()).toBeGreaterThan(0.95);
   });
 
+  test.each([0.3, 1, 2])(
+    "%d ms handlers get 97% of a quiet loop from the start, if a pass costs 60 µs",
+    (handler) => {
+      const { consumer, pass, now } = simulate([handler]);
+      consumer.waiting = Infinity;
+      while (now() < 200) pass(0.06);
+      expect((consumer.handled * handler) / now()).toBeGreaterThan(0.97);
+    },
+  );
+
   test.each([0.1, 0.5, 0.9])("messages that need %d of a busy thread do not pile up", (share) => {
     const { consumer, pass, now } = simulate([0.02]);
     const offered = () => Math.floor((now() * share) / 0.02);
@@ -101,12 +111,18 @@ describe("yielding", () => {
     return { ...loop, longest };
   }
 
-  test.each(HANDLERS)(
-    "on a quiet loop, a backlog of %d ms handlers takes a moment of each pass",
-    (handler) => {
+  test.each([
+    [0.0005, 0.6],
+    [0.02, 0.6],
+    [0.1, 0.8],
+    [1, 2.5],
+    [30, 0.6],
+  ])(
+    "on a quiet loop, a backlog of %d ms handlers takes %d ms of each pass, and one message more",
+    (handler, budget) => {
       const { longest } = draining(handler);
-      expect(longest(1, QUIET)).toBeLessThanOrEqual(1.5 + 3 * handler);
-      expect(longest(200, QUIET)).toBeLessThanOrEqual(0.6 + handler);
+      expect(longest(1, QUIET)).toBeLessThanOrEqual(2.5 * budget + 3 * handler);
+      expect(longest(200, QUIET)).toBeLessThanOrEqual(budget + handler);
     },
   );
 
