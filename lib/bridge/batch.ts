@@ -10,6 +10,11 @@ const view =
     ? (memory: ArrayBuffer, start: number, length: number): Buffer => new Species(memory, start, length)
     : (memory: ArrayBuffer, start: number, length: number): Buffer => Buffer.from(memory, start, length);
 
+/** Payloads up to this size are copied by a loop, into memory that they share. Buffer.from takes three times as long. */
+const SMALL_PAYLOAD = 512;
+const POOL_SIZE = 16_384;
+const pool = { memory: new ArrayBuffer(0), words: new Int32Array(0), used: 0 };
+
 /** The bytes that a message takes in memory beside its subjects, headers and payload. */
 export const RECORD_OVERHEAD: number = Size.Record;
 
@@ -128,6 +133,23 @@ export class Batch {
 
   data(at: number): Buffer {
     return view(this.memory, this.dataStart(at), this.word(at, RecordWord.DataLength));
+  }
+
+  copyOfData(at: number): Buffer {
+    const length = this.word(at, RecordWord.DataLength);
+    if (length > SMALL_PAYLOAD) return Buffer.from(this.data(at));
+    const start = this.dataStart(at);
+    const count = ((start + length + 3) >> 2) - (start >> 2);
+    if (pool.used + count >= pool.words.length) {
+      markAsUntransferable((pool.memory = new ArrayBuffer(POOL_SIZE)));
+      pool.words = new Int32Array(pool.memory);
+      pool.used = 0;
+    }
+    const { words: target, used } = pool;
+    const { words } = this;
+    for (let index = 0; index < count; index++) target[used + index] = words[(start >> 2) + index];
+    pool.used += count;
+    return view(pool.memory, used * 4 + (start & 3), length);
   }
 
   /** The payload as text. Like TextDecoder, it drops a byte order mark. */

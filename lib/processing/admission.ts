@@ -52,6 +52,11 @@ export class Admission<J extends Job> {
     return this.parts.ordered && this.parts.consumer.pins;
   }
 
+  /** Whether a first delivery would go straight on. */
+  get isOpen(): boolean {
+    return this.hasReceived && !this.arrived && !this.intake.single && this.quarantine.waiting.size === 0;
+  }
+
   add(job: J): void {
     const redelivered = job.message.deliveryCount > 1;
     if (redelivered) this.history.recall(job);

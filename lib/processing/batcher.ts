@@ -1,5 +1,6 @@
 import type { ConsumerConfig } from "@nats-io/jetstream";
 import type { DuplicateFilter } from "../dedupe/filter";
+import type { Delivery } from "../jetstream/acks/message";
 import { LinkedQueue } from "../util/linked-queue";
 import type { Job } from "./job";
 
@@ -28,6 +29,8 @@ export interface BatcherSettings<J> {
 export class Batcher<J extends Job> {
   private size = 0;
   private waiting = new LinkedQueue<Job>();
+  /** Behind the jobs. See `Processor.holdUntracked`. */
+  private untracked: Delivery[] = [];
   private timer: NodeJS.Timeout | undefined;
   private overdue = false;
 
@@ -35,22 +38,39 @@ export class Batcher<J extends Job> {
 
   add(job: J): void {
     this.waiting.push(job);
-    this.size++;
-    this.timer ??= setTimeout(() => {
-      this.overdue = true;
-      this.settings.onDue();
-    }, this.settings.wait);
+    this.onAdded();
+  }
+
+  addUntracked(message: Delivery): void {
+    this.untracked.push(message);
+    this.onAdded();
+  }
+
+  /** Makes jobs of untracked messages, until `count` jobs wait. */
+  track(count: number, jobOf: (message: Delivery) => J): void {
+    const { untracked } = this;
+    for (const message of untracked.splice(0, count - (this.size - untracked.length)))
+      this.waiting.push(jobOf(message));
+  }
+
+  /** The next batch, if no job is ahead of it. */
+  takeUntracked(max: number): Delivery[] | undefined {
+    if (this.waiting.first) return undefined;
+    const batch = this.untracked.splice(0, max);
+    if ((this.size -= batch.length) === 0) this.clear();
+    return batch;
   }
 
   /** Whether the wait is over, or a batch of `full` jobs can be cut. */
   isDue(full: number): boolean {
     const first = this.waiting.first as J | undefined;
-    return !!first && (this.overdue || this.size >= full || this.size >= this.settings.limitOf(first));
+    if (this.size === 0) return false;
+    return this.overdue || this.size >= full || (!!first && this.size >= this.settings.limitOf(first));
   }
 
   /** The next batch, of `max` jobs at most, if one is due. */
   take(full: number, max: number): J[] | undefined {
-    while (this.isDue(full)) {
+    while (this.waiting.first && this.isDue(full)) {
       const batch = this.cut(max);
       if (this.size === 0) this.clear();
       if (batch.length > 0) return batch;
@@ -65,6 +85,16 @@ export class Batcher<J extends Job> {
     this.timer = undefined;
     this.overdue = false;
   }
+
+  private onAdded(): void {
+    this.size++;
+    this.timer ??= setTimeout(this.onOverdue, this.settings.wait);
+  }
+
+  private readonly onOverdue = (): void => {
+    this.overdue = true;
+    this.settings.onDue();
+  };
 
   private cut(max: number): J[] {
     const { waiting, settings } = this;

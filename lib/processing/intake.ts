@@ -114,10 +114,15 @@ export class Intake {
   release(job: Job): void {
     if (job.released) return;
     job.released = true;
-    this.held--;
-    if (this.carried === 0) return this.session?.release(job.message);
-    this.carried--;
-    this.adjust();
+    this.free(1);
+  }
+
+  free(places: number): void {
+    const carried = Math.min(places, this.carried);
+    this.held -= places;
+    this.carried -= carried;
+    if (places > carried) this.session?.free(places - carried);
+    if (carried > 0) this.adjust();
   }
 
   /** Asks for all the places that `action` frees in one pull. */

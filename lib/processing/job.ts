@@ -50,6 +50,7 @@ export function bySequence(a: Job, b: Job): number {
 
 /** The jobs that are not done. Linked, because a Set would cost as much as all the rest of a message's way. */
 export class HeldJobs<J extends Job> {
+  /** With the messages that are held without a job. */
   size = 0;
   private newest: J | undefined;
   /** Kept only from the first look-up until no job is left. */

@@ -146,6 +146,30 @@ export abstract class Processor<J extends Job>
     this.admission.add(job);
   }
 
+  /**
+   * Holds a message without a job, if it is an ordinary first delivery: a job costs more than the rest of a message's
+   * way through a batch. The caller must `track` it before anything but its ack happens, and before any other arrival.
+   */
+  protected holdUntracked(message: Delivery): boolean {
+    if (message.deliveryCount > 1 || this.parts.filter || this.shutdown || !this.admission.isOpen)
+      return false;
+    this.watch.note(message);
+    this.jobs.size++;
+    return true;
+  }
+
+  protected readonly track = (message: Delivery): J => {
+    const job = new this.Job(message);
+    this.jobs.size--;
+    this.jobs.add(job);
+    return job;
+  };
+
+  protected finishUntracked(count: number): void {
+    this.jobs.size -= count;
+    this.intake.free(count);
+  }
+
   onWithdrawn(): void {
     this.checkIdle();
   }

@@ -27,6 +27,8 @@ export abstract class Runner extends Processor<WorkerJob> {
   protected attempts = 0;
   /** Tasks that keep their place after `retryLater`. */
   private putOff = 0;
+  /** The batch that was last cut without jobs. */
+  private untracked: Task | undefined;
   private readonly schedule = new Schedule();
   /** The async context of the call to `process`. Every handler starts from it, whatever set it off. */
   private readonly scope = new AsyncResource("nats-native");
@@ -37,6 +39,28 @@ export abstract class Runner extends Processor<WorkerJob> {
   protected abstract onHandled(messages: number): void;
   /** How many waiting messages make a batch due at once. */
   protected abstract fullBatch(): number;
+
+  override onMessage(message: Delivery): void {
+    if (this.batcher && this.holdUntracked(message)) {
+      this.batcher.addUntracked(message);
+      return this.advance();
+    }
+    this.trackAll();
+    super.onMessage(message);
+  }
+
+  protected trackAll(): void {
+    if (this.untracked) this.trackTask(this.untracked);
+    this.batcher?.track(Infinity, this.track);
+  }
+
+  private trackTask(task: Task): void {
+    const jobs = task.untracked?.map(this.track);
+    if (!jobs) return;
+    task.untracked = undefined;
+    task.assign(jobs);
+    for (const job of jobs) job.running = task.running;
+  }
 
   enqueue(job: WorkerJob): void {
     if (this.batcher) this.batcher.add(job);
@@ -94,23 +118,30 @@ export abstract class Runner extends Processor<WorkerJob> {
       if (!iteratorBudget.allows())
         return iteratorBudget.defer(() => this.scope.runInAsyncScope(this.startTasks));
       const task = this.schedule.ready.shift();
-      const batch = task ? undefined : this.batcher?.take(this.fullBatch(), this.settings.batch!.size);
       if (task) this.run(task);
-      else if (batch) this.schedule.add(new Task(batch, BATCH_KEY));
+      else this.cutBatch(this.batcher!, this.settings.batch!.size);
     }
     this.starting = false;
   };
+
+  private cutBatch(batcher: Batcher<WorkerJob>, size: number): void {
+    const messages = batcher.takeUntracked(size);
+    if (messages) return this.schedule.add((this.untracked = new Task([], BATCH_KEY, messages)));
+    batcher.track(size, this.track);
+    const jobs = batcher.take(this.fullBatch(), size);
+    if (jobs) this.schedule.add(new Task(jobs, BATCH_KEY));
+  }
 
   private run(task: Task): void {
     const { handler, timeout = Infinity, keepAliveMax = Infinity } = this.settings;
     if (task.open === 0) return this.schedule.releaseKey(task);
     const jobs = task.jobs.filter((job) => this.mayRun(job));
-    if (jobs.length === 0 || this.shutdown?.over) return;
+    if ((jobs.length === 0 && !task.untracked) || this.shutdown?.over) return;
     task.jobs = jobs;
     if (task.failure) return this.conclude(task, task.failure, undefined);
 
     this.attempts++;
-    this.tally.inFlight += jobs.length;
+    this.tally.inFlight += task.size;
     for (const job of jobs) {
       job.running = true;
       if (job.postponed) job.message.restore();
@@ -119,7 +150,9 @@ export abstract class Runner extends Processor<WorkerJob> {
     task.handler = new Attempt(task, this.reject);
     const limit = Math.min(timeout, keepAliveMax);
     if (limit !== Infinity) task.timer = setTimeout(this.timeOut, limit, task);
-    const input = this.batcher ? jobs.map((job) => job.message) : jobs[0].message;
+    const input = this.batcher
+      ? (task.untracked?.slice() ?? jobs.map((job) => job.message))
+      : jobs[0].message;
     invoke(handler, input, task.handler, this.core).then(
       () => this.onHandlerEnded(task, undefined),
       (thrown) => this.onHandlerEnded(task, errorOf(thrown)),
@@ -139,7 +172,7 @@ export abstract class Runner extends Processor<WorkerJob> {
     task.handler = undefined;
     if (inTime) {
       const later = Attempt.later(inTime);
-      if (later === undefined) this.onHandled(task.jobs.length);
+      if (later === undefined) this.onHandled(task.size);
       this.conclude(task, error, later);
     } else {
       this.startWait(task);
@@ -151,6 +184,7 @@ export abstract class Runner extends Processor<WorkerJob> {
 
   private readonly timeOut = (task: Task): void => {
     const { timeout = Infinity, keepAliveMax = Infinity } = this.settings;
+    this.trackTask(task);
     const { seq, reply } = task.jobs[0].message;
     const message = `the handler took longer than 'timeout' (${timeout} ms)`;
     const error =
@@ -169,14 +203,17 @@ export abstract class Runner extends Processor<WorkerJob> {
     task.running = false;
     for (const job of task.jobs) job.running = false;
     this.attempts--;
-    this.tally.inFlight -= task.jobs.length;
+    this.tally.inFlight -= task.size;
     if (task.timer) clearTimeout(task.timer);
     return task.handler;
   }
 
   private conclude(task: Task, error: Error | undefined, later: number | undefined): void {
+    const succeeded = !error && later === undefined;
+    if (succeeded && task.untracked && this.completeUntracked(task, task.untracked)) return;
+    this.trackTask(task);
     const { jobs } = task;
-    if (!error && later === undefined) return this.complete(jobs);
+    if (succeeded) return this.complete(jobs);
     if (later === undefined) {
       this.tally.add("failed", jobs.length);
       this.reporter.failure(error!, jobs[0].message);
@@ -195,6 +232,16 @@ export abstract class Runner extends Processor<WorkerJob> {
     } else if (!this.giveUpIfLast(left[0], error)) {
       this.retry(task, left[0], error!);
     }
+  }
+
+  /** False if one of them was settled in another way, or if a listener of an ack has had them tracked. */
+  private completeUntracked(task: Task, messages: Delivery[]): boolean {
+    if (!ackAll(messages) || !task.untracked) return false;
+    task.untracked = undefined;
+    task.open = 0;
+    this.finishUntracked(messages.length);
+    this.tally.add("completed", messages.length);
+    return true;
   }
 
   private complete(jobs: WorkerJob[]): void {
@@ -265,6 +312,7 @@ export abstract class Runner extends Processor<WorkerJob> {
 
   private readonly reject = async (attempt: Attempt, task: Task, reason: unknown): Promise<void> => {
     if (!task.running || task.handler !== attempt) return;
+    this.trackTask(task);
     const verdict = {
       reason: "rejected",
       cause: reason ?? "rejected by the handler",
@@ -272,6 +320,14 @@ export abstract class Runner extends Processor<WorkerJob> {
     } as const;
     await Promise.all(task.jobs.filter((job) => !job.givingUp).map((job) => this.giveUp(job, verdict)));
   };
+}
+
+function ackAll(messages: Delivery[]): boolean {
+  for (const message of messages) {
+    message.ack();
+    if (message.settlement !== "ack") return false;
+  }
+  return true;
 }
 
 function keyOf(key: NonNullable<ProcessOptions["key"]>, message: JsMsg): string | undefined {

@@ -1,4 +1,5 @@
 import { checkDuration } from "../errors/arguments";
+import type { Delivery } from "../jetstream/acks/message";
 import { Job } from "../processing/job";
 import type { HandlerContext } from "./types";
 
@@ -31,13 +32,19 @@ export class Task {
   constructor(
     jobs: WorkerJob[],
     readonly key: string | undefined,
+    /** A batch's messages, for as long as it has no jobs. */
+    public untracked?: Delivery[],
   ) {
     this.assign(jobs);
   }
 
+  get size(): number {
+    return (this.untracked ?? this.jobs).length;
+  }
+
   assign(jobs: WorkerJob[]): void {
     this.jobs = jobs;
-    this.open = jobs.length;
+    this.open = this.size;
     for (const job of jobs) job.task = this;
   }
 }
@@ -53,7 +60,7 @@ export class Attempt implements HandlerContext {
   #later: number | undefined;
 
   constructor(task: Task, reject: Reject) {
-    this.attempt = task.jobs[0].attempt;
+    this.attempt = task.untracked ? 1 : task.jobs[0].attempt;
     this.#task = task;
     this.#reject = reject;
   }

@@ -137,6 +137,7 @@ class WorkerImpl extends Runner implements Worker {
   }
 
   protected override stopBy(deadline: number): Shutdown {
+    this.trackAll();
     this.resumeHandlers();
     return super.stopBy(deadline);
   }

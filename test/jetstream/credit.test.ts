@@ -59,7 +59,7 @@ class World {
     const size = this.held.shift();
     if (size === undefined) return;
     this.done++;
-    this.credit.release(size);
+    this.credit.release(1, size);
     this.refill();
   }
 
@@ -117,6 +117,6 @@ test("after any history the rest of the stream arrives, without a request having
 test("asks for nothing above the threshold, and for all that is free at it", () => {
   const credit = new PullCredit({ messages: 10, bytes: 0 }, { messages: 7, bytes: 0 });
   expect(credit.draw()).toEqual({ messages: 10, bytes: 0 });
-  const draws = [1, 2, 3].map(() => (credit.arrive(0), credit.release(0), credit.draw()));
+  const draws = [1, 2, 3].map(() => (credit.arrive(0), credit.release(1, 0), credit.draw()));
   expect(draws).toEqual([undefined, undefined, { messages: 3, bytes: 0 }]);
 });

@@ -1,3 +1,5 @@
+import { randomBytes } from "node:crypto";
+import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { InvalidArgumentError } from "nats-native";
 import { expect, test } from "vitest";
@@ -109,6 +111,57 @@ test("a stop aborts the batch at its deadline, and the next worker gets everythi
   await t.consumer.processBatch((batch) => void runs.push(sequences(batch)), { size: 6, wait: NEVER });
   await t.finished();
   expect(runs).toEqual(["1,2,3,4,5,6"]);
+});
+
+// After the first batch, messages have no job until one is needed.
+test.each([
+  { name: "throws", act: () => fail(), retries: ["4,5", "6"] },
+  { name: "is put off", act: (_, { retryLater }) => retryLater(1), retries: ["4,5,6"] },
+  { name: "times out", act: (_, { signal }) => once(signal, "abort"), retries: ["4,5", "6"] },
+  { name: "is rejected", act: (_, { deadLetter }) => deadLetter("bad"), dead: ["3", "4", "5"] },
+  { name: "has one terminated", act: (batch) => batch[1].term() },
+])("a later batch that $name is treated like the first", async ({ act, retries = [], dead = [] }) => {
+  const t = await setup(server.url);
+  await t.publish(...range(9));
+  const runs: string[] = [];
+  const worker = await t.consumer.processBatch(
+    (batch, context) => (runs.push(sequences(batch)) === 2 ? act(batch, context) : undefined),
+    { size: 3, wait: NEVER, timeout: 1000, backoff: [1], deadLetter: t.deadLetter, onError() {} },
+  );
+  await t.finished();
+  expect(runs).toEqual(["1,2,3", "4,5,6", ...retries, "7,8,9"]);
+  expect((await t.dead()).map((letter) => letter.string()).sort()).toEqual(dead);
+  await until(() => worker.stats().inFlight === 0);
+  expect(worker.stats()).toMatchObject({ waiting: 0, deadLettered: dead.length });
+});
+
+test("a stop during a later batch hands back that and what waits", async () => {
+  const t = await setup(server.url);
+  await t.publish(...range(8));
+  const worker = await t.consumer.processBatch((batch) => batch[0].seq > 1 && never(), {
+    size: 3,
+    wait: NEVER,
+  });
+  await until(() => worker.stats().completed === 3 && worker.stats().waiting === 2);
+  expect(await worker.stop({ timeout: 10 })).toEqual({ completed: 0, returned: 2, aborted: 3 });
+  expect(worker.stats()).toMatchObject({ handedBack: 5, waiting: 0, inFlight: 0 });
+});
+
+test("every size of payload is copied whole, and changing one leaves its neighbours alone", async () => {
+  const t = await setup(server.url);
+  const payloads = range(600).map((size) => randomBytes(size));
+  await Promise.all(
+    payloads.map((payload) => t.js.publish(`${t.stream}.${"s".repeat(1 + (payload.length % 5))}`, payload)),
+  );
+  const seen: Buffer[] = [];
+  await t.consumer.processBatch((batch) => {
+    for (const data of batch.map((message) => message.data)) {
+      seen.push(Buffer.from(data));
+      data.fill(0);
+    }
+  });
+  await t.finished();
+  expect(seen).toEqual(payloads);
 });
 
 test("a size above max_ack_pending or max_batch does not wait for what cannot come", async () => {

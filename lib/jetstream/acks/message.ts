@@ -60,7 +60,7 @@ export class Delivery extends MessageView implements JsMsg {
   }
 
   override get data(): Buffer {
-    return (this.payload ??= this.origin.preserves ? Buffer.from(this.published) : this.published);
+    return (this.payload ??= this.origin.preserves ? this.batch.copyOfData(this.at) : this.published);
   }
 
   /** The payload in its batch. */

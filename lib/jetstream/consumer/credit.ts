@@ -70,9 +70,9 @@ export class PullCredit {
     this.cancel(1, bytes);
   }
 
-  /** The user is done with a message. */
-  release(bytes: number): void {
-    this.held.messages--;
+  /** The user is done with this much. */
+  release(messages: number, bytes: number): void {
+    this.held.messages -= messages;
     if (this.limit.bytes > 0) this.held.bytes -= bytes;
   }
 

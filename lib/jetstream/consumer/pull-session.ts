@@ -84,7 +84,11 @@ export class PullSession extends ConsumeSession {
 
   release(message: Delivery): void {
     if (!this.pull.refills) return;
-    this.credit.release(this.pull.limit.bytes && message.size());
+    this.free(1, this.pull.limit.bytes && message.size());
+  }
+
+  free(messages: number, bytes = 0): void {
+    this.credit.release(messages, bytes);
     this.refill();
   }
 
