@@ -59,6 +59,7 @@ export class Sender implements ConnectionListener {
         connection: 0,
         failures: 0,
         lastError: undefined,
+        next: undefined,
         timer: setTimeout(expire, request.timeout),
         resolve,
         reject,

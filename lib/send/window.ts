@@ -1,6 +1,7 @@
 import type { PubAck } from "@nats-io/jetstream";
 import type { MsgHdrs, Payload } from "@nats-io/nats-core";
 import type { ExpectedReply } from "../connection/core";
+import { LinkedQueue } from "../util/linked-queue";
 import type { Address, Route } from "./routes";
 
 /** What an acknowledged send consists of. */
@@ -36,6 +37,8 @@ export interface PendingSend extends SendRequest {
   connection: number;
   failures: number;
   lastError: Error | undefined;
+  /** In the window's queue. */
+  next: PendingSend | undefined;
   readonly timer: NodeJS.Timeout;
   readonly resolve: (ack: PubAck) => void;
   readonly reject: (error: Error) => void;
@@ -48,8 +51,7 @@ export const MAX_IN_FLIGHT = { messages: 1024, bytes: 8 * 1024 * 1024 };
 export class SendWindow {
   /** In the order of the calls, which resends keep too. */
   readonly inFlight = new Set<PendingSend>();
-  private queue: PendingSend[] = [];
-  private front = 0;
+  private readonly queue = new LinkedQueue<PendingSend>();
   private bytes = 0;
 
   enqueue(send: PendingSend): void {
@@ -58,12 +60,12 @@ export class SendWindow {
 
   /** The next send, if it fits. */
   admit(): PendingSend | undefined {
-    while (this.queue.at(this.front)?.stage === "done") this.advance();
-    const next = this.queue.at(this.front);
+    while (this.queue.first?.stage === "done") this.queue.shift();
+    const next = this.queue.first;
     const { size } = this.inFlight;
     if (!next || size >= MAX_IN_FLIGHT.messages) return undefined;
     if (size > 0 && this.bytes + next.size > MAX_IN_FLIGHT.bytes) return undefined;
-    this.advance();
+    this.queue.shift();
     this.inFlight.add(next);
     this.bytes += next.size;
     return next;
@@ -75,14 +77,8 @@ export class SendWindow {
 
   /** Empties the queue, and gives all that were in it or are in flight. */
   clear(): PendingSend[] {
-    const queued = this.queue.splice(0).slice(this.front);
-    this.front = 0;
-    return [...this.inFlight, ...queued];
-  }
-
-  private advance(): void {
-    if (++this.front * 2 < this.queue.length) return;
-    this.queue = this.queue.slice(this.front);
-    this.front = 0;
+    const sends = [...this.inFlight];
+    for (let send; (send = this.queue.shift());) sends.push(send);
+    return sends;
   }
 }
