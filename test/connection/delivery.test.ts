@@ -68,12 +68,12 @@ function countPasses(): { passes: number } {
   return counter;
 }
 
-// Each message takes longer than a pass's share. The clock is read at least every 32 messages.
+// Each message takes longer than the 2.5 ms that slow ones get of a pass. The clock is read at least every 32 messages.
 test.each(["iterator", "callback"])("an %s with a backlog lets the event loop go round", async (style) => {
   const nc = await open({ servers: server.url });
   const counter = countPasses();
   const passes = new Set<number>();
-  const handle = () => void (passes.add(counter.passes), blockThread(1));
+  const handle = () => void (passes.add(counter.passes), blockThread(3));
   const sub = nc.subscribe("backlog", { max: 200, callback: style === "callback" ? handle : undefined });
   for (let n = 0; n < 200; n++) nc.publish("backlog");
   await nc.flush();
