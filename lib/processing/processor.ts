@@ -4,6 +4,7 @@ import type { DuplicateFilter } from "../dedupe/filter";
 import { asError } from "../errors/status";
 import type { Delivery } from "../jetstream/acks/message";
 import type { PullHandle } from "../jetstream/consumer/consumers";
+import type { SessionHooks } from "../jetstream/consumer/session-options";
 import { SHORT_PULL_MS } from "../jetstream/consumer/withdrawal";
 import { Admission, type AdmissionTarget } from "./admission";
 import { type FailureOptions, type FailurePolicy, failurePolicy, nakDelay } from "./attempts";
@@ -56,7 +57,7 @@ export abstract class Processor<J extends Job>
   private readonly admission: Admission<J>;
   private readonly pin: Pin | undefined;
   private readonly upkeep: Upkeep;
-  private readonly shortPulls: boolean;
+  private readonly shortPulls: SessionHooks["shortPulls"];
   private watch!: ConsumerWatch;
   private failure: Error | undefined;
   /** How many jobs only wait to be handed back. */
@@ -75,8 +76,10 @@ export abstract class Processor<J extends Job>
     const pin = (this.pin = group === undefined ? undefined : new Pin(consumer, group));
     this.upkeep = new Upkeep(consumer, this.jobs, max, pin);
     const pull = { ...settings.pull, group, keepAlive: max !== undefined && { max } };
-    const shortPulls = (this.shortPulls = parts.ordered && !consumer.isLocal);
-    const own = {
+    // Where order does not matter, a delivery that crosses a stop is only late, so an idle worker saves the requests.
+    if (!consumer.isLocal) this.shortPulls = parts.ordered ? "always" : "while-busy";
+    const { shortPulls } = this;
+    const own: SessionHooks = {
       onSettled: filter?.onSettled,
       keepAliveOwner: this.upkeep.owner,
       pin,
@@ -165,9 +168,10 @@ export abstract class Processor<J extends Job>
     return job;
   };
 
-  protected finishUntracked(count: number): void {
+  protected completeUntracked(count: number): void {
     this.jobs.size -= count;
     this.intake.free(count);
+    this.tally.add("completed", count);
   }
 
   onWithdrawn(): void {

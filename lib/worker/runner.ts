@@ -3,9 +3,9 @@ import { TimeoutError } from "@nats-io/nats-core";
 import { checkDuration, invalid } from "../errors/arguments";
 import { asError, KeepAliveExpiredError } from "../errors/status";
 import type { Delivery, JsMsg } from "../jetstream/acks/message";
-import type { Batcher } from "../processing/batcher";
 import { Processor } from "../processing/processor";
 import { iteratorBudget } from "../util/time-budget";
+import { BATCH_KEY, type Batches } from "./batches";
 import { invoke } from "./invoke";
 import { defaultBackoff, type WorkerSettings } from "./options";
 import type { Reporter } from "./reporter";
@@ -13,22 +13,17 @@ import { Schedule } from "./schedule";
 import { Attempt, Task, WorkerJob } from "./task";
 import type { ProcessOptions } from "./types";
 
-/** Batches share one key, so that they run one at a time and in order. */
-const BATCH_KEY = "";
-
 /** Runs the handler for each task, and acts on its outcome. */
 export abstract class Runner extends Processor<WorkerJob> {
   protected abstract readonly settings: WorkerSettings;
   protected abstract readonly reporter: Reporter;
   /** Set for a batch handler. */
-  protected abstract readonly batcher: Batcher<WorkerJob> | undefined;
+  protected abstract readonly batches: Batches | undefined;
   protected readonly Job = WorkerJob;
   /** Attempts that are on. */
   protected attempts = 0;
   /** Tasks that keep their place after `retryLater`. */
   private putOff = 0;
-  /** The batch that was last cut without jobs. */
-  private untracked: Task | undefined;
   private readonly schedule = new Schedule();
   /** The async context of the call to `process`. Every handler starts from it, whatever set it off. */
   private readonly scope = new AsyncResource("nats-native");
@@ -41,29 +36,17 @@ export abstract class Runner extends Processor<WorkerJob> {
   protected abstract fullBatch(): number;
 
   override onMessage(message: Delivery): void {
-    if (this.batcher && this.holdUntracked(message)) {
-      this.batcher.addUntracked(message);
+    const { batches } = this;
+    if (batches && this.holdUntracked(message)) {
+      batches.batcher.addUntracked(message);
       return this.advance();
     }
-    this.trackAll();
+    batches?.trackAll();
     super.onMessage(message);
   }
 
-  protected trackAll(): void {
-    if (this.untracked) this.trackTask(this.untracked);
-    this.batcher?.track(Infinity, this.track);
-  }
-
-  private trackTask(task: Task): void {
-    const jobs = task.untracked?.map(this.track);
-    if (!jobs) return;
-    task.untracked = undefined;
-    task.assign(jobs);
-    for (const job of jobs) job.running = task.running;
-  }
-
   enqueue(job: WorkerJob): void {
-    if (this.batcher) this.batcher.add(job);
+    if (this.batches) this.batches.batcher.add(job);
     else this.schedule.add(this.taskFor(job));
     this.advance();
   }
@@ -79,7 +62,7 @@ export abstract class Runner extends Processor<WorkerJob> {
   }
 
   protected abort(jobs: WorkerJob[], reason: Error): void {
-    this.batcher?.clear();
+    this.batches?.batcher.clear();
     // The naks come first, so that a listener of the signal cannot settle a message.
     for (const job of jobs) this.handBack(job);
     for (const { task } of jobs) {
@@ -107,9 +90,11 @@ export abstract class Runner extends Processor<WorkerJob> {
   }
 
   private canStart(): boolean {
-    const { schedule, batcher } = this;
+    const { schedule, batches } = this;
     if (this.attempts + this.putOff >= this.settings.concurrency || this.paused) return false;
-    return !!schedule.ready.first || (!!batcher && !schedule.holdsKeys && batcher.isDue(this.fullBatch()));
+    return (
+      !!schedule.ready.first || (!!batches && !schedule.holdsKeys && batches.batcher.isDue(this.fullBatch()))
+    );
   }
 
   private readonly startTasks = (): void => {
@@ -118,19 +103,12 @@ export abstract class Runner extends Processor<WorkerJob> {
       if (!iteratorBudget.allows())
         return iteratorBudget.defer(() => this.scope.runInAsyncScope(this.startTasks));
       const task = this.schedule.ready.shift();
+      const batch = task ? undefined : this.batches?.cut(this.fullBatch());
       if (task) this.run(task);
-      else this.cutBatch(this.batcher!, this.settings.batch!.size);
+      else if (batch) this.schedule.add(batch);
     }
     this.starting = false;
   };
-
-  private cutBatch(batcher: Batcher<WorkerJob>, size: number): void {
-    const messages = batcher.takeUntracked(size);
-    if (messages) return this.schedule.add((this.untracked = new Task([], BATCH_KEY, messages)));
-    batcher.track(size, this.track);
-    const jobs = batcher.take(this.fullBatch(), size);
-    if (jobs) this.schedule.add(new Task(jobs, BATCH_KEY));
-  }
 
   private run(task: Task): void {
     const { handler, timeout = Infinity, keepAliveMax = Infinity } = this.settings;
@@ -150,7 +128,7 @@ export abstract class Runner extends Processor<WorkerJob> {
     task.handler = new Attempt(task, this.reject);
     const limit = Math.min(timeout, keepAliveMax);
     if (limit !== Infinity) task.timer = setTimeout(this.timeOut, limit, task);
-    const input = this.batcher
+    const input = this.batches
       ? (task.untracked?.slice() ?? jobs.map((job) => job.message))
       : jobs[0].message;
     invoke(handler, input, task.handler, this.core).then(
@@ -184,7 +162,7 @@ export abstract class Runner extends Processor<WorkerJob> {
 
   private readonly timeOut = (task: Task): void => {
     const { timeout = Infinity, keepAliveMax = Infinity } = this.settings;
-    this.trackTask(task);
+    task.track(this.track);
     const { seq, reply } = task.jobs[0].message;
     const message = `the handler took longer than 'timeout' (${timeout} ms)`;
     const error =
@@ -210,8 +188,9 @@ export abstract class Runner extends Processor<WorkerJob> {
 
   private conclude(task: Task, error: Error | undefined, later: number | undefined): void {
     const succeeded = !error && later === undefined;
-    if (succeeded && task.untracked && this.completeUntracked(task, task.untracked)) return;
-    this.trackTask(task);
+    const acked = succeeded && task.untracked ? task.ackUntracked() : 0;
+    if (acked > 0) return this.completeUntracked(acked);
+    task.track(this.track);
     const { jobs } = task;
     if (succeeded) return this.complete(jobs);
     if (later === undefined) {
@@ -232,16 +211,6 @@ export abstract class Runner extends Processor<WorkerJob> {
     } else if (!this.giveUpIfLast(left[0], error)) {
       this.retry(task, left[0], error!);
     }
-  }
-
-  /** False if one of them was settled in another way, or if a listener of an ack has had them tracked. */
-  private completeUntracked(task: Task, messages: Delivery[]): boolean {
-    if (!ackAll(messages) || !task.untracked) return false;
-    task.untracked = undefined;
-    task.open = 0;
-    this.finishUntracked(messages.length);
-    this.tally.add("completed", messages.length);
-    return true;
   }
 
   private complete(jobs: WorkerJob[]): void {
@@ -312,7 +281,7 @@ export abstract class Runner extends Processor<WorkerJob> {
 
   private readonly reject = async (attempt: Attempt, task: Task, reason: unknown): Promise<void> => {
     if (!task.running || task.handler !== attempt) return;
-    this.trackTask(task);
+    task.track(this.track);
     const verdict = {
       reason: "rejected",
       cause: reason ?? "rejected by the handler",
@@ -320,14 +289,6 @@ export abstract class Runner extends Processor<WorkerJob> {
     } as const;
     await Promise.all(task.jobs.filter((job) => !job.givingUp).map((job) => this.giveUp(job, verdict)));
   };
-}
-
-function ackAll(messages: Delivery[]): boolean {
-  for (const message of messages) {
-    message.ack();
-    if (message.settlement !== "ack") return false;
-  }
-  return true;
 }
 
 function keyOf(key: NonNullable<ProcessOptions["key"]>, message: JsMsg): string | undefined {

@@ -42,6 +42,28 @@ export class Task {
     return (this.untracked ?? this.jobs).length;
   }
 
+  /** Gives its messages jobs, if they have none. */
+  track(jobOf: (message: Delivery) => WorkerJob): void {
+    const jobs = this.untracked?.map(jobOf);
+    if (!jobs) return;
+    this.untracked = undefined;
+    this.assign(jobs);
+    for (const job of jobs) job.running = this.running;
+  }
+
+  /** Acks untracked messages, and gives their number. Zero if they must be tracked after all. */
+  ackUntracked(): number {
+    for (const message of this.untracked ?? []) {
+      message.ack();
+      if (message.settlement !== "ack") return 0;
+    }
+    // A listener of the acks may have stopped the worker, which tracks them.
+    const count = this.untracked?.length ?? 0;
+    this.untracked = undefined;
+    this.open -= count;
+    return count;
+  }
+
   assign(jobs: WorkerJob[]): void {
     this.jobs = jobs;
     this.open = this.size;

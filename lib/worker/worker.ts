@@ -8,6 +8,7 @@ import type { WorkerStats } from "../processing/diagnostics";
 import type { ProcessorParts } from "../processing/processor";
 import type { Shutdown } from "../processing/shutdown";
 import { within } from "../util/waiting";
+import { Batches } from "./batches";
 import type { WorkerSettings } from "./options";
 import { AdaptivePrefetch } from "./prefetch";
 import { Reporter } from "./reporter";
@@ -48,7 +49,7 @@ export async function startWorker(
 /** The controls of a worker. */
 class WorkerImpl extends Runner implements Worker {
   protected readonly reporter: Reporter;
-  protected readonly batcher: Batcher<WorkerJob> | undefined;
+  protected readonly batches: Batches | undefined;
   private readonly prefetch: AdaptivePrefetch | undefined;
   /** Calls of `stop()` from handlers that may be awaiting them. */
   private selfStops = 0;
@@ -66,15 +67,16 @@ class WorkerImpl extends Runner implements Worker {
     });
     this.reporter = new Reporter(this.core, settings.onError);
     this.prefetch = settings.adaptive ? new AdaptivePrefetch(prefetch, concurrency) : undefined;
-    this.batcher =
-      batch &&
-      new Batcher({
+    if (batch) {
+      const batcher = new Batcher<WorkerJob>({
         wait: batch.wait,
         filter: parts.filter,
         limitOf: (job) => job.limit,
         onDue: () => this.advance(),
         onDuplicates: (jobs) => this.finishAll(jobs),
       });
+      this.batches = new Batches(batcher, batch.size, this.track);
+    }
     this.start();
   }
 
@@ -137,7 +139,7 @@ class WorkerImpl extends Runner implements Worker {
   }
 
   protected override stopBy(deadline: number): Shutdown {
-    this.trackAll();
+    this.batches?.trackAll();
     this.resumeHandlers();
     return super.stopBy(deadline);
   }

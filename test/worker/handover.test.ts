@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { nanos } from "nats-native";
 import { describe, expect, test } from "vitest";
 import { scoped, serverIsAtLeast, startCluster, until } from "../support/index.js";
-import { bySubject, range, setup } from "./setup.js";
+import { bySubject, numerically, range, setup } from "./setup.js";
 
 const { urls } = await startCluster();
 const RESTARTS = 12;
@@ -11,17 +11,18 @@ const PINS = { priority_policy: "pinned_client", priority_groups: ["g"], priorit
 const hasPins = await serverIsAtLeast("2.11");
 
 const FORMS = {
+  worker: (consumer, note) => consumer.process(note, { prefetch: 200 }),
   "keyed worker": (consumer, note, options) => consumer.process(note, { key: bySubject, ...options }),
   "batch worker": (consumer, note, options) =>
     consumer.processBatch((batch) => batch.forEach(note), { size: 8, wait: 2, ...options }),
 };
 const cases = Object.keys(FORMS).flatMap((form) => [
   { form, pinned: false },
-  ...(hasPins ? [{ form, pinned: true }] : []),
+  ...(hasPins && form !== "worker" ? [{ form, pinned: true }] : []),
 ]);
 
 describe.concurrent.each(cases)("a $form in a cluster (with standbys: $pinned)", ({ form, pinned }) => {
-  test("loses no delivery at a stop, and the next goes on in order", () =>
+  test("loses no delivery at a stop, and keeps order if it has one", () =>
     scoped(async () => {
       // A delivery that reached no one would not return within the test.
       const t = await setup(urls[0], { ackWait: 600_000, ...(pinned && PINS) }, {}, { num_replicas: 3 });
@@ -48,6 +49,6 @@ describe.concurrent.each(cases)("a $form in a cluster (with standbys: $pinned)",
       await publishing;
 
       await until(() => done.length >= sent);
-      expect(done).toEqual(range(sent).map((at) => at + 1));
+      expect(form === "worker" ? done.sort(numerically) : done).toEqual(range(sent).map((at) => at + 1));
     }));
 });

@@ -17,6 +17,7 @@ import { type OpenPulls, SHORT_PULL_MS } from "./withdrawal";
 const LONG_REQUEST_MS = 900;
 /** How long past its deadline a fetch waits for the server to end its request. */
 const DEADLINE_GRACE_MS = 500;
+const IDLE_AFTER_MS = 10_000;
 /**
  * Below this `max_waiting`, a session keeps one request open at a time. A server drops the requests beyond that
  * limit, newer ones without a word, and their credit would be out until two heartbeats had been missed.
@@ -39,8 +40,13 @@ export class PullSession extends ConsumeSession {
   private pulledAt = -Infinity;
   /** Until then the server may still serve a request that was written off, as at a reconnect. */
   private forgottenUntil = -Infinity;
-  /** How long a request lasts. */
+  /** How long a request may last, and how long the last one does. */
+  private maxExpires: number;
   private expires: number;
+  /** When all open requests will have expired. */
+  private pullsEndAt = -Infinity;
+  /** When a request last found that messages had come, and how many had. */
+  private busy = { at: performance.now(), received: 0 };
   /** When a fetch ends, whatever becomes of its requests. */
   private deadline = Infinity;
   private deadlineTimer: NodeJS.Timeout | undefined;
@@ -63,7 +69,7 @@ export class PullSession extends ConsumeSession {
     this.leader = consumer.cached.cluster?.leader;
     this.pin = settings.hooks.pin ?? { id: "" };
     this.credit = new PullCredit(pull.limit, pull.threshold);
-    this.expires = settings.hooks.shortPulls ? SHORT_PULL_MS : pull.expires;
+    this.expires = this.maxExpires = pull.expires;
     // A plain consume learns the limits from a refusal, which its user hears of as in nats.js.
     if (settings.hooks.managed) this.fit(limitsOf(consumer.cached.config));
     // As in nats.js, an iterator pulls nothing until it is read.
@@ -143,7 +149,7 @@ export class PullSession extends ConsumeSession {
   private fit({ messages, bytes, expires }: Partial<PullLimits>): void {
     if (messages) this.credit.maxBatch = messages;
     if (bytes) this.credit.limitBytes(bytes);
-    if (expires) this.expires = Math.min(this.expires, expires);
+    if (expires) this.maxExpires = Math.min(this.pull.expires, expires);
   }
 
   protected expectsMessages(): boolean {
@@ -154,7 +160,9 @@ export class PullSession extends ConsumeSession {
     const remain = (): boolean =>
       this.credit.requested.messages > 0 || performance.now() < this.forgottenUntil;
     const { bind, hooks } = this.settings;
-    return { sentAt: this.pulledAt, remain, short: hooks.shortPulls === true, mayAsk: !bind };
+    const endAt = Math.max(this.pullsEndAt, this.forgottenUntil);
+    const short = hooks.shortPulls !== undefined && endAt <= this.pulledAt + SHORT_PULL_MS;
+    return { sentAt: this.pulledAt, remain, short, mayAsk: !bind };
   }
 
   protected override onLate(arrival: Delivery | JetStreamStatus): void {
@@ -276,7 +284,7 @@ export class PullSession extends ConsumeSession {
   }
 
   private forgetRequests(): void {
-    if (this.credit.requested.messages > 0) this.forgottenUntil = this.pulledAt + this.expires;
+    if (this.credit.requested.messages > 0) this.forgottenUntil = this.pullsEndAt;
     this.generation++;
     this.credit.forget();
   }
@@ -288,14 +296,19 @@ export class PullSession extends ConsumeSession {
     const amount = this.credit.draw();
     if (!amount) return;
     if (idle && this.backoff.attempts === 0) this.monitor.onHeard();
+    if (idle) this.pullsEndAt = -Infinity;
     if (!renewing) this.monitor.onActivity();
     this.request(amount);
   }
 
   private request(amount: Amount): void {
     const { stream, name, context } = this.consumer;
-    const { options, body } = this.encode(amount);
     this.pulledAt = performance.now();
+    this.expires = this.pullsShort(this.pulledAt)
+      ? Math.min(SHORT_PULL_MS, this.maxExpires)
+      : this.maxExpires;
+    this.pullsEndAt = Math.max(this.pullsEndAt, this.pulledAt + this.expires);
+    const { options, body } = this.encode(amount);
     const reply = this.subscription.getSubject().slice(0, -1) + tagOf(this.generation, amount, this.pulledAt);
     const subject = `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`;
     const { max_ack_pending = 0, max_waiting = FEW_WAITING } = this.consumer.cached.config;
@@ -307,6 +320,14 @@ export class PullSession extends ConsumeSession {
     );
     this.subscription.pull(subject, body, reply, amount.bytes > 0 ? 0 : expected);
     this.notify({ type: "next", options });
+  }
+
+  private pullsShort(now: number): boolean {
+    const { shortPulls } = this.settings.hooks;
+    if (shortPulls !== "while-busy") return shortPulls === "always";
+    const { received } = this.monitor;
+    if (received !== this.busy.received) this.busy = { at: now, received };
+    return now < this.busy.at + IDLE_AFTER_MS;
   }
 
   /** Under load one request is like the next, and making its JSON takes as long as ten messages do. */

@@ -37,7 +37,7 @@ export interface SessionHooks {
   /** Holds the id with which the server has pinned the owner, from one session to the next. */
   pin?: { id: string };
   /** Keeps pulls so short that a stop can wait for their end. See `Withdrawal`. */
-  shortPulls?: boolean;
+  shortPulls?: "always" | "while-busy" | undefined;
   /** Whether a message's `data` is a copy, so that what was published can be restored. */
   preserves?: boolean;
   /** Gets what `status()` yields, synchronously. */
