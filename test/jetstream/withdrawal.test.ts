@@ -1,3 +1,5 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { deferred } from "nats-native";
 import { describe, expect, test } from "vitest";
 import { collect, native, official } from "../conformance/clients.js";
 import { range, withStream } from "../conformance/streams.js";
@@ -66,6 +68,36 @@ test("across a gateway, a message that is published just after a stop is not sen
   await publish();
   await closed;
   expect(await otherWorker(remote, stream, 1)).toEqual([[1, 2]]);
+});
+
+test("a worker's stop outlasts its pulls, though one from before a reconnect took some of their messages", async () => {
+  const proxy = await startProxy(remote);
+  const { stream, publish } = await withStream(native, remote, { ...setup, messages: 0 });
+  const nc = await native.connect({
+    servers: proxy.url,
+    ignoreClusterUpdates: true,
+    reconnectTimeWait: 10,
+    reconnectJitter: 0,
+    maxReconnectAttempts: -1,
+  });
+  const consumer = await native.jetstream(nc).consumers.get(stream, "c");
+  const finish = deferred<void>();
+  const worker = await consumer.process(() => finish, { prefetch: 0, concurrency: 10 });
+  await nc.flush();
+  // The pull after the outage ends this much later than the one before it.
+  proxy.refuse();
+  proxy.cut();
+  await sleep(200);
+  await proxy.accept();
+  await until(async () => worker.health().ready && (await consumer.info()).num_waiting > 0);
+  await Promise.all(range(1, 10).map(() => publish()));
+  await until(() => worker.stats().inFlight === 10);
+
+  const stopped = worker.stop();
+  finish.resolve();
+  await stopped;
+  await publish();
+  expect(await otherWorker(remote, stream, 1)).toEqual([[11, 1]]);
 });
 
 test("the pull of another worker is not taken for its own, and waited out", async () => {

@@ -17,6 +17,8 @@ import { type OpenPulls, SHORT_PULL_MS } from "./withdrawal";
 const LONG_REQUEST_MS = 900;
 /** How long past its deadline a fetch waits for the server to end its request. */
 const DEADLINE_GRACE_MS = 500;
+/** How long the last delivery to an expired request may take to come from another server. */
+const TRANSIT_MS = 100;
 const IDLE_AFTER_MS = 10_000;
 /**
  * Below this `max_waiting`, a session keeps one request open at a time. A server drops the requests beyond that
@@ -38,7 +40,7 @@ export class PullSession extends ConsumeSession {
   private readonly pin: { id: string };
   private lastPull: EncodedPull | undefined;
   private pulledAt = -Infinity;
-  /** Until then the server may still serve a request that was written off, as at a reconnect. */
+  /** Until then the server may serve a request that the credit does not show, as one written off at a reconnect. */
   private forgottenUntil = -Infinity;
   /** How long a request may last, and how long the last one does. */
   private maxExpires: number;
@@ -158,7 +160,7 @@ export class PullSession extends ConsumeSession {
 
   protected openPulls(): OpenPulls {
     const remain = (): boolean =>
-      this.credit.requested.messages > 0 || performance.now() < this.forgottenUntil;
+      this.credit.requested.messages > 0 || performance.now() < this.forgottenUntil + TRANSIT_MS;
     const { bind, hooks } = this.settings;
     const endAt = Math.max(this.pullsEndAt, this.forgottenUntil);
     const short = hooks.shortPulls !== undefined && endAt <= this.pulledAt + SHORT_PULL_MS;
@@ -284,9 +286,13 @@ export class PullSession extends ConsumeSession {
   }
 
   private forgetRequests(): void {
-    if (this.credit.requested.messages > 0) this.forgottenUntil = this.pullsEndAt;
+    if (this.credit.requested.messages > 0) this.distrustCredit();
     this.generation++;
     this.credit.forget();
+  }
+
+  private distrustCredit(): void {
+    this.forgottenUntil = Math.max(this.forgottenUntil, this.pullsEndAt);
   }
 
   /** `renewing`: the last request expired. An idle consumer does that for ever, so the monitor need not probe. */
@@ -308,6 +314,8 @@ export class PullSession extends ConsumeSession {
       ? Math.min(SHORT_PULL_MS, this.maxExpires)
       : this.maxExpires;
     this.pullsEndAt = Math.max(this.pullsEndAt, this.pulledAt + this.expires);
+    // What a forgotten request gets is counted against later ones, and that error passes on from each to the next.
+    if (this.settings.hooks.shortPulls && this.forgottenUntil > -Infinity) this.distrustCredit();
     const { options, body } = this.encode(amount);
     const reply = this.subscription.getSubject().slice(0, -1) + tagOf(this.generation, amount, this.pulledAt);
     const subject = `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`;
