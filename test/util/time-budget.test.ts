@@ -140,6 +140,31 @@ describe("yielding", () => {
     }
   });
 
+  test("nor the garbage collections that it causes itself, once slow passes have lengthened the budget", () => {
+    const { longest, pass } = draining(0.02);
+    const usual = longest(2000, 0.15);
+    let [sinceCollection, worst] = [0, 0];
+    for (let passes = 0; passes < 400; passes++) {
+      const collects = sinceCollection > 20;
+      const took = pass(collects ? 4 : 0.15);
+      sinceCollection = (collects ? 0 : sinceCollection) + took;
+      worst = Math.max(worst, took);
+    }
+    expect(worst).toBeLessThan(usual + 0.1);
+  });
+
+  test("a timer that works for half of the time leaves a backlog 95% of a loop with slow passes", () => {
+    const { consumer, longest, pass, now } = draining(0.02);
+    longest(2000, 0.15);
+    const [since, before] = [now(), consumer.handled];
+    for (let due = now(); now() < since + 5000;) {
+      const fires = now() >= due;
+      if (fires) due = now() + 40;
+      pass(fires ? 20 : 0.15);
+    }
+    expect(((consumer.handled - before) * 0.02) / (now() - since)).toBeGreaterThan(0.95);
+  });
+
   test("the short passes return as soon as the other work ends", () => {
     const { longest } = draining(0.02);
     expect(longest(10, 20)).toBeGreaterThan(400);
