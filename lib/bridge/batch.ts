@@ -12,7 +12,7 @@ const view =
 
 /** Payloads up to this size are copied by a loop, into memory that they share. Buffer.from takes three times as long. */
 const SMALL_PAYLOAD = 512;
-const POOL_SIZE = 16_384;
+const POOL_SIZE = 65_536;
 const pool = { memory: new ArrayBuffer(0), words: new Int32Array(0), used: 0 };
 
 /** The bytes that a message takes in memory beside its subjects, headers and payload. */
@@ -139,7 +139,9 @@ export class Batch {
     const length = this.word(at, RecordWord.DataLength);
     if (length > SMALL_PAYLOAD) return Buffer.from(this.data(at));
     const start = this.dataStart(at);
-    const count = ((start + length + 3) >> 2) - (start >> 2);
+    // Two words at a time: records are aligned to that.
+    const first = (start >> 3) << 1;
+    const count = (((start + length + 7) >> 3) << 1) - first;
     if (pool.used + count >= pool.words.length) {
       markAsUntransferable((pool.memory = new ArrayBuffer(POOL_SIZE)));
       pool.words = new Int32Array(pool.memory);
@@ -147,9 +149,12 @@ export class Batch {
     }
     const { words: target, used } = pool;
     const { words } = this;
-    for (let index = 0; index < count; index++) target[used + index] = words[(start >> 2) + index];
+    for (let from = first, to = used; from < first + count; from += 2, to += 2) {
+      target[to] = words[from];
+      target[to + 1] = words[from + 1];
+    }
     pool.used += count;
-    return view(pool.memory, used * 4 + (start & 3), length);
+    return view(pool.memory, used * 4 + (start & 7), length);
   }
 
   /** The payload as text. Like TextDecoder, it drops a byte order mark. */

@@ -69,6 +69,16 @@ test("retryLater keeps the batch whole, less what was settled by hand", async ()
   expect(runs).toEqual(["1,2,3", "1,2,3", "1,3", "1,3"]);
 });
 
+test("payloads of every small length stay whole beside each other", async () => {
+  const t = await setup(server.url);
+  const payloads = range(530).map((length) => randomBytes(length).toString("hex").slice(0, length));
+  await t.publish(...payloads);
+  const seen: Uint8Array[] = [];
+  await t.consumer.processBatch((batch) => void seen.push(...batch.map(({ data }) => data)));
+  await t.finished();
+  expect(seen.map((data) => Buffer.from(data).toString())).toEqual(payloads);
+});
+
 test.each([10, 400_000])(
   "retries and dead letters get the %i bytes that were published, whatever the handler did",
   async (size) => {
