@@ -2,10 +2,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { nanos } from "nats-native";
 import { describe, expect, test } from "vitest";
-import { scoped, serverIsAtLeast, startCluster, until } from "../support/index.js";
-import { bySubject, numerically, range, setup } from "./setup.js";
+import { scoped, serverIsAtLeast, startCluster, startProxy, until } from "../support/index.js";
+import { bySubject, never, numerically, range, setup } from "./setup.js";
 
-const { urls } = await startCluster();
+const { urls, nodes } = await startCluster();
 const RESTARTS = 12;
 const PINS = { priority_policy: "pinned_client", priority_groups: ["g"], priority_timeout: nanos(120_000) };
 const hasPins = await serverIsAtLeast("2.11");
@@ -51,4 +51,23 @@ describe.concurrent.each(cases)("a $form in a cluster (with standbys: $pinned)",
       await until(() => done.length >= sent);
       expect(form === "worker" ? done.sort(numerically) : done).toEqual(range(sent).map((at) => at + 1));
     }));
+});
+
+test("a probe that falls between two short pulls does not make a worker take more than it may hold", async () => {
+  const proxy = await startProxy(nodes[0]);
+  const through = { servers: proxy.url, ignoreClusterUpdates: true };
+  const t = await setup(urls[0], {}, through, { num_replicas: 3 });
+  const worker = await t.consumer.process(never, { key: bySubject, concurrency: 1, prefetch: 0 });
+  await t.nc.flush();
+  // The end of the pull and then an info without it wait in the proxy.
+  proxy.stall("toClient");
+  proxy.clear();
+  await until(() => proxy.wire().includes("CONSUMER.INFO"));
+  await t.info();
+  proxy.resume("toClient");
+  await t.nc.flush();
+
+  await t.publish("a", "b", "c");
+  await until(async () => worker.stats().inFlight === 1 && (await t.info()).num_waiting === 0);
+  expect((await t.info()).num_ack_pending).toBe(1);
 });

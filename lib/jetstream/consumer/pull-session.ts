@@ -199,8 +199,10 @@ export class PullSession extends ConsumeSession {
     else this.stop(new JetStreamError("heartbeats missed"));
   }
 
-  protected repeatLostPulls(info: ConsumerInfo | undefined): boolean {
-    const lost = !info || showsLostPull(info, this.leader);
+  protected repeatLostPulls(info: ConsumerInfo | undefined, askedAt: number): boolean {
+    // The info does not count a request that was renewed after the question.
+    const renewed = this.pulledAt > askedAt ? 1 : 0;
+    const lost = !info || showsLostPull({ ...info, num_waiting: info.num_waiting + renewed }, this.leader);
     this.leader = info?.cluster?.leader;
     if (!lost) return false;
     this.forgetRequests();

@@ -118,7 +118,7 @@ export abstract class ConsumeSession
   /** Messages are known to have been lost on the way. */
   protected abstract onGap(): void;
   /** Repeats its pulls if the info of an idle consumer, or the lack of any, shows them lost. True if it did. */
-  protected abstract repeatLostPulls(info: ConsumerInfo | undefined): boolean;
+  protected abstract repeatLostPulls(info: ConsumerInfo | undefined, askedAt: number): boolean;
 
   onRecord(batch: Batch, at: number): void {
     const hasMetadata = batch.hasMetadata(at);
@@ -192,10 +192,12 @@ export abstract class ConsumeSession
 
   private async probe(): Promise<void> {
     const { cursor } = this.consumer;
+    const askedAt = performance.now();
     const info = await this.consumer.probe().catch(() => undefined);
     this.monitor.onProbed(() => {
       if (!this.listening) return false;
-      if (!cursor || (info && cursor.covers(info.delivered.consumer_seq))) return this.repeatLostPulls(info);
+      if (!cursor || (info && cursor.covers(info.delivered.consumer_seq)))
+        return this.repeatLostPulls(info, askedAt);
       cursor.broken = true;
       this.onGap();
       return true;
