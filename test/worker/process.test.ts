@@ -2,7 +2,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
 import { deferred, InvalidArgumentError, KeepAliveExpiredError, nanos, TimeoutError } from "nats-native";
 import { beforeAll, describe, expect, test } from "vitest";
-import { blockThread, type NatsServer, startProxy, startServer, until } from "../support/index.js";
+import { blockThread, type NatsServer, quietLoop, startProxy, startServer, until } from "../support/index.js";
 import { bySubject, fail, never, numerically, range, setup } from "./setup.js";
 
 let server: NatsServer;
@@ -100,6 +100,7 @@ describe("handlers", () => {
     );
     await until(async () => (await t.info()).num_ack_pending === 200);
     await t.nc.flush();
+    await quietLoop();
     gate.resolve();
     await t.finished();
     expect(handledByNextPass).toBeGreaterThan(0);
