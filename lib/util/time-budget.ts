@@ -100,8 +100,8 @@ export class DeliveryScheduler {
     const { other, used, budgets } = this;
     const now = this.loop.now();
     if (this.consecutive) {
-      // Time that other work earned does not age it. Time that the cost of a pass earned does, or the garbage
-      // collections of longer passes would add up to bursts.
+      // The sum decays over the time that delivery would get without real other work. That includes the budget that a
+      // pass's own overhead earns, or the garbage collections of those longer passes would add up to bursts.
       const unearned = Math.max(2 * BASE, SHARE * Math.min(...other, PASS_OVERHEAD));
       this.earlier = (this.earlier + other[0]) * Math.exp(-Math.min(used, unearned) / DECAY);
       const overhead = PASS_OVERHEAD * Math.max(0, 1 - (now - this.watchingSince) / LONG_BACKLOG);
