@@ -17,8 +17,9 @@ const BURST_SHARE = 32;
  * that a few garbage collections or lost time slices earn next to nothing, and a loop that is half busy nearly all.
  */
 const BURSTS = 14;
-/** The time in which other work is forgotten. */
+/** The time constant with which other work fades, and the time after which none of it counts. */
 const DECAY = 50;
+const FORGOTTEN = 6 * DECAY;
 /** An idle pass can take this long on a slow machine, so it is no other work until a backlog has lasted a while. */
 const PASS_OVERHEAD = 0.25;
 const LONG_BACKLOG = 1000;
@@ -79,8 +80,9 @@ export class DeliveryScheduler {
     if (this.watching) return;
     this.watching = true;
     this.watchingSince = this.loop.now();
-    this.earlier *= Math.exp((this.passEnded - this.watchingSince) / DECAY);
-    this.other.fill(0, 1);
+    const idle = this.watchingSince - this.passEnded;
+    this.earlier *= Math.exp(-idle / DECAY);
+    this.other.fill(0, idle < FORGOTTEN ? 1 : 0);
     this.beginPass();
     this.loop.afterPass(this.endPass);
   }

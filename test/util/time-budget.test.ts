@@ -132,6 +132,18 @@ describe("yielding", () => {
     expect(Math.max(longest(1, stall), longest(200, QUIET))).toBeLessThan(0.6);
   });
 
+  test("nor if the last backlog, long ago, ended in another", () => {
+    const { consumer, longest, pass } = draining(0.02);
+    longest(10, QUIET);
+    consumer.waiting = 0;
+    pass(QUIET);
+    pass(100);
+    pass(60_000);
+    consumer.waiting = Infinity;
+    longest(3, QUIET);
+    expect(Math.max(longest(1, 10), longest(200, QUIET))).toBeLessThan(0.6);
+  });
+
   test("nor do occasional short ones", () => {
     const { longest } = draining(0.02);
     longest(10, QUIET);
