@@ -24,7 +24,7 @@ import { type Health, healthOf } from "../processing/health";
 import { Item } from "./message";
 import { FeedQueue } from "./queue";
 import { Source } from "./source";
-import { StreamQueries } from "./stream";
+import { type ConsumerName, StreamQueries } from "./stream";
 import { Timeline } from "./timeline";
 import type { Feed, FeedMessage, FeedOptions, FeedStatus } from "./types";
 
@@ -63,7 +63,7 @@ class SubjectFeed implements Feed, ConnectionListener {
   private source: Source | undefined;
   /** The latest message that the stream is known to have had. */
   private seen: StoredAt | undefined;
-  private readonly obsolete: ConsumerInfo[] = [];
+  private readonly obsolete: ConsumerName[] = [];
   private direct: Subscription | undefined;
   /** Aborts at the next outage, and with it any attempt that is under way. */
   private attempt = new AbortController();
@@ -173,7 +173,12 @@ class SubjectFeed implements Feed, ConnectionListener {
     else if (!before && !timeline.untouched) timeline.beginLive(stream.state.last_seq);
 
     const start = timeline.start();
-    const info = await queries.createConsumer(stream, start, timeline.needsScan);
+    const info = await queries.createConsumer(
+      stream,
+      start,
+      timeline.needsScan,
+      (each) => void this.discard(each),
+    );
     let attached = false;
     try {
       // The server has picked from what it had when it made the consumer.
@@ -254,7 +259,7 @@ class SubjectFeed implements Feed, ConnectionListener {
   }
 
   /** Deletes a consumer, and with it those that had to wait for a connection. */
-  private async discard(consumer?: ConsumerInfo): Promise<void> {
+  private async discard(consumer?: ConsumerName): Promise<void> {
     if (consumer) this.obsolete.push(consumer);
     if (!this.core.connected || this.core.isClosed()) return;
     const queries = new StreamQueries(this.context, this.subject, CLOSE_TIMEOUT_MS);

@@ -11,7 +11,7 @@ import { InvalidArgumentError, nanos, nuid } from "@nats-io/nats-core";
 import { identityOf, type StoredAt, wasRecreated } from "../jetstream/stream-identity";
 import { nanosOf } from "../jetstream/time";
 import { StreamConfigError } from "../errors/stream-config";
-import { apiRequest, findMessage, type JetStreamContext, streamsOf } from "../jetstream/api";
+import { apiRequest, classify, findMessage, type JetStreamContext, streamsOf } from "../jetstream/api";
 import { filtersOverlap, subjectMatches } from "../util/subjects";
 import type { Start } from "./timeline";
 
@@ -19,6 +19,8 @@ import type { Start } from "./timeline";
 const MAX_DELETED = 100_000;
 /** After this long without a pull the server removes the consumer. The feed makes another if it is still there. */
 const INACTIVE_THRESHOLD_MS = 60_000;
+
+export type ConsumerName = Pick<ConsumerInfo, "stream_name" | "name">;
 
 /** The requests of one attempt to follow a subject. */
 export class StreamQueries {
@@ -80,7 +82,13 @@ export class StreamQueries {
     return Number(first_seq) <= position + 1 && deleted.every((seq) => seq <= position);
   }
 
-  createConsumer(on: StreamInfo, start: Start, headersOnly: boolean): Promise<ConsumerInfo> {
+  /** `onUnanswered` gets a consumer that may exist although this rejects. */
+  async createConsumer(
+    on: StreamInfo,
+    start: Start,
+    headersOnly: boolean,
+    onUnanswered: (consumer: ConsumerName) => void,
+  ): Promise<ConsumerInfo> {
     const { name: stream, retention, consumer_limits } = on.config;
     const name = `feed_${nuid.next()}`;
     const config: Partial<ConsumerConfig> = {
@@ -100,11 +108,16 @@ export class StreamQueries {
         : { deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: start }),
     };
     const filter = this.subject === ">" ? "" : `.${this.subject}`;
-    return this.ask(`CONSUMER.CREATE.${stream}.${name}${filter}`, { stream_name: stream, config });
+    try {
+      return await this.ask(`CONSUMER.CREATE.${stream}.${name}${filter}`, { stream_name: stream, config });
+    } catch (error) {
+      if (classify(error) === "transient") onUnanswered({ stream_name: stream, name });
+      throw error;
+    }
   }
 
   /** Never rejects: the server removes an idle consumer by itself. */
-  async deleteConsumer({ stream_name, name }: ConsumerInfo): Promise<void> {
+  async deleteConsumer({ stream_name, name }: ConsumerName): Promise<void> {
     await this.ask(`CONSUMER.DELETE.${stream_name}.${name}`).catch(() => undefined);
   }
 

@@ -1,7 +1,7 @@
-import { RetentionPolicy, StreamConfigError } from "nats-native";
+import { jetstream, RetentionPolicy, StreamConfigError, TimeoutError } from "nats-native";
 import { expect, test } from "vitest";
 import { QUEUE_LIMIT } from "../../lib/feed/queue";
-import { blockThread, startServer, until } from "../support/index.js";
+import { blockThread, startMockServer, startServer, until } from "../support/index.js";
 import { collect, numbered, occurrences, open, rig } from "../features/rig.js";
 
 const server = await startServer();
@@ -161,6 +161,25 @@ test("replaces a consumer that is deleted, and waits for a stream that is", asyn
   expect(await statuses.reach(6)).toEqual([...SYNC, ...RESYNC]);
   await put("x1");
   expect(await seen.reach(3)).toEqual(["update a2", "reset", "update x1"]);
+});
+
+test("deletes a consumer that may have been made, though no answer said so", async () => {
+  const answers = {
+    "$JS.API.STREAM.NAMES": { streams: ["S"] },
+    "$JS.API.STREAM.INFO.S": { config: { name: "S" }, state: { last_seq: 0 } },
+  };
+  const mock = await startMockServer({
+    onCommand({ subject, reply }, client) {
+      const sid = client.commands.find(({ op }) => op === "SUB")?.sid;
+      if (subject in answers) client.deliver({ subject: reply, sid, data: JSON.stringify(answers[subject]) });
+    },
+  });
+  const { nc } = await open(mock.url);
+  await expect(jetstream(nc, { timeout: 1500 }).feed("s")).rejects.toThrow(TimeoutError);
+  const client = await mock.client();
+  const created = await client.next("PUB", ({ subject }) => subject.includes(".CONSUMER.CREATE."));
+  const deleted = await client.next("PUB", ({ subject }) => subject.includes(".CONSUMER.DELETE."));
+  expect(deleted.subject).toBe(`$JS.API.CONSUMER.DELETE.S.${JSON.parse(String(created.data)).config.name}`);
 });
 
 test("ends with an error if its stream comes back as a work queue", async () => {
