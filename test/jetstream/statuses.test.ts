@@ -1,6 +1,6 @@
 // A mock server says what a real one cannot be made to, and fake timers show when the client goes on.
 import { afterEach, describe, expect, test, vi } from "vitest";
-import { native, watch } from "../conformance/clients.js";
+import { collect, native, watch } from "../conformance/clients.js";
 import { startMockServer, unusedPort } from "../support/index.js";
 
 afterEach(() => void vi.useRealTimers());
@@ -13,9 +13,10 @@ interface Script {
   options?: object;
   clustered?: boolean;
   ordered?: boolean;
+  fetches?: boolean;
 }
 
-async function consuming({ answer, info = () => ({}), options, clustered, ordered }: Script) {
+async function consuming({ answer, info = () => ({}), options, clustered, ordered, fetches }: Script) {
   const consumer: any = {
     stream_name: "S",
     name: "c",
@@ -57,7 +58,10 @@ async function consuming({ answer, info = () => ({}), options, clustered, ordere
   vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "setInterval", "clearInterval", "performance"] });
   const { consumers } = native.jetstream(nc);
   const handle = ordered ? await consumers.get("S") : consumers.getConsumerFromInfo(consumer);
-  const messages = await handle.consume({ ...options, callback: () => {} });
+  const messages = await (fetches
+    ? handle.fetch(options)
+    : handle.consume({ ...options, callback: () => {} }));
+  const fetched = fetches && collect(messages, ({ seq }) => seq).catch((error) => error);
   /** Lets every exchange that needs no timer run to its end, or to a bound if it has none. */
   async function settle() {
     for (let quiet = 0, round = 0; quiet < 2 && round < 50; round++) {
@@ -75,7 +79,7 @@ async function consuming({ answer, info = () => ({}), options, clustered, ordere
   const deliver = (n: number) => send(pulls.at(-1)!, { reply: `$JS.ACK.S.c.1.${n}.${n}.1.0` });
   const events = watch(messages.status());
   await settle();
-  return { pulls, asked, events, tell, deliver, settle, pass, mock };
+  return { pulls, asked, events, tell, deliver, settle, pass, mock, fetched };
 }
 
 const left = (messages: unknown, bytes: unknown) =>
@@ -176,6 +180,21 @@ test("a 503 is reported, and a message ends the backoff", async () => {
   await settle();
   expect(pulls).toHaveLength(7);
 });
+
+test.each(["409 Leadership Change", "409 Server Shutdown"])(
+  "a fetch outlasts a 503 after %s",
+  async (first) => {
+    const answer = (pull: number) => [first, "503"][pull];
+    const { deliver, pass, fetched } = await consuming({
+      answer,
+      fetches: true,
+      options: { max_messages: 1 },
+    });
+    await pass(500);
+    deliver(1);
+    expect(await fetched).toEqual([1]);
+  },
+);
 
 describe("a pull that a cluster answers with nothing", () => {
   test.each([

@@ -18,7 +18,7 @@ const LONG_REQUEST_MS = 900;
 /** How long past its deadline a fetch waits for the server to end its request. */
 const DEADLINE_GRACE_MS = 500;
 /** How long the last delivery to an expired request may take to come from another server. */
-const TRANSIT_MS = 100;
+const TRANSIT_MS = 250;
 const IDLE_AFTER_MS = 10_000;
 /**
  * Below this `max_waiting`, a session keeps one request open at a time. A server drops the requests beyond that
@@ -37,6 +37,8 @@ export class PullSession extends ConsumeSession {
   private readonly credit: PullCredit;
   private generation = 0;
   private started = false;
+  /** Whether a server has stepped down or shut down under it, so that no responders may be a passing state. */
+  private wasInterrupted = false;
   private readonly pin: { id: string };
   private lastPull: EncodedPull | undefined;
   private pulledAt = -Infinity;
@@ -236,6 +238,7 @@ export class PullSession extends ConsumeSession {
     else if (status.description !== "batch completed") this.credit.cancel(request.messages, request.bytes);
 
     if (interrupted) {
+      this.wasInterrupted = true;
       this.leader = undefined;
       this.monitor.onClusterChange();
     }
@@ -258,7 +261,8 @@ export class PullSession extends ConsumeSession {
       );
       this.origin.guard.invalidate();
       if (this.consumer.cursor) this.consumer.cursor.broken = true;
-      if (!refills || (code !== 503 && this.settings.abortOnMissing)) return this.stop(status.toError());
+      const goesOn = code === 503 ? refills || this.wasInterrupted : refills && !this.settings.abortOnMissing;
+      if (!goesOn) return this.stop(status.toError());
       this.forgetRequests();
       return this.backoff.schedule(() => this.recover());
     }
