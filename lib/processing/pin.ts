@@ -1,10 +1,13 @@
 import { millis } from "@nats-io/nats-core";
 import { asError } from "../errors/status";
-import { apiRequest } from "../jetstream/api";
+import { apiRequest, classify } from "../jetstream/api";
 import type { ConsumerHandle } from "../jetstream/consumer/handle";
+import { Backoff, retry } from "../util/retry";
 
 const DEFAULT_TIMEOUT_MS = 120_000;
 const UNPIN_TIMEOUT_MS = 1000;
+/** Longer than an election. */
+const RELEASE_TIMEOUT_MS = 10_000;
 
 /** The types of nats.js leave this out of a consumer's info. */
 interface GroupState {
@@ -57,11 +60,16 @@ export class Pin {
     const { context, stream, name } = consumer;
     if (id === "") return;
     this.id = "";
-    try {
+    const unpin = async (): Promise<void> => {
       // The request would unpin anyone.
       await consumer.probe();
       if (this.holder === id)
         await apiRequest(context, `CONSUMER.UNPIN.${stream}.${name}`, { group }, UNPIN_TIMEOUT_MS);
+    };
+    const retryIf = (error: unknown): boolean => classify(error) === "transient";
+    try {
+      const deadline = performance.now() + RELEASE_TIMEOUT_MS;
+      await retry(unpin, { backoff: new Backoff({ ref: false }), deadline, retryIf });
     } catch (error) {
       context.core.log.info?.(
         `warning: consumer ${name} stays pinned until its timeout: ${asError(error).message}`,

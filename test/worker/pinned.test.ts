@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { jetstream, nanos } from "nats-native";
-import { describe, expect, test } from "vitest";
+import { jetstream, nanos, TimeoutError } from "nats-native";
+import { describe, expect, test, vi } from "vitest";
+import { Pin } from "../../lib/processing/pin.js";
 import { serverIsAtLeast, startServer, until } from "../support/index.js";
 import { nextBatch, texts } from "../receiver/rig.js";
 import { never, range, setup } from "./setup.js";
@@ -84,6 +85,18 @@ describe.runIf(await serverIsAtLeast("2.11"))("on a pinned consumer", () => {
     await t.consumer.process(({ seq }) => void done.push(seq), { group, key });
     await t.finished();
     expect(done).toEqual([1, 2, 3]);
+  });
+
+  test("the pin is given up although a look-up times out", async () => {
+    const t = await pinned();
+    await t.publish(1);
+    const pin = new Pin(t.consumer as any, group);
+    pin.id = (await t.consumer.next({ group })).headers.get("Nats-Pin-Id");
+    const holder = async () => (await t.info()).priority_groups[0].pinned_client_id;
+    expect(await holder()).toBe(pin.id);
+    vi.spyOn(t.consumer as any, "probe").mockRejectedValueOnce(new TimeoutError());
+    await pin.release();
+    expect(await holder()).toBeUndefined();
   });
 
   test("a receiver holds the pin, and gives it up when it closes", async () => {
