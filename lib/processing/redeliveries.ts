@@ -4,8 +4,12 @@ import { shortestAckWait } from "../jetstream/consumer/session-options";
 import type { Intake } from "./intake";
 import type { Job } from "./job";
 
-/** With no arrival for this long, and a round trip, the server has no more redeliveries for this worker. */
-const QUIET_MS = 50;
+/**
+ * With no arrival for this long, and a round trip, the server has no more redeliveries for this worker. Its answer to
+ * a request can overtake deliveries, most of all those that wait for replication. A fresh message ends the wait.
+ */
+const QUIET_MS = 1000;
+const FIRST_PAUSE_MS = 50;
 /** Unsettled messages may be other workers', so it asks for them in growing steps. */
 const FIRST_STEP = 64;
 const MAX_PAUSE_MS = 500;
@@ -30,16 +34,18 @@ export async function gatherRedeliveries(
   // The server sends a fresh message only when it has no redelivery left.
   const sawFresh = (): boolean =>
     performance.now() >= waitUntil && arrived.at(-1)?.message.deliveryCount === 1;
-  for (let seen = 0, rounds = 0; !sawFresh();) {
+  for (let seen = 0, rounds = 0, quietAt = Infinity; !sawFresh();) {
+    const overdue = performance.now() >= Math.max(quietAt, waitUntil);
     const info = await consumer.probe().catch(() => undefined);
     // What was delivered after the info was made is not in its count.
     const newer = arrived.filter(({ message }) => message.seq > (info?.delivered.stream_seq ?? 0)).length;
     const missing = (info?.num_ack_pending ?? Infinity) - (intake.held - newer);
-    const quiet = seen === arrived.length && performance.now() >= waitUntil;
+    const quiet = overdue && seen === arrived.length;
     if (missing <= 0 || quiet || sawFresh() || intake.suspended) break;
+    if (seen < arrived.length) quietAt = performance.now() + QUIET_MS;
     seen = arrived.length;
     intake.holdAtLeast(intake.held + Math.min(missing, Math.max(FIRST_STEP, 3 * seen)));
-    await sleep(Math.min(QUIET_MS * ++rounds, MAX_PAUSE_MS));
+    await sleep(Math.min(FIRST_PAUSE_MS * ++rounds, MAX_PAUSE_MS));
   }
   intake.holdAtLeast(0);
 }
