@@ -93,8 +93,10 @@ void Leases::RenewGroup(Group& group, Session& session, InboundQueue& inbound, T
   for (auto entry = group.leases.begin(); entry != group.leases.end();) {
     Lease& lease = entry->second;
     if (owner == 0 && now >= lease.opened + limit) {
-      inbound.Post(Record::Event(Kind::kLeaseExpired, group.sid, entry->first).WithText(lease.ack_subject));
+      const double sequence = entry->first;
+      const std::string subject = std::move(lease.ack_subject);
       entry = Erase(group, entry);
+      inbound.Post(Record::Event(Kind::kLeaseExpired, group.sid, sequence).WithText(subject));
       continue;
     }
     ++entry;
