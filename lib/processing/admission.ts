@@ -118,11 +118,15 @@ export class Admission<J extends Job> {
   }
 
   private async runNext(): Promise<void> {
+    const { handBacks, quarantine } = this;
+    const [next] = quarantine.waiting.keys();
     this.flushing = true;
+    if (!this.keepsSuspects && (quarantine.waiting.size > 1 || handBacks.mayHaveWaited(next)))
+      await handBacks.recordRun(next);
     // A crash would take with it the acks and naks that have not left.
     await this.parts.consumer.context.core.flush().catch(() => undefined);
     this.flushing = false;
-    if (this.isAlone) for (const job of this.quarantine.take()) this.target.enqueue(job);
+    if (this.isAlone) for (const job of quarantine.take()) this.target.enqueue(job);
   }
 
   private standing(job: J): "ordinary" | "suspect" | "exhausted" {
@@ -137,12 +141,17 @@ export class Admission<J extends Job> {
     const { target, intake, quarantine } = this;
     if (job.done || target.parkIfStopping(job)) return;
     const standing = this.standing(job);
-    if (standing === "exhausted" && !mayNotHaveRun) return this.giveUpUnseen(job);
+    if (standing === "exhausted" && !mayNotHaveRun && !this.waitedItsTurn(job)) return this.giveUpUnseen(job);
     if (standing !== "ordinary") return this.isolate(job);
     if (intake.single && !quarantine.expectsMore) intake.setSingle(false);
     if (quarantine.waiting.size === 0 || !this.keepsSuspects) return target.enqueue(job);
     quarantine.waiting.set(job, "follower");
     target.checkIdle();
+  }
+
+  /** On the server's last delivery a crash would leave no dead letter, so it gets no further trial. */
+  private waitedItsTurn(job: J): boolean {
+    return this.handBacks.mayHaveWaited(job) && job.deliveries < this.target.policy.maxDeliveries;
   }
 
   private giveUpUnseen(job: J): void {
@@ -155,7 +164,8 @@ export class Admission<J extends Job> {
   private isolate(job: J): void {
     this.intake.setSingle(true);
     const delay = this.quarantine.admit(job, this.keepsSuspects || this.isLastChance(job));
-    if (delay === undefined) this.target.checkIdle();
-    else this.target.handBack(job, delay);
+    if (delay !== undefined) return this.target.handBack(job, delay);
+    if (!this.keepsSuspects && this.quarantine.waiting.size > 1) this.handBacks.noteWaiting(job);
+    this.target.checkIdle();
   }
 }

@@ -1,5 +1,6 @@
 // A delivery count does not tell a crash from a graceful stop, and too many crashes give a message up. So a stop that
 // hands back a message with a high count records that on the server, in the metadata of a consumer that reads nothing.
+// The record also names suspects that wait behind another on their last trial, whose crash is not their doing.
 // Later releases read the record: only add to it.
 import { AckPolicy, type ConsumerInfo } from "@nats-io/jetstream";
 import { nanos } from "@nats-io/nats-core";
@@ -19,6 +20,8 @@ export class HandBacks {
   /** It holds for the messages that were stored up to `until`, in nanoseconds since 1970. */
   private deliveries = 0;
   private until = 0n;
+  /** Messages up to `sequence` may have waited, on a delivery up to `deliveries`, while the one at `behind` ran. */
+  private waiting = { sequence: 0, deliveries: 0, behind: 0 };
   private forbidden = false;
   private readonly name: string;
 
@@ -42,12 +45,33 @@ export class HandBacks {
     await retry(() => this.read(), { deadline, retryIf }).catch((error: unknown) => this.onFailure(error));
   }
 
+  /** Whether the message may have spent its last delivery waiting behind another. */
+  mayHaveWaited({ message: { seq }, deliveries }: Job): boolean {
+    const { waiting } = this;
+    return seq <= waiting.sequence && seq !== waiting.behind && deliveries <= waiting.deliveries + 1;
+  }
+
+  /** For the next `recordRun`. */
+  noteWaiting(job: Job): void {
+    this.includeWaiting(job.message.seq, job.deliveries);
+  }
+
+  /** Records that a crash from now on is this message's doing, and not of those that wait. Never rejects. */
+  recordRun(job: Job): Promise<void> {
+    return this.update(job.message.seq);
+  }
+
   /** Never rejects. */
-  async record(jobs: Job[]): Promise<void> {
+  record(jobs: Job[]): Promise<void> {
     for (const { message, deliveries } of jobs) this.include(deliveries, message.timestampNanos);
+    return this.update();
+  }
+
+  private async update(running?: number): Promise<void> {
     try {
       await this.read();
       if (this.forbidden) return;
+      this.waiting.behind = running ?? this.waiting.behind;
       await this.write(nanos(LIFETIME_MS)).catch((error: unknown) => {
         if (!hasCode(error, INACTIVE_THRESHOLD_TOO_LONG)) throw error;
         // The stream's limit then applies.
@@ -63,13 +87,22 @@ export class HandBacks {
     try {
       const { metadata = {} } = (await this.ask("INFO")).config;
       this.include(Number(metadata.deliveries) || 0, BigInt(metadata.stored_until ?? 0));
+      this.includeWaiting(Number(metadata.waiting_until) || 0, Number(metadata.waiting_deliveries) || 0);
+      this.waiting.behind = Number(metadata.waiting_behind) || 0;
     } catch (error) {
       if (classify(error) !== "missing") throw error;
     }
   }
 
   private write(inactive_threshold: number | undefined): Promise<unknown> {
-    const metadata = { deliveries: String(this.deliveries), stored_until: String(this.until) };
+    const { waiting } = this;
+    const metadata = {
+      deliveries: String(this.deliveries),
+      stored_until: String(this.until),
+      waiting_until: String(waiting.sequence),
+      waiting_deliveries: String(waiting.deliveries),
+      waiting_behind: String(waiting.behind),
+    };
     const config = {
       durable_name: this.name,
       description: `Hand-backs by nats-native workers of ${this.consumer.stream} > ${this.consumer.name}`,
@@ -84,6 +117,11 @@ export class HandBacks {
   private include(deliveries: number, until: bigint): void {
     this.deliveries = Math.max(this.deliveries, deliveries);
     if (until > this.until) this.until = until;
+  }
+
+  private includeWaiting(sequence: number, deliveries: number): void {
+    this.waiting.sequence = Math.max(this.waiting.sequence, sequence);
+    this.waiting.deliveries = Math.max(this.waiting.deliveries, deliveries);
   }
 
   private ask(verb: "INFO" | "CREATE", body?: object): Promise<ConsumerInfo> {

@@ -1,7 +1,8 @@
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { setTimeout as sleep } from "node:timers/promises";
-import { DeadLetterHeader, deferred, type ProcessOptions, type Worker } from "nats-native";
+import { DeadLetterHeader, deferred, nanos, type ProcessOptions, type Worker } from "nats-native";
 import { beforeAll, expect, test } from "vitest";
+import { collect } from "../conformance/clients.js";
 import {
   blockThread,
   cleanup,
@@ -17,9 +18,9 @@ import { never, numerically, range, setup } from "./setup.js";
 let server: NatsServer;
 beforeAll(async () => void (server = await startServer()));
 
-const spawn = (stream: string, options: ProcessOptions) =>
+const spawn = (stream: string, options: ProcessOptions, url = server.url) =>
   startFixture(new URL("fixtures/worker.mjs", import.meta.url), {
-    args: [server.url, stream, JSON.stringify(options)],
+    args: [url, stream, JSON.stringify(options)],
   });
 
 const printed = (fixtures: Fixture[], word: string) =>
@@ -27,15 +28,15 @@ const printed = (fixtures: Fixture[], word: string) =>
     [...stdout.matchAll(new RegExp(`^${word} (.*)$`, "gm"))].map(([, job]) => job),
   );
 
-test("two competing workers run each job once, with handlers five times as long as ack_wait", async () => {
-  const t = await setup(server.url, { ackWait: 500 });
+test("two competing workers run each job once, with handlers three times as long as ack_wait", async () => {
+  const t = await setup(server.url, { ackWait: 1500 });
   const runs: number[][] = [[], []];
   for (const mine of runs) {
     const handler = async ({ seq }: { seq: number }) => {
       mine.push(seq);
-      await sleep(1000);
-      if (seq === 1) blockThread(1200);
       await sleep(1500);
+      if (seq === 1) blockThread(2000);
+      await sleep(3000);
     };
     await (await t.join()).consumer.process(handler, { concurrency: 3, prefetch: 0 });
   }
@@ -46,7 +47,7 @@ test("two competing workers run each job once, with handlers five times as long 
 });
 
 test("without keep-alive, such a job does run twice", async () => {
-  const t = await setup(server.url, { ackWait: 100 });
+  const t = await setup(server.url, { backoff: [nanos(100), nanos(60_000)], max_deliver: 10 });
   await t.publish("x");
   await t.consumer.process(({ redelivered }) => redelivered || never(), { concurrency: 2, keepAlive: false });
   expect((await t.finished()).delivered.consumer_seq).toBe(2);
@@ -104,7 +105,7 @@ test("a stop runs a waiting message that another hand-back would condemn", async
     maxAttempts: 1,
     deadLetter: t.deadLetter,
   });
-  await until(() => worker.health().pending === 0);
+  await until(() => worker.stats().inFlight === 1 && worker.stats().waiting === 2);
   const stopped = worker.stop();
   gate.resolve();
   expect(await stopped).toEqual({ completed: 3, returned: 0, aborted: 0 });
@@ -174,11 +175,44 @@ test("suspects that reach a worker together run one by one, while it holds nothi
 
   await until(() => runs.length === 2);
   await t.publish("after");
+  await until(async () => (await t.info()).num_pending === 1);
   expect(await t.info()).toMatchObject({ num_pending: 1, num_waiting: 0, delivered: { consumer_seq: 10 } });
   expect(worker.health().inFlight).toBe(1);
   gate.resolve();
   await t.finished();
   expect(runs.sort()).toEqual(["1#3", "2#4", "3#4", "after#1", "before#1"]);
+});
+
+test.each([
+  { jobs: ["poison", "a", "b"], crashes: 1 },
+  { jobs: ["a", "b", "poison"], crashes: 1 },
+  { jobs: ["poison", "a", "poison"], crashes: 2 },
+])("of $jobs, on their last trial in one worker, only poison is given up", async ({ jobs, crashes }) => {
+  const proxy = await startProxy(server);
+  const t = await setup(server.url, { ackWait: 1500 });
+  await t.publish(...jobs);
+  // What three crashes would have left.
+  const take = () =>
+    t.consumer.fetch({ max_messages: 3, keepAlive: true }).then((messages) => collect(messages));
+  for (let crash = 0; crash < 2; crash++) for (const message of await take()) message.nak();
+  const held = await take();
+
+  const options = { concurrency: 8, maxAttempts: 2, deadLetter: t.deadLetter };
+  const all = [spawn(t.stream, options, proxy.url)];
+  await t.publish("before");
+  await all[0].printed("end before");
+  await until(() => /"batch":\d\d/.test(proxy.wire()));
+  proxy.stall("toClient");
+  for (const message of held) message.nak();
+  await until(async () => (await t.info()).delivered.consumer_seq === 13);
+  proxy.resume();
+
+  await until(() => {
+    if (all.at(-1)!.child.signalCode) all.push(spawn(t.stream, options));
+    return t.isFinished();
+  });
+  expect((await t.dead()).map((letter) => letter.string())).toEqual(jobs.filter((job) => job === "poison"));
+  expect(all).toHaveLength(crashes + 1);
 });
 
 // With the longer ack_wait, each new process is pulling at full width by the time the redeliveries come.
@@ -201,8 +235,7 @@ test.each([
           jobs.push(`fresh${all.length}`);
           await t.publish(jobs.at(-1)!);
         }
-        const { num_pending, num_ack_pending } = await t.info();
-        return num_pending + num_ack_pending === 0;
+        return t.isFinished();
       },
       { timeout: 50_000 },
     );

@@ -48,18 +48,20 @@ export async function setup(
   };
   const js = jsm.jetstream();
   const info = () => jsm.consumers.info(stream, "work");
+  /** The consumer's info, if the server has nothing to deliver and awaits no ack. */
+  const isFinished = async () => {
+    // Not by num_pending, which counts a message only a moment after it is stored.
+    const { last_seq } = (await jsm.streams.info(stream)).state;
+    const now = await info();
+    return now.delivered.stream_seq >= last_seq && now.num_ack_pending === 0 && now;
+  };
   return {
     ...(await join(options)),
-    ...{ js, jsm, stream, deadStream, deadLetter, log, join, info },
+    ...{ js, jsm, stream, deadStream, deadLetter, log, join, info, isFinished },
     /** Each payload goes to a subject that ends in its first character. */
     publish: (...payloads: (string | number)[]) =>
       Promise.all(payloads.map((each) => js.publish(`${stream}.${String(each)[0]}`, String(each)))),
-    /** Waits until the server has nothing to deliver and awaits no ack. */
-    finished: () =>
-      until(async () => {
-        const now = await info();
-        return now.num_pending + now.num_ack_pending === 0 && now;
-      }),
+    finished: () => until(isFinished),
     dead: async () => {
       const { state } = await jsm.streams.info(deadStream);
       const stored = range(state.messages).map((at) => jsm.streams.getMessage(deadStream, { seq: at + 1 }));
