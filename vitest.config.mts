@@ -12,6 +12,8 @@ export default defineConfig({
     // A process for each file, so that a native crash is put down to the file that caused it.
     pool: "forks",
     execArgv: ["--expose-gc"],
+    // Tests stay on loopback, and each of their Node processes would parse this bundle as it starts.
+    env: { NODE_EXTRA_CA_CERTS: "" },
     // Tests mostly wait on servers, so this may exceed the number of cores.
     maxWorkers: 3,
     maxConcurrency: 14,
