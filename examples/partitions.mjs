@@ -97,7 +97,7 @@ async function demonstrate() {
   let rounds = 0;
   const restarted = new AbortController();
   const publishing = (async () => {
-    for (; !restarted.signal.aborted; rounds++, await sleep(20)) {
+    for (; !restarted.signal.aborted; rounds++, await sleep(50)) {
       const keys = Array.from({ length: KEYS }, (_, key) => key);
       await Promise.all(
         keys.map((key) => js.send(`example.accounts.${key}`, JSON.stringify({ key, round: rounds }))),

@@ -29,11 +29,7 @@ async function coordinate() {
     await Promise.all(
       Array.from({ length: JOBS }, (_, job) => jsm.jetstream().publish(stream, `job ${job}`)),
     );
-    for (;;) {
-      const { num_pending, num_ack_pending } = await jsm.consumers.info(stream, "hasher");
-      if (num_pending + num_ack_pending === 0) break;
-      await sleep(50);
-    }
+    while ((await jsm.consumers.info(stream, "hasher")).ack_floor.stream_seq < JOBS) await sleep(50);
     for (const [index, thread] of threads.entries()) {
       thread.postMessage("stop");
       const [count] = await once(thread, "message");
@@ -61,6 +57,7 @@ async function work(parent, { servers, stream }) {
     },
     { prefetch: 1 },
   );
+  await nc.flush();
   parent.postMessage("ready");
   await once(parent, "message");
   await nc.drain();

@@ -98,9 +98,12 @@ test.each([
     const events = watch(nc.status());
     const sub = nc.subscribe(id, { queue: "q", max: 2, callback: (_, m) => void m.respond("here") });
     await nc.request(id, "", { timeout: 50_000 });
+    const before = nc.info.client_id;
     if (cause === "reconnect()") await nc.reconnect();
     else proxy.cut();
     const event = await seen(events, "reconnect");
+    // Until then the server may pick the old connection from the queue group.
+    await until(async () => (await server.connz()).connections.every(({ cid }) => cid !== before));
     const { data } = await nc.request(id, "", { timeout: 50_000 });
     expect(event).toEqual({ type: "reconnect", server: `127.0.0.1:${proxy.port}` });
     return [types(events), data, sub.isClosed()];
@@ -195,7 +198,10 @@ test("a server in lame-duck mode says so", async () => {
   const leaving = await startServer({ jetstream: false });
   const clients: Status[][] = [];
   await onBoth(async ({ connect }) => {
-    clients.push(watch((await connect({ servers: leaving.url, reconnect: false })).status()));
+    const nc = await connect({ servers: leaving.url, reconnect: false });
+    clients.push(watch(nc.status()));
+    // The server lists a client for such news only after its first PONG.
+    await nc.flush();
   });
   await leaving.lameDuck();
   for (const events of clients) {

@@ -160,9 +160,10 @@ describe("looking up", () => {
 
   test("a consumer tells its kind and its info, and deletes itself", async () => {
     const result = await onBoth(async (client) => {
-      const { consumer, publish } = await withStream(client, server);
+      const { consumer, publish, info } = await withStream(client, server);
       const c = await consumer();
       await publish(2);
+      await until(async () => (await info()).num_pending === 2);
       const pending = [await c.info(true), await c.info(), await c.info(true)].map(
         (info) => info.num_pending,
       );

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { serverIsAtLeast, startServer } from "../support/index.js";
+import { serverIsAtLeast, startServer, until } from "../support/index.js";
 import { collect, failure, onBoth, watch } from "./clients.js";
 import { acked, notified, withStream } from "./streams.js";
 
@@ -23,6 +23,7 @@ if (await serverIsAtLeast("2.11")) {
       const result = await onBoth(async (client) => {
         const setup = { messages: 10, consumer: grouped("overflow") };
         const c = await (await withStream(client, server, setup)).consumer();
+        await until(async () => (await c.info()).num_pending === 10);
         const seqs = async (options: object) =>
           collect(await c.fetch({ group: "g", expires: 1000, ...options }), (message) => message.seq);
         const above = await seqs({ min_pending: 8 });

@@ -8,12 +8,12 @@ import { makeOperator } from "./operator.js";
 
 const { url: servers } = await startServer({ jetstream: false });
 const compared = (scenario) => onBoth(scenario, newest);
-const guarded = () =>
-  startServer({ jetstream: false, config: 'authorization { token: "secret", timeout: 0.5 }' });
+const guarded = (seconds: number) =>
+  startServer({ jetstream: false, config: `authorization { token: "secret", timeout: ${seconds} }` });
 
 describe("an async authenticator", () => {
   test("is awaited, beside a plain one", async () => {
-    const { url } = await guarded();
+    const { url } = await guarded(20);
     const result = await compared(async ({ connect }) => {
       const slow = (_, signal) => sleep(20, { auth_token: signal.aborted ? "" : "secret" });
       return (await connect({ servers: url, authenticator: [slow, () => ({})] })).isClosed();
@@ -30,7 +30,7 @@ describe("an async authenticator", () => {
   });
 
   test("is aborted when the server gives up on a reconnect, which is a status", async () => {
-    const { url } = await guarded();
+    const { url } = await guarded(1.5);
     const result = await compared(async ({ connect }) => {
       const signals: AbortSignal[] = [];
       const authenticator = (_, signal) =>
@@ -54,12 +54,12 @@ test("respondRequest answers with a request", async () => {
     const answers = [];
     nc.subscribe(id, {
       callback: (_, m) =>
-        void m.respondRequest("sure?").then(
+        void m.respondRequest("sure?", { timeout: 20_000 }).then(
           (answer) => answers.push(answer.string()),
           ({ name }) => answers.push(name),
         ),
     });
-    const question = await nc.request(id);
+    const question = await nc.request(id, "", { timeout: 20_000 });
     question.respond("yes");
     await until(() => answers.length === 1);
     nc.publish(id);

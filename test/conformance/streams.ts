@@ -37,7 +37,13 @@ export async function withStream(client: Client, server: { url: string }, setup:
     ...{ nc, js, jsm, stream, subject, addStream, addConsumer, publish, info },
     consumer: () => js.consumers.get(stream, "c"),
     waiting: (count = 1) => until(async () => (await info()).num_waiting >= count),
-    allAcked: () => until(() => info().then((state) => state.num_ack_pending + state.num_pending === 0)),
+    allAcked: () =>
+      until(async () => {
+        // Not by num_pending, which counts a message only a moment after it is stored.
+        const { last_seq } = (await jsm.streams.info(stream)).state;
+        const { delivered, num_ack_pending } = await info();
+        return delivered.stream_seq >= last_seq && num_ack_pending === 0;
+      }),
     told: (value: unknown) => JSON.parse(JSON.stringify(value).replaceAll(stream, "STREAM")),
   };
 }

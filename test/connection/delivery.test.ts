@@ -2,7 +2,8 @@ import { inspect } from "node:util";
 import { headers, jetstreamManager, liveObjects } from "nats-native";
 import { beforeAll, expect, test, vi } from "vitest";
 import { collect, failure } from "../conformance/clients.js";
-import { blockThread, cleanup, type NatsServer, quietLoop, startServer, until } from "../support/index.js";
+import { blockThread, cleanup, type NatsServer, startServer, until } from "../support/index.js";
+import { deliveryClock } from "../util/delivery-clock.js";
 import { behindProxy, numbers, open } from "./setup.js";
 
 let server: NatsServer;
@@ -71,10 +72,10 @@ function countPasses(): { passes: number } {
 // Each message takes longer than the 2.5 ms that slow ones get of a pass. The clock is read at least every 32 messages.
 test.each(["iterator", "callback"])("an %s with a backlog lets the event loop go round", async (style) => {
   const nc = await open({ servers: server.url });
-  await quietLoop();
+  const work = await deliveryClock();
   const counter = countPasses();
   const passes = new Set<number>();
-  const handle = () => void (passes.add(counter.passes), blockThread(3));
+  const handle = () => void (passes.add(counter.passes), work(3));
   const sub = nc.subscribe("backlog", { max: 200, callback: style === "callback" ? handle : undefined });
   for (let n = 0; n < 200; n++) nc.publish("backlog");
   await nc.flush();
@@ -88,9 +89,9 @@ test("two iterators with backlogs take turns", async () => {
   const subs = [0, 1].map(() => nc.subscribe("turns", { max: 100 }));
   for (let n = 0; n < 100; n++) nc.publish("turns");
   await nc.flush();
-  await quietLoop();
+  const work = await deliveryClock();
   const order: number[] = [];
-  await Promise.all(subs.map((sub, which) => collect(sub, () => (order.push(which), blockThread(1)))));
+  await Promise.all(subs.map((sub, which) => collect(sub, () => (order.push(which), work(1)))));
   const ones = order.slice(0, 100).filter(Boolean).length;
   expect(Math.min(ones, 100 - ones)).toBeGreaterThan(30);
 });

@@ -91,8 +91,9 @@ test("a refused URL's credentials are not logged", async () => {
 test("what the I/O thread finds is logged, without the bytes that it could not parse", async () => {
   const { lines, log } = recorder("trace");
   const mock = await startMockServer({ onCommand: (_, client) => client.commands.length <= 2 });
-  await open({ servers: mock.url, pingInterval: 50, maxPingOut: 1, log });
+  const stale = await open({ servers: mock.url, pingInterval: 50, maxPingOut: 1, closeTimeout: 50, log });
   await until(() => lines.filter((line) => line.startsWith("info: connected")).length > 1);
+  await stale.close();
   expect(lines.join("\n")).toMatch(
     /debug: ping, with 1 unanswered.*info: disconnected .*did not answer pings/s,
   );

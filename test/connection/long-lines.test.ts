@@ -48,7 +48,7 @@ test("under a lowered limit it ends too, and the connection recovers", async () 
 
 test("a close sends what waits for the answer about a long subscription", async () => {
   const server = await startServer({ jetstream: false });
-  const [{ nc }, listener] = [await open(server.url), await open(server.url)];
+  const [{ nc }, listener] = [await open(server.url, { closeTimeout: 20_000 }), await open(server.url)];
   const subject = "y".repeat(300);
   const heard = collect(listener.nc.subscribe(subject));
   await listener.nc.flush();

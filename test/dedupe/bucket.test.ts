@@ -153,7 +153,7 @@ test("acks but rejects while the bucket is gone, and saves those ids later", asy
 });
 
 test("filters a batch whose ids were saved and whose acks were then lost", async () => {
-  const { open, put, proxy, nc, contents, admin, name, bucket, allSettled } = await setUp(10);
+  const { open, put, proxy, nc, contents, admin, name, bucket, allSettled, info } = await setUp(10);
   await put("a");
   const it = await open();
   const [message] = await nextBatch(it);
@@ -163,6 +163,7 @@ test("filters a batch whose ids were saved and whose acks were then lost", async
   await nc.close();
   expect([await acknowledged, occurrences(proxy.wire(), "+ACK")]).toEqual([expect.any(Error), 0]);
 
+  await until(async () => (await info()).num_waiting === 0);
   admin.nc.publish(message.reply, "-NAK");
   const seen = drain(
     await admin.js.receiver(name, "c", { id: "billing", dedupe: { window: 10, id: byText, bucket } }),

@@ -85,6 +85,8 @@ test("under load, no kill or step-down loses a message or brings one back after 
   await flowing();
   publishing = false;
   await Promise.all(publishers);
+  // A publish that timed out may yet be stored, but not after this one.
+  stored.add((await until(() => js.publish(subject, "last", { msgID: "last" }), longWait)).seq);
 
   const lost = () => [...stored].filter((seq) => !delivered.has(seq));
   await until(() => lost().length === 0, { ...longWait, what: () => `the delivery of ${lost()}` });

@@ -55,6 +55,7 @@ describe("close", () => {
     }
     const seen: number[] = [];
     for await (const message of messages) {
+      await until(() => messages.getReceived() === 20);
       if (seen.push(acked(message)) % 2) await messages.close();
       else await shutDown();
     }

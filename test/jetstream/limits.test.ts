@@ -52,13 +52,13 @@ test("a short max_expires is no failure, so the next pull follows at once", asyn
 });
 
 test("fetch and next keep their defaults within the limits, and name one that an option exceeds", async () => {
-  const config = { max_batch: 5, max_expires: nanos(300), max_bytes: 1000 };
+  const config = { max_batch: 5, max_expires: nanos(1000), max_bytes: 1000 };
   const consumer = await (await withStream(native, server, { consumer: config, messages: 6 })).consumer();
   expect(await collect(await consumer.fetch(), acked)).toEqual(range(1, 5));
   expect([acked((await consumer.next())!), await consumer.next()]).toEqual([6, null]);
   await expect(collect(await consumer.fetch({ max_messages: 6 }))).rejects.toThrow("maxrequestbatch of 5");
   await expect(collect(await consumer.fetch({ max_bytes: 1001 }))).rejects.toThrow("maxbytes of 1000");
-  await expect(consumer.next({ expires: 1000 })).rejects.toThrow("maxrequestexpires of 300ms");
+  await expect(consumer.next({ expires: 2000 })).rejects.toThrow("maxrequestexpires of 1s");
 });
 
 test.for([

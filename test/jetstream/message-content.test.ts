@@ -3,7 +3,7 @@ import * as officialJetStream from "@nats-io/jetstream";
 import * as official from "@nats-io/transport-node";
 import { beforeAll, describe, expect, it } from "vitest";
 import { connect, headers, jetstream, JetStreamError } from "nats-native";
-import { cleanup, startMockServer, startServer } from "../support/index.js";
+import { cleanup, startMockServer, startServer, until } from "../support/index.js";
 import { orders } from "./orders-fixture.js";
 
 let server;
@@ -12,12 +12,14 @@ beforeAll(async () => {
 });
 
 it("has the content and the metadata that nats.js reads from the same delivery", async () => {
-  const { one, stream, subject, publish, jsm } = await orders(server);
+  const { consumer, state, stream, subject, publish, jsm } = await orders(server);
   const sent = headers();
   sent.append("Trace", "a");
   sent.append("Trace", "b");
   await publish('{"total":"12 €"}', { headers: sent });
-  const message = await one();
+  await publish();
+  await until(async () => (await state()).num_pending === 2);
+  const message = await consumer.next();
 
   const reference = await official.connect({ servers: server.url });
   cleanup(() => reference.close());

@@ -185,14 +185,14 @@ test("a push consumer whose answer to flow control was lost repeats it after the
 
 test("a blocked thread is not taken for a silent server", async () => {
   const setup = await withStream(native, shared, { messages: 1 });
-  await setup.addConsumer({ durable_name: "push", deliver_subject: "beat", idle_heartbeat: 500e6 });
+  await setup.addConsumer({ durable_name: "push", deliver_subject: "beat", idle_heartbeat: 1000e6 });
   const readers = [
-    await read(await setup.consumer(), { expires: 1000 }),
+    await read(await setup.consumer(), { expires: 2000 }),
     await read(await setup.js.consumers.getPushConsumer(setup.stream, "push")),
   ];
   for (const { got } of readers) await got(1);
   // Timers come before I/O in the pass that follows each block.
-  for (let i = 0; i < 3; i++) await new Promise((resolve) => setImmediate(() => resolve(blockThread(1100))));
+  for (let i = 0; i < 2; i++) await new Promise((resolve) => setImmediate(() => resolve(blockThread(2200))));
   await setup.publish();
   for (const { got, events } of readers) {
     await got(2);
@@ -202,10 +202,10 @@ test("a blocked thread is not taken for a silent server", async () => {
 });
 
 test("heartbeats that wait behind another subscription's backlog are not missed", async () => {
-  const consumer = { deliver_subject: "behind", idle_heartbeat: 400e6 };
+  const consumer = { deliver_subject: "behind", idle_heartbeat: 1000e6 };
   const { nc, js, stream } = await withStream(native, shared, { consumer });
   const { events } = await read(await js.consumers.getPushConsumer(stream, "c"));
-  const slow = nc.subscribe("slow", { callback: () => blockThread(20) });
+  const slow = nc.subscribe("slow", { callback: () => blockThread(35) });
   for (let i = 0; i < 90; i++) nc.publish("slow");
   await until(() => slow.getReceived() === 90);
   await notified(events, "heartbeat");

@@ -5,7 +5,7 @@ import { blockThread, startServer, until } from "../support/index.js";
 import { all, filled, nothingLive, open } from "./setup.js";
 
 const server = await startServer();
-const ACK_WAIT = 900;
+const ACK_WAIT = 1500;
 
 /** The bodies of a stream's acks, by sequence, as the server routes them. */
 async function watchAcks(stream: string) {
@@ -49,7 +49,7 @@ describe("keep-alive", () => {
 
   it("sends nothing after a settlement of any kind", async () => {
     const { nc } = await open(server);
-    const { name, consumer } = await filled(nc, 6, { ack_wait: nanos(150) });
+    const { name, consumer } = await filled(nc, 6, { ack_wait: nanos(1200) });
     const { acks } = await watchAcks(name);
     const messages = await all(consumer.fetch({ max_messages: 6, keepAlive: true }));
     await until(() => acks.includes("1 +WPI"));

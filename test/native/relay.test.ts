@@ -120,8 +120,8 @@ describe.each(["ws", "node:tls"] as const)("over %s", (route) => {
   });
 
   it("finds a silent server stale, but not a blocked thread", async () => {
-    const { nc, proxy, seen, statuses } = await connected(route, { pingInterval: 100, maxPingOut: 2 });
-    blockThread(700);
+    const { nc, proxy, seen, statuses } = await connected(route, { pingInterval: 400, maxPingOut: 2 });
+    blockThread(1600);
     await nc.flush();
     expect(statuses).not.toContainEqual({ type: "staleConnection" });
     proxy.stall();
@@ -132,9 +132,9 @@ describe.each(["ws", "node:tls"] as const)("over %s", (route) => {
 
   it("keeps a message alive while the event loop runs", async () => {
     const { nc } = await connected(route);
-    const { consumer, info } = await filled(nc, 1, { ack_wait: nanos(600) });
+    const { consumer, info } = await filled(nc, 1, { ack_wait: nanos(1500) });
     const message = (await consumer.next({ keepAlive: true }))!;
-    expect(await all(consumer.fetch({ max_messages: 1, expires: 1000 }))).toEqual([]);
+    expect(await all(consumer.fetch({ max_messages: 1, expires: 2500 }))).toEqual([]);
     await message.ackAck();
     expect((await info()).delivered.consumer_seq).toBe(1);
   });

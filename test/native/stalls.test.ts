@@ -17,9 +17,9 @@ const server = await startServer({ config: "max_payload: 8MB" });
 
 describe("with the JS thread blocked", () => {
   it("answers the server's pings and sends its own", async () => {
-    const impatient = await startServer({ jetstream: false, config: 'ping_interval: "100ms"\nping_max: 5' });
-    const { nc, statuses } = await open(impatient, { pingInterval: 100, maxPingOut: 10 });
-    blockThread(1500);
+    const impatient = await startServer({ jetstream: false, config: 'ping_interval: "200ms"\nping_max: 5' });
+    const { nc, statuses } = await open(impatient, { pingInterval: 200, maxPingOut: 10 });
+    blockThread(2500);
     await nc.flush();
     await until(() => statuses.filter(({ type }) => type === "ping").length >= 5);
     expect(statuses.filter(({ type }) => type !== "ping" && type !== "update")).toEqual([]);

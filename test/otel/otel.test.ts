@@ -293,7 +293,7 @@ test("a batch has one span, linked to its publishers, and a worker's counts are 
       inside = trace.getActiveSpan()?.spanContext().spanId;
       if (batch[0].seq === 4) return never();
     },
-    { size: 3, wait: 500 },
+    { size: 3, wait: 600_000 },
   );
   await t.finished();
   const [span] = spans("process");

@@ -43,13 +43,14 @@ test("yields a full batch at once, suspends, and goes on when each ack is confir
 });
 
 test("yields a partial batch after maxBatchWait, and fills the next again", async () => {
-  const { receiver, put } = await receiving(server);
+  const { receiver, put, proxy, nc } = await receiving(server);
   const it = await receiver({ maxBatchSize: 8, maxBatchWait: 10 });
   await put("a");
   expect(texts(await nextBatch(it))).toEqual(["a"]);
   await put(...numbered(20));
   await it.acknowledgeAndResume();
-  await until(() => it.health().pending === 12);
+  await until(() => proxy.wire("toClient").includes("\r\nm8\r\n"));
+  await nc.flush();
   expect(texts(await nextBatch(it))).toEqual(numbered(8));
 });
 

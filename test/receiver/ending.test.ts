@@ -9,8 +9,8 @@ const NEVER = 600_000;
 const gone = { code: JetStreamApiCodes.ConsumerNotFound };
 
 /** A receiver with the open batch `a`, and `b` received behind it. A hand-back is the only way for them to return. */
-async function suspended() {
-  const rig = await receiving(server, { ack_wait: NEVER * 1e6 });
+async function suspended(connection = {}) {
+  const rig = await receiving(server, { ack_wait: NEVER * 1e6 }, connection);
   const it = await rig.receiver({ maxBatchSize: 5, maxBatchWait: 0 });
   await rig.put("a");
   await nextBatch(it);
@@ -57,7 +57,7 @@ describe("close", () => {
   });
 
   test("closing the connection hands back all, and ends the loop", async () => {
-    const { it, nc, returned, statuses } = await suspended();
+    const { it, nc, returned, statuses } = await suspended({ closeTimeout: 20_000 });
     await nc.close();
     expect(await returned(2)).toEqual(["a", "b"]);
     await expect(it.acknowledgeAndResume()).rejects.toThrow(ClosedConnectionError);

@@ -106,8 +106,9 @@ test.each(["consumer", "stream"])("reports a deleted %s, and goes on when it is 
 });
 
 test("ends with a fatal error if its consumer comes back unfit", async () => {
-  const { receiver, admin, name, config } = await receiving(server);
+  const { receiver, admin, name, config, info } = await receiving(server);
   const it = await receiver();
+  await until(async () => (await info()).num_waiting);
   const statuses = statusesOf(it);
   await admin.jsm.consumers.delete(name, "c");
   await admin.jsm.consumers.add(name, { ...config, ack_policy: AckPolicy.All });

@@ -39,11 +39,3 @@ export async function until<T>(
 export function blockThread(milliseconds: number): void {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);
 }
-
-/**
- * Waits until the delivery scheduler has forgotten a test's set-up. On a loaded machine that counts as other work,
- * which earns delivery a longer share of the next passes.
- */
-export function quietLoop(): Promise<void> {
-  return sleep(400);
-}

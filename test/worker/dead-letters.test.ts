@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { DeadLetterError, DeadLetterHeader, headers, MessageTerminatedError } from "nats-native";
 import { beforeAll, expect, test } from "vitest";
 import { type NatsServer, startServer, until } from "../support/index.js";
@@ -85,7 +86,7 @@ test("deadLetter() acts at once and once, whatever the handler does next", async
 });
 
 test("a message is held beyond ack_wait until a stream, and no one else, confirms its copy", async () => {
-  const t = await setup(server.url, { ackWait: 600 });
+  const t = await setup(server.url, { ackWait: 1500 });
   const errors: Error[] = [];
   const seen: string[] = [];
   await t.consumer.process((message) => seen.push(message.string()) === 1 && fail(), {
@@ -97,7 +98,7 @@ test("a message is held beyond ack_wait until a stream, and no one else, confirm
   await t.publish("bad", "good");
   await until(() => errors.length >= 2);
   const impostor = t.nc.subscribe(t.deadLetter, { callback: (_, message) => void message.respond("{}") });
-  await until(() => errors.length >= 6);
+  await Promise.all([until(() => errors.length >= 6), sleep(2000)]);
   expect(errors[5].message).toContain("did not come from a stream");
   expect(await t.info()).toMatchObject({ num_ack_pending: 1, num_redelivered: 0 });
 

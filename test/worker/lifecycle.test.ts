@@ -1,4 +1,4 @@
-import { ClosedConnectionError, deferred, liveObjects, StorageType } from "nats-native";
+import { ClosedConnectionError, deferred, liveObjects, StorageType, type Worker } from "nats-native";
 import { beforeAll, describe, expect, test } from "vitest";
 import { type NatsServer, startProxy, startServer, until } from "../support/index.js";
 import { bySubject, fail, never, numerically, range, setup } from "./setup.js";
@@ -9,9 +9,9 @@ beforeAll(async () => void (server = await startServer()));
 type Setup = Awaited<ReturnType<typeof setup>>;
 
 /** Waits until the worker has this many, and not just the server thinks so. */
-async function holding(t: Setup, count: number) {
-  await until(async () => (await t.info()).num_ack_pending === count);
-  await t.nc.flush();
+async function holding(t: Setup, worker: Worker, inFlight: number, waiting: number) {
+  await until(async () => (await t.info()).num_ack_pending === inFlight + waiting);
+  await until(() => worker.stats().inFlight === inFlight && worker.stats().waiting === waiting);
 }
 
 /** The sequences that another worker gets, long before the 30 s of ack_wait. */
@@ -32,7 +32,7 @@ describe("stop", () => {
       concurrency: 3,
       prefetch: 4,
     });
-    await holding(t, 7);
+    await holding(t, worker, 3, 4);
     const stopped = worker.stop({ timeout: 200 });
     expect(worker.health().ready).toBe(false);
     gate.resolve();
@@ -81,7 +81,7 @@ describe("stop", () => {
     await until(async () => (await t.info()).num_waiting === 2);
     await stay.drain();
     await t.publish(1, 2);
-    await holding(t, 2);
+    await holding(t, worker, 1, 1);
     proxy.stall("toClient");
     await t.publish(3, 4);
     await until(async () => (await t.info()).num_ack_pending === 4);
@@ -115,7 +115,7 @@ describe("stop", () => {
     const t = await setup(own.url, {}, { maxReconnectAttempts: -1 });
     await t.publish(1, 2);
     const worker = await t.consumer.process(never);
-    await holding(t, 2);
+    await holding(t, worker, 1, 1);
     await own[fault]();
     if (fault === "kill") await until(() => !worker.health().ready);
     else await until(() => worker.health().sinceLastHeard > 200);
@@ -139,8 +139,8 @@ describe("the connection", () => {
       },
       { concurrency: 2, deadLetter: t.deadLetter },
     );
-    await holding(t, 4);
-    const drained = t.nc.drain({ timeout: 2000 });
+    await holding(t, worker, 2, 2);
+    const drained = t.nc.drain({ timeout: 5000 });
     gate.resolve();
     await drained;
     expect(await worker.stop()).toEqual({ completed: 1, returned: 2, aborted: 1 });
@@ -155,7 +155,7 @@ describe("the connection", () => {
     const worker = await t.consumer.process((_, { signal }) => (aborted = signal) && never(), {
       prefetch: 9,
     });
-    await holding(t, 2);
+    await holding(t, worker, 1, 1);
     await t.nc.close();
     expect(await worker.closed()).toBeUndefined();
     expect(aborted?.reason).toBeInstanceOf(ClosedConnectionError);
@@ -184,7 +184,7 @@ describe("the connection", () => {
     const gate = deferred<void>();
     const seen: number[] = [];
     const worker = await t.consumer.process(({ seq }) => seen.push(seq) && gate, { concurrency: 2 });
-    await holding(t, 4);
+    await holding(t, worker, 2, 2);
     await own.stop();
     await until(() => !worker.health().ready);
     gate.resolve();
@@ -201,10 +201,10 @@ test("pause withdraws the pull and keeps what was prefetched, and resume goes on
   const gate = deferred<void>();
   const seen: number[] = [];
   const worker = await t.consumer.process(({ seq }) => seen.push(seq) && gate, { prefetch: 10 });
-  await holding(t, 3);
+  await holding(t, worker, 1, 2);
   worker.pause();
   gate.resolve();
-  await holding(t, 2);
+  await holding(t, worker, 0, 2);
   await t.nc.flush();
   await t.publish(4, 5);
   await until(() => worker.health().pending === 2);
@@ -225,7 +225,8 @@ test("pause with a key keeps its pull, but starts nothing and asks for no more",
   await t.finished();
   worker.pause();
   await t.publish("a", "a", "a", "a", "a");
-  await holding(t, 3);
+  await holding(t, worker, 0, 3);
+  await until(async () => (await t.info()).num_pending === 2);
   expect(await t.info()).toMatchObject({ num_pending: 2, num_waiting: 0 });
   expect(seen).toEqual([1]);
   worker.resume();

@@ -127,8 +127,7 @@ describe.concurrent.each(cases)(
         up = true;
         // A receiver gives poison up once something has succeeded beside it.
         await until(async () => {
-          const { num_pending, num_ack_pending } = await t.info();
-          if (num_pending + num_ack_pending === 0) return true;
+          if (await t.isFinished()) return true;
           if (form === "receiver")
             await t.publish(`a${messages.push({ key: "a", failures: 0, slow: 0 }) - 1}`);
         });

@@ -30,7 +30,8 @@ test("health's state follows a pause, an outage and a stop, and pending is curre
   const worker = await t.consumer.process(() => undefined);
   await until(async () => (await t.info()).num_waiting === 1);
   worker.pause();
-  await until(async () => (await t.info()).num_waiting === 0);
+  // The withdrawal's last look-up must not be the one that first sees the messages.
+  await until(async () => (await t.info()).num_waiting === 0 && !(t.consumer as any).withdrawal);
   await t.publish(...range(400));
   await until(async () => (await t.consumer.info(true)).num_pending === 400);
   expect(worker.health()).toMatchObject({ state: "paused", pending: 400, ready: false });
@@ -71,11 +72,15 @@ test.each(["at once", "after an await"])(
 test("a handler that stops another worker waits for all of that one's", async () => {
   const [a, b] = [await setup(server.url), await setup(server.url)];
   await b.publish("x");
-  const target = await b.consumer.process(() => sleep(700));
+  const stopping = deferred<void>();
+  const target = await b.consumer.process(() => stopping.then(() => sleep(700)));
   await until(() => target.stats().inFlight === 1);
   const result = deferred();
   await a.publish("x");
-  await a.consumer.process(async () => result.resolve(await target.stop()));
+  await a.consumer.process(async () => {
+    stopping.resolve();
+    result.resolve(await target.stop());
+  });
   expect(await result).toMatchObject({ completed: 1 });
 });
 

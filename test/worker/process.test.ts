@@ -2,7 +2,8 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
 import { deferred, InvalidArgumentError, KeepAliveExpiredError, nanos, TimeoutError } from "nats-native";
 import { beforeAll, describe, expect, test } from "vitest";
-import { blockThread, type NatsServer, quietLoop, startProxy, startServer, until } from "../support/index.js";
+import { blockThread, type NatsServer, startProxy, startServer, until } from "../support/index.js";
+import { deliveryClock } from "../util/delivery-clock.js";
 import { bySubject, fail, never, numerically, range, setup } from "./setup.js";
 
 let server: NatsServer;
@@ -93,14 +94,14 @@ describe("handlers", () => {
     await t.consumer.process(
       async () => {
         await gate;
-        blockThread(1);
+        work(1);
         if (++handled === 1) setImmediate(() => (handledByNextPass = handled));
       },
       { prefetch: 200 },
     );
     await until(async () => (await t.info()).num_ack_pending === 200);
     await t.nc.flush();
-    await quietLoop();
+    const work = await deliveryClock();
     gate.resolve();
     await t.finished();
     expect(handledByNextPass).toBeGreaterThan(0);
@@ -304,7 +305,7 @@ describe("a key", () => {
   });
 
   test("retries in place beyond ack_wait, while other keys use its place", async () => {
-    const t = await setup(server.url, { ackWait: 600 });
+    const t = await setup(server.url, { ackWait: 1500 });
     await t.publish("a1", "a2", "b1", "b2");
     const runs: string[] = [];
     await t.consumer.process(
@@ -312,7 +313,7 @@ describe("a key", () => {
         runs.push(`${message.string()}#${attempt}`);
         if (message.seq === 1 && attempt === 1) fail();
       },
-      { key: bySubject, backoff: [1300] },
+      { key: bySubject, backoff: [2500] },
     );
     expect((await t.finished()).delivered.consumer_seq).toBe(4);
     expect(runs).toEqual(["a1#1", "b1#1", "b2#1", "a1#2", "a2#1"]);

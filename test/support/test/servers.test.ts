@@ -68,7 +68,10 @@ describe("a server", () => {
 
   test("warns its clients in lame-duck mode, then exits", async () => {
     const server = await startServer();
-    const statuses = (await open({ servers: server.url })).status();
+    const nc = await open({ servers: server.url });
+    const statuses = nc.status();
+    // The server lists a client for such news only after its first PONG.
+    await nc.flush();
     await server.lameDuck();
     const seen = [];
     for await (const { type } of statuses) seen.push(type);
