@@ -1,4 +1,4 @@
-import type { ConsumerAPI, ConsumerInfo, StreamInfo } from "@nats-io/jetstream";
+import type { ConsumerAPI, StreamInfo } from "@nats-io/jetstream";
 import {
   ClosedConnectionError,
   deferred,

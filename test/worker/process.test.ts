@@ -2,7 +2,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
 import { deferred, InvalidArgumentError, KeepAliveExpiredError, nanos, TimeoutError } from "nats-native";
 import { beforeAll, describe, expect, test } from "vitest";
-import { blockThread, type NatsServer, startProxy, startServer, until } from "../support/index.js";
+import { type NatsServer, startProxy, startServer, until } from "../support/index.js";
 import { deliveryClock } from "../util/delivery-clock.js";
 import { bySubject, fail, never, numerically, range, setup } from "./setup.js";
 
