@@ -13,7 +13,7 @@ const view =
 /** Payloads up to this size are copied by a loop, into memory that they share. Buffer.from takes three times as long. */
 const SMALL_PAYLOAD = 512;
 const POOL_SIZE = 65_536;
-const pool = { memory: new ArrayBuffer(0), words: new Int32Array(0), used: 0 };
+const pool = { memory: new ArrayBuffer(0), longs: new BigInt64Array(0), used: 0 };
 
 /** The bytes that a message takes in memory beside its subjects, headers and payload. */
 export const RECORD_OVERHEAD: number = Size.Record;
@@ -33,6 +33,7 @@ export class Batch {
   declare readonly capacity: number;
   declare private readonly memory: ArrayBuffer;
   declare private readonly cache: SubjectCache;
+  declare private longs: BigInt64Array | undefined;
 
   /** `bytes` is the whole of its ArrayBuffer. */
   constructor(bytes: Buffer, cache: SubjectCache) {
@@ -45,6 +46,7 @@ export class Batch {
     this.capacity = bytes.length;
     this.memory = memory;
     this.cache = cache;
+    this.longs = undefined;
   }
 
   /** An empty batch for records of the same connection. */
@@ -139,22 +141,19 @@ export class Batch {
     const length = this.word(at, RecordWord.DataLength);
     if (length > SMALL_PAYLOAD) return Buffer.from(this.data(at));
     const start = this.dataStart(at);
-    // Two words at a time: records are aligned to that.
-    const first = (start >> 3) << 1;
-    const count = (((start + length + 7) >> 3) << 1) - first;
-    if (pool.used + count >= pool.words.length) {
+    // Eight bytes at a time: records are aligned to that, and optimized code makes no BigInt for it.
+    const first = start >> 3;
+    const count = ((start + length + 7) >> 3) - first;
+    if (pool.used + count >= pool.longs.length) {
       markAsUntransferable((pool.memory = new ArrayBuffer(POOL_SIZE)));
-      pool.words = new Int32Array(pool.memory);
+      pool.longs = new BigInt64Array(pool.memory);
       pool.used = 0;
     }
-    const { words: target, used } = pool;
-    const { words } = this;
-    for (let from = first, to = used; from < first + count; from += 2, to += 2) {
-      target[to] = words[from];
-      target[to + 1] = words[from + 1];
-    }
+    const { longs: target, used } = pool;
+    const source = (this.longs ??= new BigInt64Array(this.memory));
+    for (let index = 0; index < count; index++) target[used + index] = source[first + index];
     pool.used += count;
-    return view(pool.memory, used * 4 + (start & 7), length);
+    return view(pool.memory, used * 8 + (start & 7), length);
   }
 
   /** The payload as text. Like TextDecoder, it drops a byte order mark. */

@@ -88,7 +88,7 @@ export class Batcher<J extends Job> {
 
   private onAdded(): void {
     this.size++;
-    this.timer ??= setTimeout(this.onOverdue, this.settings.wait);
+    this.timer ??= setTimeout(this.onOverdue, this.settings.wait).unref();
   }
 
   private readonly onOverdue = (): void => {

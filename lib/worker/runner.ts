@@ -127,7 +127,8 @@ export abstract class Runner extends Processor<WorkerJob> {
     task.running = true;
     task.handler = new Attempt(task, this.reject);
     const limit = Math.min(timeout, keepAliveMax);
-    if (limit !== Infinity) task.timer = setTimeout(this.timeOut, limit, task);
+    // Unreferenced, or Node would make and remove its list of such timers for each attempt.
+    if (limit !== Infinity) task.timer = setTimeout(this.timeOut, limit, task).unref();
     const input = this.batches
       ? (task.untracked?.slice() ?? jobs.map((job) => job.message))
       : jobs[0].message;
