@@ -1,4 +1,4 @@
-import { millis } from "@nats-io/nats-core";
+import { millis, RequestError } from "@nats-io/nats-core";
 import { asError } from "../errors/status";
 import { apiRequest, classify } from "../jetstream/api";
 import type { ConsumerHandle } from "../jetstream/consumer/handle";
@@ -63,8 +63,13 @@ export class Pin {
     const unpin = async (): Promise<void> => {
       // The request would unpin anyone.
       await consumer.probe();
-      if (this.holder === id)
-        await apiRequest(context, `CONSUMER.UNPIN.${stream}.${name}`, { group }, UNPIN_TIMEOUT_MS);
+      if (this.holder !== id) return;
+      const request = apiRequest(context, `CONSUMER.UNPIN.${stream}.${name}`, { group }, UNPIN_TIMEOUT_MS);
+      await request.catch((error: unknown) => {
+        // The API has just answered, so this part of it is not imported, and asking again is of no use.
+        const absent = error instanceof RequestError && error.isNoResponders();
+        throw absent ? new Error("nothing answers CONSUMER.UNPIN") : error;
+      });
     };
     const retryIf = (error: unknown): boolean => classify(error) === "transient";
     try {

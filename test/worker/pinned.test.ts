@@ -99,6 +99,19 @@ describe.runIf(await serverIsAtLeast("2.11"))("on a pinned consumer", () => {
     expect(await holder()).toBeUndefined();
   });
 
+  test("an API without UNPIN is asked once", async () => {
+    const t = await pinned();
+    await t.publish(1);
+    const real: any = t.consumer;
+    const probe = vi.fn(() => real.probe());
+    const context = Object.create(real.context, { prefix: { value: "partial.API" } });
+    const pin = new Pin(Object.create(real, { probe: { value: probe }, context: { value: context } }), group);
+    pin.id = (await t.consumer.next({ group })).headers.get("Nats-Pin-Id");
+    await pin.release();
+    expect(probe).toHaveBeenCalledOnce();
+    expect(t.log).toContainEqual(expect.stringContaining("stays pinned until its timeout: nothing answers"));
+  });
+
   test("a receiver holds the pin, and gives it up when it closes", async () => {
     const t = await pinned();
     const open = async () =>
