@@ -42,10 +42,11 @@ export async function gatherRedeliveries(
     const missing = (info?.num_ack_pending ?? Infinity) - (intake.held - newer);
     const quiet = overdue && seen === arrived.length;
     if (missing <= 0 || quiet || sawFresh() || intake.suspended) break;
-    if (seen < arrived.length) quietAt = performance.now() + QUIET_MS;
+    if (seen < arrived.length) [quietAt, rounds] = [performance.now() + QUIET_MS, 0];
     seen = arrived.length;
     intake.holdAtLeast(intake.held + Math.min(missing, Math.max(FIRST_STEP, 3 * seen)));
-    await sleep(Math.min(FIRST_PAUSE_MS * ++rounds, MAX_PAUSE_MS));
+    const left = Math.max(quietAt, waitUntil) - performance.now();
+    await sleep(Math.max(0, Math.min(FIRST_PAUSE_MS * ++rounds, MAX_PAUSE_MS, Math.ceil(left))));
   }
   intake.holdAtLeast(0);
 }
