@@ -41,9 +41,12 @@ export async function checkConsumer(
   if (max_ack_pending > 0 && max_ack_pending < count) {
     warn(`'max_ack_pending' is ${max_ack_pending}, below the ${count} of ${options}: raise it`);
   }
-  const wanted = failurePolicy(policy, {}).giveUpAt;
-  if (policy.giveUpAt < wanted) {
-    warn(`'max_deliver' is ${policy.giveUpAt}, which leaves little for crashes and restarts: use ${wanted}`);
+  // One more, for a message that spent its last trial waiting behind a crash.
+  const wanted = failurePolicy(policy, {}).giveUpAt + 1;
+  if (policy.maxDeliveries < wanted) {
+    warn(
+      `'max_deliver' is ${policy.maxDeliveries}, which leaves little for crashes and restarts: use ${wanted}`,
+    );
   }
   return deadLetterStream;
 }

@@ -14,14 +14,18 @@ const REQUEST_TIMEOUT_MS = 1000;
 /** Longer than an election. */
 const LOOKUP_TIMEOUT_MS = 10_000;
 const LIFETIME_MS = 7 * 24 * 3600 * 1000;
+/** How many trials the record names. One that it has dropped costs another crash at worst. */
+const MAX_TRIALS = 100;
 
 /** How many deliveries of a consumer's messages graceful stops account for. */
 export class HandBacks {
   /** It holds for the messages that were stored up to `until`, in nanoseconds since 1970. */
   private deliveries = 0;
   private until = 0n;
-  /** Messages up to `sequence` may have waited, on a delivery up to `deliveries`, while the one at `behind` ran. */
-  private waiting = { sequence: 0, deliveries: 0, behind: 0 };
+  /** Messages up to `sequence` may have waited, on a delivery up to `deliveries`, but for those in `tried`. */
+  private readonly waiting = { sequence: 0, deliveries: 0 };
+  /** Each is `sequence:delivery`. */
+  private tried: string[] = [];
   private forbidden = false;
   private readonly name: string;
 
@@ -47,8 +51,9 @@ export class HandBacks {
 
   /** Whether the message may have spent its last delivery waiting behind another. */
   mayHaveWaited({ message: { seq }, deliveries }: Job): boolean {
-    const { waiting } = this;
-    return seq <= waiting.sequence && seq !== waiting.behind && deliveries <= waiting.deliveries + 1;
+    const { waiting, tried } = this;
+    const last = deliveries - 1;
+    return seq <= waiting.sequence && last <= waiting.deliveries && !tried.includes(`${seq}:${last}`);
   }
 
   /** For the next `recordRun`. */
@@ -58,7 +63,7 @@ export class HandBacks {
 
   /** Records that a crash from now on is this message's doing, and not of those that wait. Never rejects. */
   recordRun(job: Job): Promise<void> {
-    return this.update(job.message.seq);
+    return this.update(`${job.message.seq}:${job.deliveries}`);
   }
 
   /** Never rejects. */
@@ -67,11 +72,11 @@ export class HandBacks {
     return this.update();
   }
 
-  private async update(running?: number): Promise<void> {
+  private async update(trial?: string): Promise<void> {
     try {
       await this.read();
       if (this.forbidden) return;
-      this.waiting.behind = running ?? this.waiting.behind;
+      if (trial) this.tried = [...this.tried, trial].slice(-MAX_TRIALS);
       await this.write(nanos(LIFETIME_MS)).catch((error: unknown) => {
         if (!hasCode(error, INACTIVE_THRESHOLD_TOO_LONG)) throw error;
         // The stream's limit then applies.
@@ -88,7 +93,7 @@ export class HandBacks {
       const { metadata = {} } = (await this.ask("INFO")).config;
       this.include(Number(metadata.deliveries) || 0, BigInt(metadata.stored_until ?? 0));
       this.includeWaiting(Number(metadata.waiting_until) || 0, Number(metadata.waiting_deliveries) || 0);
-      this.waiting.behind = Number(metadata.waiting_behind) || 0;
+      this.tried = metadata.tried ? metadata.tried.split(" ") : [];
     } catch (error) {
       if (classify(error) !== "missing") throw error;
     }
@@ -101,7 +106,7 @@ export class HandBacks {
       stored_until: String(this.until),
       waiting_until: String(waiting.sequence),
       waiting_deliveries: String(waiting.deliveries),
-      waiting_behind: String(waiting.behind),
+      tried: this.tried.join(" "),
     };
     const config = {
       durable_name: this.name,

@@ -2,6 +2,7 @@ import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { setTimeout as sleep } from "node:timers/promises";
 import { DeadLetterHeader, deferred, nanos, type ProcessOptions, type Worker } from "nats-native";
 import { beforeAll, expect, test } from "vitest";
+import { HandBacks } from "../../lib/processing/hand-backs.js";
 import { collect } from "../conformance/clients.js";
 import {
   blockThread,
@@ -213,6 +214,28 @@ test.each([
   });
   expect((await t.dead()).map((letter) => letter.string())).toEqual(jobs.filter((job) => job === "poison"));
   expect(all).toHaveLength(crashes + 1);
+});
+
+test("poison that crashed on its last trial gets no other, although a neighbour ran before it returned", async () => {
+  const t = await setup(server.url, { ackWait: 60_000 });
+  await t.publish("a", "poison");
+  const [neighbour, poison] = await collect(await t.consumer.fetch({ max_messages: 2 }));
+  const on = (message, deliveries): any => ({ message, deliveries });
+  const open = async () => {
+    const record = new HandBacks(t.consumer as any, t.deadStream);
+    await record.refresh();
+    return record;
+  };
+  const crashed = await open();
+  crashed.noteWaiting(on(poison, 4));
+  crashed.noteWaiting(on(neighbour, 4));
+  await crashed.recordRun(on(poison, 4));
+
+  const restarted = await open();
+  expect(restarted.mayHaveWaited(on(neighbour, 5))).toBe(true);
+  await restarted.recordRun(on(neighbour, 5));
+  expect(restarted.mayHaveWaited(on(poison, 5))).toBe(false);
+  expect((await open()).mayHaveWaited(on(poison, 5))).toBe(false);
 });
 
 // With the longer ack_wait, each new process is pulling at full width by the time the redeliveries come.
