@@ -25,6 +25,8 @@ export type PreparedAck = Readonly<Pick<Command, "subject" | "reply">>;
 export interface AckWriter {
   /** `cumulative`, if not zero, names a consumer whose acks are cumulative, so that a run of them can collapse. */
   send(kind: AckKind, batch: Batch, at: number, guard: number, delay: number, cumulative: number): void;
+  /** The acks that `action` sends may wait until it ends, which makes them cheaper. It must not take long. */
+  gather<T>(action: () => T): T;
   /** Blocks the thread until the server confirms, or throws. */
   sendSync(batch: Batch, at: number, guard: number, timeout: number): void;
   prepare(kind: AckKind, batch: Batch, at: number, guard: number, delay: number): PreparedAck;
@@ -60,6 +62,10 @@ export class RingAckWriter implements AckWriter {
       sequence: batch.streamSequence(at),
       consumer: cumulative,
     });
+  }
+
+  gather<T>(action: () => T): T {
+    return this.bridge.ring.gather(action);
   }
 
   sendSync(batch: Batch, at: number, guard: number, timeout: number): void {

@@ -34,6 +34,7 @@ export class Ring {
   private rings = 0;
   private unannounced: "acks" | "others" | undefined;
   private ticking = false;
+  private gathering = false;
 
   constructor(
     memory: Uint8Array<SharedArrayBuffer>,
@@ -61,7 +62,8 @@ export class Ring {
       const end = buffer.putHead(at, source, bodyLength);
       if (typeof source.body === "string") buffer.putText(end, source.body);
       else if (bodyLength > 0) buffer.bytes.set(source.body, end);
-      this.commit(at, aligned(end + bodyLength - at));
+      this.advance(at, aligned(end + bodyLength - at));
+      this.commit();
     }
     this.announce("others");
   }
@@ -94,9 +96,23 @@ export class Ring {
     let from = (record + Size.Record) >> 2;
     let to = (at + Size.Command) >> 2;
     for (const end = to + ((length + 5) >> 2); to < end;) words[to++] = source[from++];
-    this.commit(at, size);
+    this.advance(at, size);
+    if (this.gathering) return true;
+    this.commit();
     this.announce("acks");
     return true;
+  }
+
+  /** Commits the acks that `action` writes at its end: the memory fence of a commit costs as much as the rest of one. */
+  gather<T>(action: () => T): T {
+    this.gathering = true;
+    try {
+      return action();
+    } finally {
+      this.gathering = false;
+      this.commit();
+      this.announce("acks");
+    }
   }
 
   private bypass(source: Command, bodyLength: number): void {
@@ -104,6 +120,7 @@ export class Ring {
     const bound = aligned(headBound(source));
     const staging = bound <= MAX_IN_RING ? this.staging : new CommandBuffer(new ArrayBuffer(bound));
     const end = staging.putHead(0, source, bodyLength);
+    this.commit();
     this.link.spill(staging.bytes.subarray(0, end), body);
     this.issued = (this.issued + aligned(end + bodyLength)) | 0;
   }
@@ -114,6 +131,7 @@ export class Ring {
 
   // The head stops 8 bytes short of the tail, since equal means empty, and of the end, for the wrap mark.
   private makeRoom(size: number): number {
+    this.commit();
     for (;;) {
       const { head } = this;
       const tail = Atomics.load(this.control, Control.Tail);
@@ -132,9 +150,12 @@ export class Ring {
     }
   }
 
-  private commit(at: number, size: number): void {
+  private advance(at: number, size: number): void {
     this.head = at + size;
     this.issued = (this.issued + size) | 0;
+  }
+
+  private commit(): void {
     Atomics.store(this.control, Control.Head, this.head);
   }
 

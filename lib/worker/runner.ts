@@ -189,7 +189,7 @@ export abstract class Runner extends Processor<WorkerJob> {
 
   private conclude(task: Task, error: Error | undefined, later: number | undefined): void {
     const succeeded = !error && later === undefined;
-    const acked = succeeded && task.untracked ? task.ackUntracked() : 0;
+    const acked = succeeded && task.untracked ? this.core.acks.gather(() => task.ackUntracked()) : 0;
     if (acked > 0) return this.completeUntracked(acked);
     task.track(this.track);
     const { jobs } = task;

@@ -2,6 +2,7 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { addon, type NativeConnection } from "../../lib/bridge/addon.js";
+import { Batch, SubjectCache } from "../../lib/bridge/batch.js";
 import { type Command, command, decodeCommand } from "../../lib/bridge/command.js";
 import { Control, Kind, Op, Sleep } from "../../lib/bridge/layout.js";
 import { Dispatcher } from "../../lib/bridge/dispatcher.js";
@@ -84,6 +85,28 @@ describe("the ring", () => {
     await fc.assert(property, { seed: 5, numRuns: 40 });
     if (!rings) expect(spills).toBeGreaterThan(0);
   });
+
+  it.each([3, 20_000])(
+    "keeps %i gathered acks in order with other commands, even after a throw",
+    async (count) => {
+      const { memory, link, returned } = rawLink();
+      const ring = new Ring(memory, link);
+      const record = new Batch(Buffer.alloc(256), new SubjectCache());
+      const write = () => {
+        for (let id = 0; id < count; id++) {
+          const body = "b".repeat(id % 2 ? 10 : 5000);
+          if (id % 5001 === 5000) ring.write({ ...command(Op.AckText), id, body });
+          else ring.acknowledge(Op.Ack, record, 0, id, 0, 0);
+        }
+        throw new Error("a listener failed");
+      };
+      expect(() => ring.gather(write)).toThrow("a listener failed");
+      await until(() => returned.length === count);
+      ring.acknowledge(Op.Ack, record, 0, count, 0, 0);
+      await until(() => returned.length === count + 1);
+      expect(returned.findIndex((bytes, index) => decodeCommand(bytes).id !== index)).toBe(-1);
+    },
+  );
 
   it("asks for a cork at the third ring of a tick, and then rings once at its end", async () => {
     const memory = ringMemory();
