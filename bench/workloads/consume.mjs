@@ -1,9 +1,13 @@
 // Drains a backlog. Every client runs the same handler.
+import { formOf } from "../clients.mjs";
 import { spin, startCosts, startTimers } from "../meter.mjs";
 import { payloadOf, STREAM, warmUpOf } from "../scenarios.mjs";
 import { startConsumers } from "./delivery.mjs";
 
 /** @typedef {import("nats-native").JsMsg} JsMsg */
+
+/** Counts and warm-ups are multiples of it. */
+const CHECKPOINT = 250;
 
 /** @param {import("../client.mjs").Run} run */
 export async function consume(run) {
@@ -25,6 +29,16 @@ export async function consume(run) {
   let finish = () => {};
   const finished = new Promise((resolve) => (finish = resolve));
 
+  const checkpoint = () => {
+    if (seen === warmUp) {
+      costs = startCosts();
+      if (timers) gaps = startTimers();
+    }
+    if (seen === total) finish();
+  };
+  // A worker acks when its handler returns.
+  const acks = !ordered && !formOf(run.client).startsWith("process");
+
   /** @param {JsMsg} message */
   const handle = (message) => {
     const { subject, seq, data } = message;
@@ -33,17 +47,11 @@ export async function consume(run) {
     if (json) sink += /** @type {{ id: number }} */ (message.json()).id;
     if (headers) sink += message.headers?.get("Tenant").length ?? NaN;
     if (busy > 0) spin(busy);
-    if (!ordered) {
-      // The server takes acks in order, so confirming the last puts the time for all of them into the rate.
-      if (seq === each) confirmations.push(message.ackAck());
-      else message.ack();
-    }
-
-    if (++seen === warmUp) {
-      costs = startCosts();
-      if (timers) gaps = startTimers();
-    }
-    if (seen === total) finish();
+    // The server takes acks in order, so confirming the last puts the time for all of them into the rate.
+    if (seq === each && !ordered) confirmations.push(message.ackAck());
+    else if (acks) message.ack();
+    // A branch that was first taken as the measurement starts would have V8 discard the optimized handler there.
+    if (++seen % CHECKPOINT === 0) checkpoint();
   };
 
   await startConsumers(run, handle);
