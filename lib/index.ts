@@ -1,20 +1,20 @@
 // The public surface: everything that the two nats.js packages export, with the names below in their place.
-export * from "./compat/exports";
+export * from "./client/compat/exports";
 
-export { connect, wsconnect } from "./connection/connection";
-export type { DrainOptions, NatsConnection } from "./connection/connection";
-export { buildAuthenticator, credsAuthenticator } from "./connection/credentials";
-export type { PublishContext } from "./connection/diagnostics";
-export type { LogLevel, LogOptions } from "./connection/log";
+export { connect, wsconnect } from "./client/connection/connection";
+export type { DrainOptions, NatsConnection } from "./client/connection/connection";
+export { buildAuthenticator, credsAuthenticator } from "./client/connection/credentials";
+export type { PublishContext } from "./client/connection/diagnostics";
+export type { LogLevel, LogOptions } from "./client/connection/log";
 export type {
   ConnectionOptions,
   ConnectionOptions as NodeConnectionOptions,
   ConnectionOptions as WsConnectionOptions,
   Limits,
-} from "./connection/options";
-export type { WebSocketSettings, WsSocketFactory } from "./connection/stream/options";
-export type { WebSocketLike } from "./connection/stream/websocket";
-export type { TlsOptions } from "./connection/tls";
+} from "./client/connection/options";
+export type { WebSocketSettings, WsSocketFactory } from "./client/connection/stream/options";
+export type { WebSocketLike } from "./client/connection/stream/websocket";
+export type { TlsOptions } from "./client/connection/tls";
 export type {
   Authenticator,
   AuthenticatorPendingStatus,
@@ -26,17 +26,17 @@ export type {
   Status,
   Subscription,
   SubscriptionOptions,
-} from "./connection/types";
+} from "./client/connection/types";
 
-export { JsErrCode, NatsStatus } from "./errors/codes";
-export { KeepAliveExpiredError, NatsStatusError, UnsentError } from "./errors/status";
-export type { NativeErrorDetails } from "./errors/status";
+export { JsErrCode, NatsStatus } from "./binding/errors/codes";
+export { KeepAliveExpiredError, NatsStatusError, UnsentError } from "./binding/errors/status";
+export type { NativeErrorDetails } from "./binding/errors/status";
 
-export { liveObjects } from "./bridge/addon";
-export type { LiveObjects } from "./bridge/addon";
+export { liveObjects } from "./binding/addon";
+export type { LiveObjects } from "./binding/addon";
 
-export { jetstream, jetstreamManager } from "./api/client";
-export type { JetStreamClient, JetStreamManager, StreamAPI } from "./api/client";
+export { jetstream, jetstreamManager } from "./client/api/client";
+export type { JetStreamClient, JetStreamManager, StreamAPI } from "./client/api/client";
 export type {
   ConsumeAdditions,
   ConsumeOptions,
@@ -45,27 +45,27 @@ export type {
   FetchOptions,
   PushConsumer,
   PushConsumerOptions,
-} from "./api/consumer";
-export type { Consumers, Stream, Streams } from "./api/routes";
-export type { ProcessContext, SettleEvent } from "./jetstream/diagnostics";
-export type { ConsumerMessages } from "./jetstream/consumer/session";
-export type { CallbackOption, KeepAliveOption } from "./jetstream/consumer/session-options";
-export type { JsMsg, Settlement } from "./jetstream/acks/message";
-export type { StoredMsg } from "./jetstream/stored";
-export type { DedupeOption, DedupeOptions, StoredDedupeOptions } from "./dedupe/options";
+} from "./client/api/consumer";
+export type { Consumers, Stream, Streams } from "./client/api/routes";
+export type { ProcessContext, SettleEvent } from "./client/jetstream/diagnostics";
+export type { ConsumerMessages } from "./client/jetstream/consumer/session";
+export type { CallbackOption, KeepAliveOption } from "./client/jetstream/consumer/session-options";
+export type { JsMsg, Settlement } from "./client/jetstream/acks/message";
+export type { StoredMsg } from "./client/jetstream/stored";
+export type { DedupeOption, DedupeOptions, StoredDedupeOptions } from "./patterns/dedupe/options";
 
-export type { FailureOptions } from "./processing/attempts";
-export { DeadLetterHeader } from "./processing/dead-letter-format";
-export type { DeadLetterReason } from "./processing/dead-letter-format";
-export { ConsumerConfigError, DeadLetterError, MessageTerminatedError } from "./processing/errors";
+export type { FailureOptions } from "./patterns/worker/attempts";
+export { DeadLetterHeader } from "./patterns/dead-letters/format";
+export type { DeadLetterReason } from "./patterns/dead-letters/format";
+export { ConsumerConfigError, DeadLetterError, MessageTerminatedError } from "./patterns/worker/errors";
 export type {
   BatchTraceContext,
   DeadLetterContext,
   Outcome,
   OutcomeEvent,
   WorkerStats,
-} from "./processing/diagnostics";
-export type { Health, HealthState } from "./processing/health";
+} from "./patterns/worker/diagnostics";
+export type { Health, HealthState } from "./patterns/health";
 export type {
   BatchContext,
   BatchHandler,
@@ -75,10 +75,10 @@ export type {
   ProcessOptions,
   StopResult,
   Worker,
-} from "./worker/types";
-export { StreamConfigError } from "./errors/stream-config";
-export type { Feed, FeedMessage, FeedMessageType, FeedOptions, FeedStatus } from "./feed/types";
-export type { Qos, SendOptions } from "./send/options";
-export type { Receiver, ReceiverOptions, ReceiverStatus } from "./receiver/types";
-export type { RedriveOptions, RedriveResult } from "./redrive/redrive";
-export type { CredentialOptions } from "./connection/credentials";
+} from "./patterns/worker/types";
+export { StreamConfigError } from "./patterns/stream-config-error";
+export type { Feed, FeedMessage, FeedMessageType, FeedOptions, FeedStatus } from "./patterns/feed/types";
+export type { Qos, SendOptions } from "./patterns/send/options";
+export type { Receiver, ReceiverOptions, ReceiverStatus } from "./patterns/worker/receiver/types";
+export type { RedriveOptions, RedriveResult } from "./patterns/dead-letters/redrive";
+export type { CredentialOptions } from "./client/connection/credentials";

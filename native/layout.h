@@ -1,4 +1,4 @@
-// Generated from lib/bridge/layout.ts, which explains each name, by `npm run generate`.
+// Generated from lib/binding/layout.ts, which explains each name, by `npm run generate`.
 #pragma once
 
 #include <cstdint>

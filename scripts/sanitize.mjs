@@ -91,7 +91,7 @@ await main(async () => {
     "node_modules/vitest/vitest.mjs",
     "run",
     "--config",
-    "test/native/sanitize/vitest.config.mts",
+    "test/binding/sanitize/vitest.config.mts",
   ];
   const { status } = spawnSync(process.execPath, [...vitest, ...files], { cwd: root, env, stdio: "inherit" });
   const found = takeReports(reports);

@@ -1,8 +1,8 @@
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { diag, type MeterProvider, metrics, trace, type TracerProvider } from "@opentelemetry/api";
 import { InvalidOperationError } from "@nats-io/nats-core";
-import { CLIENT } from "../connection/version";
-import { checkFunction, checkOptions } from "../errors/arguments";
+import { CLIENT } from "../client/connection/version";
+import { checkFunction, checkOptions } from "../binding/errors/arguments";
 import { createInstruments } from "./conventions";
 import { Recorder } from "./recorder";
 

@@ -9,17 +9,17 @@ import {
   trace,
   type Tracer,
 } from "@opentelemetry/api";
-import type { PublishContext } from "../connection/diagnostics";
-import { asError } from "../errors/status";
-import type { ProcessContext, SettleEvent } from "../jetstream/diagnostics";
-import type { JsMsg } from "../jetstream/acks/message";
+import type { PublishContext } from "../client/connection/diagnostics";
+import { asError } from "../binding/errors/status";
+import type { ProcessContext, SettleEvent } from "../client/jetstream/diagnostics";
+import type { JsMsg } from "../client/jetstream/acks/message";
 import {
   type BatchTraceContext,
   type Counted,
   type DeadLetterContext,
   type OutcomeEvent,
   running,
-} from "../processing/diagnostics";
+} from "../patterns/worker/diagnostics";
 import { describe, describeWorker, type Description, type Instruments, type Operation } from "./conventions";
 import { contextOf, headersOf, inject } from "./propagation";
 

@@ -1,6 +1,6 @@
-import { checkCount, checkDuration, invalid } from "../errors/arguments";
-import { checkKnownOptions } from "../errors/names";
-import type { HandlerContext } from "../worker/types";
+import { checkCount, checkDuration, invalid } from "../binding/errors/arguments";
+import { checkKnownOptions } from "../binding/errors/names";
+import type { HandlerContext } from "../patterns/worker/types";
 
 /** Options of {@link fakeContext}. */
 export interface FakeContextOptions {

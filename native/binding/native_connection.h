@@ -10,7 +10,7 @@
 
 namespace nats_native {
 
-// An engine as JS sees it; lib/bridge/addon.ts describes the methods. JS thread only.
+// An engine as JS sees it; lib/binding/addon.ts describes the methods. JS thread only.
 //
 // It keeps the event loop alive until dispose() or the end of its environment. Either joins the engine before
 // it lets go of the ring's memory and the wake-up function. After that every method does nothing.

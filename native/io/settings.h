@@ -9,7 +9,7 @@
 
 namespace nats_native {
 
-// What JS tells the engine. lib/bridge/addon.ts declares the same shapes.
+// What JS tells the engine. lib/binding/addon.ts declares the same shapes.
 
 struct EngineSettings {
   size_t inbound_limit = 0;

@@ -10,7 +10,7 @@
 
 namespace nats_native {
 
-// The reading end of the ring into which JS writes commands (lib/bridge/ring.ts).
+// The reading end of the ring into which JS writes commands (lib/binding/ring.ts).
 //
 // The I/O thread normally reads it. When it is full the JS thread empties it instead, into `spilled_`.
 // `mutex_` makes them one reader, and is held only while bytes are copied. Commands are parsed from the copy,

@@ -21,13 +21,13 @@ function members(body) {
 }
 
 function layoutHeader() {
-  const enums = [...readCode("lib/bridge/layout.ts").matchAll(/const enum (\w+) \{([^}]*)\}/g)].map(
+  const enums = [...readCode("lib/binding/layout.ts").matchAll(/const enum (\w+) \{([^}]*)\}/g)].map(
     ([, name, body]) => {
       const lines = members(body).map(([member, value]) => `  k${member} = ${value},\n`);
       return `enum class ${name} : uint32_t {\n${lines.join("")}};\n`;
     },
   );
-  return `// Generated from lib/bridge/layout.ts, which explains each name, by \`npm run generate\`.
+  return `// Generated from lib/binding/layout.ts, which explains each name, by \`npm run generate\`.
 #pragma once
 
 #include <cstdint>
@@ -76,6 +76,6 @@ export type JsErrCode = (typeof JsErrCode)[keyof typeof JsErrCode];
 export function generatedFiles() {
   return [
     [inProject("native/layout.h"), layoutHeader()],
-    [inProject("lib/errors/codes.ts"), statusCodes()],
+    [inProject("lib/binding/errors/codes.ts"), statusCodes()],
   ];
 }

@@ -6,15 +6,17 @@ import ts from "typescript";
 /** From the top down. A folder may import the folders of later rows, and none of its own row. */
 const LAYERS = [
   ["index.ts", "otel", "testing"],
-  ["api"],
-  ["worker", "receiver", "feed", "send", "redrive"],
-  ["processing"],
-  ["dedupe"],
-  ["jetstream"],
-  ["connection"],
-  ["bridge", "compat"],
+  ["client/api"],
+  ["patterns/group"],
+  ["patterns/worker", "patterns/feed"],
+  ["patterns/dead-letters", "patterns/dedupe"],
+  ["patterns/send"],
+  ["patterns"],
+  ["client/jetstream"],
+  ["client/connection"],
+  ["binding", "client/compat"],
   ["util"],
-  ["errors"],
+  ["binding/errors"],
 ];
 
 /**
@@ -22,14 +24,26 @@ const LAYERS = [
  * @type {[RegExp, string[]][]}
  */
 const RESTRICTED = [
-  [/^@nats-io\/[^/]+\/./, ["compat"]],
-  [/^bridge\/layout$/, ["bridge"]],
-  [/^bridge\//, ["bridge", "connection", "index.ts"]],
-  [/^connection\/(?!(core|message|headers|diagnostics|log|version)$)/, ["connection", "api", "index.ts"]],
+  [/^@nats-io\/[^/]+\/./, ["client/compat"]],
+  [/^binding\/layout$/, ["binding"]],
+  [/^binding\/(?!errors\/)/, ["binding", "client/connection", "index.ts"]],
+  [
+    /^client\/connection\/(?!(core|message|headers|diagnostics|log)$)/,
+    ["client/connection", "client/api", "index.ts"],
+  ],
 ];
 
 /** @param {string} folder */
 const layerOf = (folder) => LAYERS.findIndex((row) => row.includes(folder));
+
+/**
+ * The folder of a file, to two levels.
+ * @param {string} name
+ */
+function folderOf(name) {
+  const [top, second, ...rest] = name.split("/");
+  return rest.length > 0 ? `${top}/${second}` : top;
+}
 
 /**
  * @param {string} lib The directory of the sources.
@@ -47,12 +61,12 @@ export function importRule(lib) {
   function problemWith(file, specifier) {
     const target = resolveImport(file, specifier);
     const name = target ? nameOf(target).replace(/\.ts$/, "") : specifier;
-    const [from] = nameOf(file).split("/");
+    const from = folderOf(nameOf(file));
     if (layerOf(from) < 0) return `Add ${from} to the layers in scripts/lib/import-rule.mjs.`;
     const allowed = RESTRICTED.find(([pattern]) => pattern.test(name))?.[1];
     if (allowed && !allowed.includes(from)) return `Only ${allowed.join(", ")} may import ${name}.`;
     if (!target) return undefined;
-    const [to] = nameOf(target).split("/");
+    const to = folderOf(nameOf(target));
     if (to !== from) return layerOf(to) > layerOf(from) ? undefined : `${from} may not import ${to}.`;
     const cycle = chainOfImports(target, file, new Set());
     return cycle && `Import cycle: ${[file, ...cycle].map(nameOf).join(" -> ")}.`;

@@ -2,7 +2,7 @@
 import { RetentionPolicy } from "@nats-io/jetstream";
 import { deferred, type JsMsg } from "nats-native";
 import { expect } from "vitest";
-import { collect, numbered } from "../features/rig.js";
+import { collect, numbered } from "../patterns/rig.js";
 import { until } from "../support/index.js";
 import { readers, type StartReader } from "./readers.js";
 import { CONSUMER, type Site } from "./site.js";

@@ -13,8 +13,8 @@ import * as names from "@opentelemetry/semantic-conventions/incubating";
 import { headers, InvalidOperationError, jetstreamManager } from "nats-native";
 import { beforeAll, expect, test } from "vitest";
 import { contextOf, instrument, type InstrumentOptions } from "../../lib/otel/index.js";
-import { open } from "../features/rig.js";
-import { bySubject, fail, never, range, setup } from "../worker/setup.js";
+import { open } from "../patterns/rig.js";
+import { bySubject, fail, never, range, setup } from "../patterns/worker/setup.js";
 import { cleanup, type NatsServer, runFixture, startServer, until } from "../support/index.js";
 
 class Reader extends MetricReader {

@@ -18,28 +18,31 @@ function problems(file: string, specifier: string): string[] {
 }
 
 test.each([
-  ["connection/core.ts", "../jetstream/api", "connection may not import jetstream."],
-  ["util/retry.ts", "../connection/core", "util may not import connection."],
-  ["feed/feed.ts", "../send/send", "feed may not import send."],
-  ["jetstream/api.ts", "..", "jetstream may not import index.ts."],
-  ["connection/core.ts", "../bridge/layout", "Only bridge may import bridge/layout."],
-  ["jetstream/api.ts", "../bridge/batch", "may import bridge/batch."],
-  ["jetstream/api.ts", "../connection/protocol", "may import connection/protocol."],
-  ["api/client.ts", "@nats-io/jetstream/internal", "Only compat may import"],
+  ["client/connection/core.ts", "../jetstream/api", "client/connection may not import client/jetstream."],
+  ["util/retry.ts", "../client/connection/core", "util may not import client/connection."],
+  ["binding/batch.ts", "../client/compat/core", "binding may not import client/compat."],
+  ["client/jetstream/api.ts", "../../patterns/send/send", "client/jetstream may not import patterns/send."],
+  ["patterns/feed/feed.ts", "../worker/types", "patterns/feed may not import patterns/worker."],
+  ["client/jetstream/api.ts", "../..", "client/jetstream may not import index.ts."],
+  ["client/connection/core.ts", "../../binding/layout", "Only binding may import binding/layout."],
+  ["client/jetstream/api.ts", "../../binding/batch", "may import binding/batch."],
+  ["client/jetstream/api.ts", "../connection/protocol", "may import client/connection/protocol."],
+  ["client/api/client.ts", "@nats-io/jetstream/internal", "Only client/compat may import"],
   [
-    "connection/subscription.ts",
+    "client/connection/subscription.ts",
     "./replies",
-    "Import cycle: connection/subscription.ts -> connection/replies.ts ->",
+    "Import cycle: client/connection/subscription.ts -> client/connection/replies.ts ->",
   ],
   ["unlisted/file.ts", "../util/retry", "Add unlisted to the layers"],
+  ["patterns/unlisted/file.ts", "../../util/retry", "Add patterns/unlisted to the layers"],
 ])("%s may not import %s, even for a type", (file, specifier, message) => {
   expect(problems(file, specifier)).toEqual([expect.stringContaining(message)]);
 });
 
 test.each([
-  ["jetstream/api.ts", "../connection/core"],
-  ["connection/replies.ts", "./subscription"],
-  ["compat/core.ts", "@nats-io/nats-core/internal"],
+  ["client/jetstream/api.ts", "../connection/core"],
+  ["client/connection/replies.ts", "./subscription"],
+  ["client/compat/core.ts", "@nats-io/nats-core/internal"],
 ])("%s may import %s", (file, specifier) => {
   expect(problems(file, specifier)).toEqual([]);
 });

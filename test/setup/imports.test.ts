@@ -1,7 +1,7 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { addon } from "../../lib/bridge/addon.js";
+import { addon } from "../../lib/binding/addon.js";
 import { output, root } from "../../scripts/lib/command.mjs";
 
 /** The functions that some object files call and do not define. */

@@ -2,7 +2,7 @@ import { headers, InvalidArgumentError, type JsMsg } from "nats-native";
 import { expect, test } from "vitest";
 import { fakeContext, fakeMessage } from "../../lib/testing/index.js";
 import { runFixture, startServer } from "../support/index.js";
-import { setup } from "../worker/setup.js";
+import { setup } from "../patterns/worker/setup.js";
 
 const server = await startServer();
 

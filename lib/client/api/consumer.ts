@@ -1,0 +1,89 @@
+// The consumers that users hold: the JetStream layer, joined with the patterns above it.
+import type * as official from "@nats-io/jetstream";
+import { PullHandle, PushHandle } from "../jetstream/consumer/consumers";
+import type { ConsumerHandle } from "../jetstream/consumer/handle";
+import type { ConsumerMessages } from "../jetstream/consumer/session";
+import type { CallbackOption, KeepAliveOption, SessionHooks } from "../jetstream/consumer/session-options";
+import type { JsMsg } from "../jetstream/acks/message";
+import { duplicateFilter } from "../../patterns/dedupe/filter";
+import type { DedupeOption } from "../../patterns/dedupe/options";
+import { parseBatchOptions, parseWorkerOptions } from "../../patterns/worker/options";
+import type { BatchHandler, BatchOptions, Handler, ProcessOptions, Worker } from "../../patterns/worker/types";
+import { startWorker } from "../../patterns/worker/worker";
+
+/** Each member of a union of options, with this package's additions. */
+export type Extended<Options, Additions> = Options extends unknown
+  ? Omit<Options, keyof Additions> & Additions
+  : never;
+
+/** What `consume` takes beyond the options of nats.js. */
+export interface ConsumeAdditions extends CallbackOption, KeepAliveOption, DedupeOption {}
+
+/** Options of {@link Consumer.consume}. */
+export type ConsumeOptions = Extended<official.ConsumeOptions, ConsumeAdditions>;
+
+/** Options of {@link Consumer.fetch}. */
+export type FetchOptions = official.FetchOptions & KeepAliveOption;
+
+/** Options of {@link PushConsumer.consume}. */
+export type PushConsumerOptions = Extended<official.PushConsumerOptions, ConsumeAdditions>;
+
+/** The pull consumer of nats.js. */
+export interface Consumer extends Omit<official.Consumer, "consume" | "fetch" | "next"> {
+  /** Pulls without end, holding no more than `max_messages` or `max_bytes` that the user has not finished. */
+  consume(options?: ConsumeOptions): Promise<ConsumerMessages>;
+  /** Pulls once, and ends when it has them all or `expires` has passed. */
+  fetch(options?: FetchOptions): Promise<ConsumerMessages>;
+  /** One message, or null once `expires` has passed. */
+  next(options?: official.NextOptions & KeepAliveOption): Promise<JsMsg | null>;
+  /**
+   * Starts a worker, which awaits `handler` for each message and sees to acks, retries and dead letters.
+   *
+   * @throws InvalidArgumentError for a wrong option; ConsumerConfigError for a consumer or a dead-letter subject
+   * with which messages could be lost.
+   */
+  process(handler: Handler, options?: ProcessOptions): Promise<Worker>;
+  /**
+   * Starts a worker that awaits `handler` for one batch at a time, in the stream's order.
+   *
+   * @throws what `process` does.
+   */
+  processBatch(handler: BatchHandler, options?: BatchOptions): Promise<Worker>;
+}
+
+/** The push consumer of nats.js. */
+export interface PushConsumer extends Omit<official.PushConsumer, "consume"> {
+  /** Takes what the server pushes to the consumer's deliver subject. */
+  consume(options?: PushConsumerOptions): Promise<ConsumerMessages>;
+}
+
+function hooksFor(options: DedupeOption | undefined, consumer: ConsumerHandle): SessionHooks | undefined {
+  const filter = duplicateFilter(options?.dedupe, consumer);
+  return filter && { screen: filter.screen, onSettled: filter.onSettled };
+}
+
+/* eslint-disable @typescript-eslint/require-await -- async, so that a wrong option rejects */
+
+export class PullConsumerImpl extends PullHandle implements Consumer {
+  async consume(options?: ConsumeOptions): Promise<ConsumerMessages> {
+    return this.startConsume(options, hooksFor(options, this));
+  }
+
+  async fetch(options?: FetchOptions): Promise<ConsumerMessages> {
+    return this.startFetch(options);
+  }
+
+  async process(handler: Handler, options?: ProcessOptions): Promise<Worker> {
+    return startWorker(this, parseWorkerOptions(handler, options), options?.dedupe);
+  }
+
+  async processBatch(handler: BatchHandler, options?: BatchOptions): Promise<Worker> {
+    return startWorker(this, parseBatchOptions(handler, options, this.cached.config), options?.dedupe);
+  }
+}
+
+export class PushConsumerImpl extends PushHandle implements PushConsumer {
+  async consume(options?: PushConsumerOptions): Promise<ConsumerMessages> {
+    return this.startConsume(options, hooksFor(options, this));
+  }
+}

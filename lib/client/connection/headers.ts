@@ -1,0 +1,77 @@
+import { InvalidArgumentError, type MsgHdrs, MsgHdrsImpl } from "@nats-io/nats-core";
+import { invalid } from "../../binding/errors/arguments";
+
+/**
+ * The header of a direct message. No stream can have this name, so none stores the message. Receivers never see
+ * it, or forwarding their headers to a stream would fail.
+ */
+export const DIRECT_MARKER = { name: "Nats-Expected-Stream", value: "no.such" } as const;
+
+const NAME = /^[!-9;-~]+$/;
+const PLAIN_BLOCK = /^NATS\/1\.0\r\n(?:[!-9;-~]+:[^\r\n]*\r\n){0,256}\r\n$/;
+const LINE_BREAK = /[\r\n]/;
+
+/** The header block to send, or nothing. Checks it all, since headers can be built without any checks. */
+export function encodeHeaders(headers: MsgHdrs): string {
+  if (typeof headers !== "object" || typeof headers[Symbol.iterator] !== "function") {
+    throw invalid("headers", "must come from headers()", headers);
+  }
+  let lines = "";
+  for (const entry of headers) {
+    const [name, values] = Array.isArray(entry) ? entry : [entry];
+    if (typeof name !== "string" || !NAME.test(name)) {
+      throw invalid("headers", "must have names of visible ASCII without a colon", name);
+    }
+    if (!Array.isArray(values)) throw invalid("headers", "must come from headers()", headers);
+    for (const value of values) lines += `${name}: ${oneLine(value)}\r\n`;
+  }
+  const status = headers.code > 0 ? oneLine(` ${headers.code} ${headers.description}`) : "";
+  return lines === "" && status === "" ? "" : `NATS/1.0${status}\r\n${lines}\r\n`;
+}
+
+function oneLine(value: unknown): string {
+  // The value may be a secret, so it is not shown.
+  if (
+    typeof value === "symbol" ||
+    typeof value === "function" ||
+    (typeof value === "object" && value !== null)
+  ) {
+    throw invalid("headers", "must have strings as values", typeof value);
+  }
+  const text = String(value);
+  if (LINE_BREAK.test(text)) throw InvalidArgumentError.format("headers", "values cannot contain \\r or \\n");
+  return text;
+}
+
+/** Throws an InvalidArgumentError for a block that has an illegal name, as nats.js does. */
+export function decodeHeaders(bytes: Buffer | undefined): MsgHdrs | undefined {
+  if (!bytes) return undefined;
+  const headers = decodePlain(bytes) ?? MsgHdrsImpl.decode(bytes);
+  if (headers.headers.get(DIRECT_MARKER.name)?.[0] !== DIRECT_MARKER.value) return headers;
+  headers.delete(DIRECT_MARKER.name);
+  return headers.size() > 0 || headers.code > 0 ? headers : undefined;
+}
+
+/** A block with no status and nothing odd in it. The official decoder takes several times as long for those. */
+function decodePlain(bytes: Buffer): MsgHdrsImpl | undefined {
+  const text = bytes.toString();
+  if (!PLAIN_BLOCK.test(text)) return undefined;
+  const headers = new MsgHdrsImpl();
+  for (let start = text.indexOf("\n") + 1; start < text.length - 2;) {
+    const colon = text.indexOf(":", start);
+    const end = text.indexOf("\n", colon);
+    const name = text.slice(start, colon);
+    const value = text.slice(colon + 1, end).trim();
+    const earlier = headers.headers.get(name);
+    if (earlier) earlier.push(value);
+    else headers.headers.set(name, [value]);
+    start = end + 1;
+  }
+  return headers;
+}
+
+/** A copy that can be changed without touching the caller's. */
+export function copyHeaders(headers: MsgHdrs | undefined): MsgHdrs {
+  const block = headers ? encodeHeaders(headers) : "";
+  return block === "" ? new MsgHdrsImpl() : MsgHdrsImpl.decode(Buffer.from(block));
+}

@@ -1,0 +1,164 @@
+// The requests that this package makes to the JetStream API on its own account, and what their errors mean.
+import {
+  type ApiError,
+  JetStreamApiCodes,
+  JetStreamApiError,
+  type JetStreamClient,
+  JetStreamError,
+  type PubAck,
+} from "@nats-io/jetstream";
+import {
+  ClosedConnectionError,
+  type Msg,
+  PermissionViolationError,
+  RequestError,
+  TimeoutError,
+} from "@nats-io/nats-core";
+import { jserrors } from "../compat/jetstream";
+import type { CoreConnection } from "../connection/core";
+import { JsErrCode } from "../../binding/errors/codes";
+import { within } from "../../util/waiting";
+
+/** The connection and the options of a JetStream client. */
+export interface JetStreamContext {
+  readonly core: CoreConnection;
+  readonly prefix: string;
+  readonly timeout: number;
+}
+
+/** The JetStream client that a feed or receiver was called on. */
+export interface Host extends JetStreamClient {
+  readonly context: JetStreamContext;
+}
+
+/** A stored message as the API gives it, with its headers and payload in base64. */
+export type FoundMessage = { seq: number; time: string; hdrs?: string; data?: string };
+
+/** For the reply's own timer, which must not fire: `apiRequest` decides when the time is up. */
+const NO_TIMEOUT_MS = 24 * 3600 * 1000;
+
+/**
+ * Unlike a user's request, this is not traced and not kept across a disconnect. Nor does it time out when the reply
+ * has arrived but a blocked event loop has yet to see it.
+ *
+ * @throws TimeoutError, RequestError, JetStreamApiError or ClosedConnectionError.
+ */
+export async function apiRequest<T>(
+  { core, prefix }: JetStreamContext,
+  path: string,
+  body: object | undefined,
+  timeout: number,
+): Promise<T> {
+  if (!core.writable) throw new ClosedConnectionError();
+  const subject = `${prefix}.${path}`;
+  const pending = core.expectReply(subject, NO_TIMEOUT_MS);
+  try {
+    core.publishUnbuffered(subject, body ? JSON.stringify(body) : "", pending.inbox);
+    const reply = pending.reply();
+    const answered =
+      (await within(reply, performance.now() + timeout)) ||
+      (await Promise.race([reply, new Promise<void>((resolve) => core.afterArrivals(resolve))]));
+    if (!answered) throw new TimeoutError();
+    return checkResponse((await reply).json());
+  } finally {
+    pending.cancel();
+  }
+}
+
+/** `apiRequest` without a body, which blocks the thread. */
+export function apiRequestSync<T>({ core, prefix }: JetStreamContext, path: string, timeout: number): T {
+  return checkResponse(JSON.parse(core.requestSync(`${prefix}.${path}`, timeout)));
+}
+
+/** For a request that is repeated. One sent during an election is never answered, so the first waits are short. */
+export function attemptTimeout({ timeout }: JetStreamContext, failures: number): number {
+  return Math.min(timeout, 1000 * (failures + 1));
+}
+
+/** The streams that store any of a subject. @throws StreamNotFoundError if there is none. */
+export async function streamsOf(
+  context: JetStreamContext,
+  subject: string,
+  timeout: number,
+): Promise<string[]> {
+  const { streams } = await apiRequest<{ streams?: string[] | null }>(
+    context,
+    "STREAM.NAMES",
+    { subject },
+    timeout,
+  );
+  if (streams?.length) return streams;
+  throw jserrors.StreamNotFoundError.fromMessage(`no stream covers the subject ${subject}`);
+}
+
+/** The stored message that `query` selects, if there is one. */
+export async function findMessage(
+  context: JetStreamContext,
+  stream: string,
+  query: object,
+  timeout: number,
+): Promise<FoundMessage | undefined> {
+  try {
+    return (await apiRequest<{ message: FoundMessage }>(context, `STREAM.MSG.GET.${stream}`, query, timeout))
+      .message;
+  } catch (error) {
+    if (hasCode(error, JetStreamApiCodes.NoMessageFound)) return undefined;
+    throw error;
+  }
+}
+
+/** The reply to a publish. @throws JetStreamApiError for a refusal; JetStreamError if no stream sent it. */
+export function parsePubAck(reply: Msg): PubAck {
+  let ack: Partial<PubAck> = {};
+  try {
+    ack = reply.json<Partial<PubAck> | null>() ?? ack;
+  } catch {
+    // An ordinary subscriber has answered.
+  }
+  checkResponse(ack);
+  if (!ack.stream || ack.seq === undefined) throw new JetStreamError("the reply did not come from a stream");
+  ack.duplicate ??= false;
+  return ack as PubAck;
+}
+
+function checkResponse<T>(response: unknown): T {
+  const { error } = response as { error?: ApiError };
+  if (!error) return response as T;
+  if (error.err_code === JetStreamApiCodes.StreamNotFound) throw new jserrors.StreamNotFoundError(error);
+  if (error.err_code === JetStreamApiCodes.ConsumerNotFound) throw new jserrors.ConsumerNotFoundError(error);
+  throw new JetStreamApiError(error);
+}
+
+// cnats has no names for these.
+export const INACTIVE_THRESHOLD_TOO_LONG = 10153;
+const DUPLICATE_IN_PROCESS = 10158;
+const TOO_MANY_REQUESTS = 10167;
+
+const TRANSIENT_CODES = [
+  JsErrCode.JSClusterNotAvailErr,
+  JsErrCode.JSClusterNotLeaderErr,
+  JsErrCode.JSStreamOfflineErr,
+  JsErrCode.JSConsumerOfflineErr,
+  DUPLICATE_IN_PROCESS,
+  TOO_MANY_REQUESTS,
+];
+
+/**
+ * What a failed request means. `missing`: the stream or the consumer does not exist. `forbidden`: the user lacks a
+ * permission. `transient`: the same request may succeed after a reconnect or an election.
+ */
+export function classify(error: unknown): "missing" | "forbidden" | "transient" | "permanent" {
+  if (hasCode(error, JetStreamApiCodes.StreamNotFound, JetStreamApiCodes.ConsumerNotFound)) return "missing";
+  if (error instanceof JetStreamApiError)
+    return hasCode(error, ...TRANSIENT_CODES) ? "transient" : "permanent";
+  // The official manager wraps no responders in JetStreamNotEnabled.
+  if (error instanceof Error && error.cause instanceof RequestError) return classify(error.cause);
+  if ((error instanceof RequestError ? error.cause : error) instanceof PermissionViolationError)
+    return "forbidden";
+  return error instanceof TimeoutError || error instanceof RequestError ? "transient" : "permanent";
+}
+
+/** Whether the JetStream API answered with one of these error codes. */
+export function hasCode(error: unknown, ...codes: number[]): boolean {
+  return error instanceof JetStreamApiError && codes.includes(error.code);
+}

@@ -1,0 +1,407 @@
+import type {
+  ConsumerInfo,
+  ConsumerMessages as OfficialConsumerMessages,
+  ConsumerNotification,
+} from "@nats-io/jetstream";
+import { deferred } from "@nats-io/nats-core";
+import type {
+  Batch,
+  ConnectionListener,
+  CoreConnection,
+  DrainLimits,
+  RecordSink,
+  RecordSubscription,
+} from "../../connection/core";
+import { Message } from "../../connection/message";
+import { PacedQueue, refuseIteration } from "../../../util/paced-queue";
+import { whileProgressing, within } from "../../../util/waiting";
+import { asError } from "../../../binding/errors/status";
+import { JetStreamStatus } from "../../compat/jetstream";
+import { processChannel, traceCall } from "../diagnostics";
+import { callersOf } from "./caller";
+import type { ConsumerHandle } from "./handle";
+import { ConsumerMonitor, type MonitorSettings } from "./monitor";
+import { Broadcast } from "../../../util/broadcast";
+import type { SessionSettings } from "./session-options";
+import { Delivery, type JsMsg, type Origin } from "../acks/message";
+import { type RecoveryTarget, Recovery } from "./recovery";
+import { type OpenPulls, PULL_GRACE_MS, Withdrawal } from "./withdrawal";
+
+/**
+ * The messages of a consume or fetch. `stop()` and `close()` still yield what is buffered; `break` or a throw naks
+ * it, so that another worker gets it at once.
+ */
+export interface ConsumerMessages extends Omit<OfficialConsumerMessages, typeof Symbol.asyncIterator> {
+  /** For one `for await` loop. A consume that was given a callback has none. */
+  [Symbol.asyncIterator](): AsyncIterator<JsMsg>;
+}
+
+/** How long a stopped session waits for the messages that were already on their way. */
+const STOP_TIMEOUT_MS = 1000;
+/** A loop that has called `close()` and then takes no message for this long is taken to be awaiting it. */
+const SELF_WAIT_MS = 500;
+
+/** What pull and push consumption share: handing messages to the user, and ending without leaving any unsettled. */
+export abstract class ConsumeSession
+  implements ConsumerMessages, RecordSink, ConnectionListener, RecoveryTarget
+{
+  readonly keepAlive: RecordSink["keepAlive"];
+  protected readonly core: CoreConnection;
+  protected readonly origin: Origin;
+  private readonly recovery: Recovery;
+  protected readonly subscription: RecordSubscription;
+  protected readonly monitor: ConsumerMonitor;
+  protected readonly queue: PacedQueue<Delivery>;
+  /** While `stopping`, it asks for no more but still accepts what comes. Once `stopped` it hands that back. */
+  protected state: "running" | "stopping" | "stopped" = "running";
+  private readonly timer: NodeJS.Timeout | undefined;
+  private screened = 0;
+  /** The function that runs the user's loop. */
+  private reader: string | undefined;
+  private closedByReader: Promise<void | Error> | undefined;
+  private failure: Error | undefined;
+  private unsubscribed: Promise<unknown> | undefined;
+  private withdrawal: Withdrawal | undefined;
+  private readonly ended = deferred<void | Error>();
+  private readonly notifications = new Broadcast<ConsumerNotification>();
+
+  constructor(
+    protected readonly consumer: ConsumerHandle,
+    protected readonly settings: SessionSettings,
+    source: { subject: string; queue?: string } & Omit<MonitorSettings, "ordered">,
+  ) {
+    const core = (this.core = consumer.context.core);
+    core.checkCanSubscribe(source.subject);
+    const { guard } = (this.origin = consumer.origin(settings.bind));
+    this.origin.onSettled = settings.hooks.onSettled;
+    this.origin.preserves = settings.hooks.preserves === true;
+    this.keepAlive = settings.keepAlive && {
+      ...settings.keepAlive,
+      owner: settings.hooks.keepAliveOwner,
+      guard: guard.id,
+    };
+    if (this.keepAlive) guard.keepsAlive = true;
+    this.monitor = new ConsumerMonitor({
+      heartbeat: Math.ceil(source.heartbeat),
+      probes: source.probes && Boolean(consumer.cached.cluster) && !settings.bind && !settings.hooks.onLost,
+      ordered: consumer.cursor !== undefined,
+      required: source.required,
+    });
+    this.recovery = new Recovery(consumer, this.monitor, this, settings.hooks.findConsumer);
+    this.queue = new PacedQueue<Delivery>({
+      onStart: () => this.begin(),
+      admits: settings.hooks.screen && ((message) => this.admits(message)),
+      onFinished: (message) => this.release(message),
+      onEnd: (unread) => this.onReaderLeft(unread),
+    });
+    this.subscription = core.subscribeRecords(source.subject, source.queue, this);
+    core.addListener(this);
+    if (this.monitor.period > 0) this.timer = setInterval(() => this.tick(), this.monitor.period);
+  }
+
+  abstract resubscribe(deliverSubject: string | undefined): void;
+  abstract resume(): void;
+  abstract onReconnect(): void;
+  /** The user is done with a message. */
+  abstract release(message: Delivery): void;
+  /** The user has asked for the first message. */
+  protected abstract begin(): void;
+  /** Whether the server may be sending. */
+  protected abstract expectsMessages(): boolean;
+  protected abstract openPulls(): OpenPulls | undefined;
+  protected abstract onDelivery(message: Delivery): void;
+  /** Tells the monitor too, if the status is a sign of life. */
+  protected abstract onStatus(status: JetStreamStatus): void;
+  /** A message or a status that has come after a stop. */
+  protected onLate?(arrival: Delivery | JetStreamStatus): void;
+  protected abstract onHeartbeatsMissed(): void;
+  /** Messages are known to have been lost on the way. */
+  protected abstract onGap(): void;
+  /** Repeats its pulls if the info of an idle consumer, or the lack of any, shows them lost. True if it did. */
+  protected abstract repeatLostPulls(info: ConsumerInfo | undefined, askedAt: number): boolean;
+
+  onRecord(batch: Batch, at: number): void {
+    const hasMetadata = batch.hasMetadata(at);
+    if (!hasMetadata) {
+      const status = JetStreamStatus.maybeParseStatus(new Message(batch, at, this.core));
+      if (status) return this.state === "running" ? this.onStatus(status) : this.onLate?.(status);
+    }
+    this.monitor.onHeard();
+    const message = new Delivery(batch, at, this.origin);
+    if (this.state === "stopped") {
+      this.onLate?.(message);
+      const { onLate } = this.settings.hooks;
+      return onLate ? onLate(message) : this.handBack([message]);
+    }
+
+    const { cursor } = this.consumer;
+    if (cursor && !(hasMetadata && cursor.advance(batch.deliverySequence(at), message))) {
+      return cursor.broken && this.state === "running" ? this.onGap() : undefined;
+    }
+    this.monitor.received++;
+    this.onDelivery(message);
+  }
+
+  protected offer(message: Delivery): void {
+    const { callback, hooks } = this.settings;
+    if (!callback) return this.queue.push(message);
+    try {
+      if (hooks.screen && !this.admits(message)) return this.release(message);
+      if (hooks.managed) return callback(message);
+      if (processChannel.start.hasSubscribers) traceCall(callback, message, this.core.serverAddress);
+      else callback(message);
+    } catch (thrown) {
+      message.release();
+      return this.stop(asError(thrown));
+    }
+    this.release(message);
+  }
+
+  private admits(message: Delivery): boolean {
+    if (this.settings.hooks.screen?.(message) !== false) return true;
+    this.screened++;
+    return false;
+  }
+
+  private get listening(): boolean {
+    return this.state === "running" && this.core.connected && this.expectsMessages();
+  }
+
+  private tick(): void {
+    if (!this.monitor.tick(this.listening)) return;
+    this.afterBacklog(() => {
+      const decision = this.listening && this.monitor.decide();
+      if (decision === "probe") void this.probe();
+      if (decision !== "heartbeats-missed") return;
+      this.notify({ type: "heartbeats_missed", count: this.monitor.missed });
+      this.onHeartbeatsMissed();
+    });
+  }
+
+  /**
+   * Calls back once what has arrived is delivered, so that a blocked event loop is not taken for a silent server.
+   * While data keeps coming it also waits for what is on its way, so that a saturated link is not either.
+   */
+  protected afterBacklog(callback: () => void): void {
+    const { core } = this;
+    const flowing = core.connected && (core.silence() ?? Infinity) < this.monitor.period;
+    if (!flowing) return core.afterArrivals(callback);
+    const done = (): void => core.afterArrivals(callback);
+    core.flush().then(done, done);
+  }
+
+  private async probe(): Promise<void> {
+    const { cursor } = this.consumer;
+    const askedAt = performance.now();
+    const info = await this.consumer.probe().catch(() => undefined);
+    this.monitor.onProbed(() => {
+      if (!this.listening) return false;
+      if (!cursor || (info && cursor.covers(info.delivered.consumer_seq)))
+        return this.repeatLostPulls(info, askedAt);
+      cursor.broken = true;
+      this.onGap();
+      return true;
+    });
+  }
+
+  /** Looks for the consumer as after a fault, but leaves open pulls as they are. */
+  checkConsumer(): void {
+    if (this.state === "running" && this.core.connected) this.recovery.start("checking");
+  }
+
+  /** Finds or replaces the consumer, and then calls `resume()`. */
+  protected recover(): void {
+    if (this.state !== "running" || !this.core.connected) return;
+    if (this.settings.hooks.onLost) this.settings.hooks.onLost();
+    else this.recovery.start("recovering");
+  }
+
+  onServerLeft(): void {
+    this.monitor.onClusterChange();
+  }
+
+  onDropped(): void {
+    this.monitor.onHeard();
+    if (this.consumer.cursor) this.consumer.cursor.broken = true;
+    if (this.state === "running") this.onGap();
+  }
+
+  onError(error: Error): void {
+    this.stop(error);
+  }
+
+  onDisconnect(): void {
+    this.recovery.cancel();
+  }
+
+  onClose(): void {
+    this.end();
+  }
+
+  onDrain(limits: DrainLimits): Promise<unknown> | undefined {
+    if (this.settings.hooks.managed) return undefined;
+    // Unlike `stop()`, this lets a callback have the messages that are on their way.
+    this.beginStop(limits.deadline);
+    return this.finishDraining(limits);
+  }
+
+  private async finishDraining(limits: DrainLimits): Promise<void> {
+    await this.withdrawal?.onDrain(limits);
+    await this.unsubscribed;
+    const { queue } = this;
+    if (queue.state === "reading" && (await whileProgressing(this.ended, () => queue.handed, limits))) return;
+    // Acks would now come too late, so only messages that need none are still yielded.
+    this.end();
+    if (this.consumer.expectsAcks) this.handBack(queue.clear());
+  }
+
+  stop(error?: Error): void {
+    if (this.state === "stopped") return;
+    this.failure ??= error;
+    if (error || this.settings.callback) this.end();
+    else this.beginStop(performance.now() + STOP_TIMEOUT_MS);
+  }
+
+  close(): Promise<void | Error> {
+    this.stop();
+    const { reader, queue } = this;
+    // eslint-disable-next-line @typescript-eslint/unbound-method -- it only marks a place in the stack
+    if (!reader || queue.state !== "reading" || !callersOf(this.close).some(({ place }) => place === reader))
+      return this.ended;
+    return (this.closedByReader ??= this.untilReaderWaits());
+  }
+
+  /** The loop cannot end while it awaits `close()`. If it did not await it, it goes on taking messages. */
+  private async untilReaderWaits(): Promise<void | Error> {
+    const limits = { deadline: Infinity, idleTimeout: SELF_WAIT_MS };
+    await whileProgressing(this.ended, () => this.queue.handed, limits);
+    return this.failure;
+  }
+
+  closed(): Promise<void | Error> {
+    return this.ended;
+  }
+
+  /** Resolves once the server has stopped sending and has dropped its pulls, and the naks that waited have left. */
+  async settled(): Promise<void> {
+    await this.unsubscribed;
+    await this.withdrawal?.done;
+  }
+
+  status(): AsyncIterable<ConsumerNotification> {
+    return this.notifications.listen();
+  }
+
+  notify(notification: ConsumerNotification): void {
+    this.core.log[notification.type === "next" ? "trace" : "debug"]?.(
+      `consumer ${this.consumer.name}: ${JSON.stringify(notification)}`,
+    );
+    this.settings.hooks.onNotification?.(notification);
+    this.notifications.post(notification);
+  }
+
+  [Symbol.asyncIterator](): AsyncIterator<Delivery> {
+    if (this.settings.callback) return refuseIteration();
+    if (this.queue.state === "unread") this.reader = callersOf(this[Symbol.asyncIterator]).at(0)?.place;
+    return this.iterator();
+  }
+
+  /** For a loop that cannot call `close()`. */
+  iterator(): AsyncIterableIterator<Delivery> {
+    const iterator = this.queue[Symbol.asyncIterator]();
+    const leave = iterator.return?.bind(iterator);
+    iterator.return = async () => {
+      await leave?.();
+      if (this.queue.state === "over") await this.ended;
+      return { value: undefined, done: true };
+    };
+    return iterator;
+  }
+
+  getReceived(): number {
+    return this.monitor.received - this.screened;
+  }
+
+  getProcessed(): number {
+    return this.settings.callback ? this.getReceived() : this.queue.handed;
+  }
+
+  getPending(): number {
+    return this.queue.length;
+  }
+
+  /** Gives messages that the user never saw to whoever pulls next. It counts as a delivery. */
+  handBack(messages: Delivery[]): void {
+    const { expectsAcks } = this.consumer;
+    for (const message of messages) {
+      if (expectsAcks) message.nak();
+      else message.release();
+    }
+  }
+
+  private beginStop(deadline: number): void {
+    if (this.state !== "running") return;
+    const unsubscribed = this.unsubscribe();
+    this.state = "stopping";
+    if (unsubscribed) void within(unsubscribed, deadline).then(() => this.end());
+    else this.end();
+  }
+
+  /** Accepts no more. The user still gets what is buffered. */
+  protected end(): void {
+    if (this.state === "stopped") return;
+    if (this.state === "running") void this.unsubscribe();
+    this.state = "stopped";
+    // The server may still send messages that no one receives, which leaves a gap for the next session.
+    if (this.consumer.cursor && this.expectsMessages()) this.consumer.cursor.broken = true;
+    this.queue.end(this.failure);
+    if (this.queue.state === "unread") this.finish();
+  }
+
+  /** The reader has left. The end precedes the naks, or the server would send them here again. */
+  private onReaderLeft(unread: Delivery[]): void {
+    this.end();
+    if (unread.length > 0) this.consumer.cursor?.rewind(unread[0].seq);
+    this.handBack(unread);
+    this.finish();
+  }
+
+  protected cancelTimers(): void {
+    clearInterval(this.timer);
+  }
+
+  /** Resolves when nothing more can arrive. Nothing, if that is so already. */
+  private unsubscribe(): Promise<unknown> | undefined {
+    const { subscription, core } = this;
+    this.cancelTimers();
+    this.recovery.cancel();
+    const open = this.openPulls();
+    if (
+      core.connected &&
+      !core.isClosed() &&
+      !subscription.isClosed() &&
+      (this.expectsMessages() || open?.remain())
+    ) {
+      const pulls = this.consumer.expectsAcks && open;
+      if (pulls) this.withdrawal = new Withdrawal(this.consumer, subscription, pulls);
+      return (this.unsubscribed = this.withdrawal?.unsubscribed ?? subscription.drain());
+    }
+    subscription.unsubscribe();
+    return undefined;
+  }
+
+  /** Late arrivals are waited for, or closing the connection next would leave them unsettled. */
+  private finish(): void {
+    const done = (): void => {
+      this.core.removeListener(this);
+      this.notifications.end();
+      this.ended.resolve(this.failure);
+    };
+    if (!this.unsubscribed || !this.consumer.expectsAcks || this.settings.hooks.managed) return done();
+    const { withdrawal } = this;
+    const handedBack = this.unsubscribed.then(() => (withdrawal?.holdsNaks ? withdrawal.done : undefined));
+    void within(handedBack, performance.now() + STOP_TIMEOUT_MS + (withdrawal ? PULL_GRACE_MS : 0)).then(
+      done,
+    );
+  }
+}

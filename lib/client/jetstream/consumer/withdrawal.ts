@@ -1,0 +1,144 @@
+import type { ConsumerInfo } from "@nats-io/jetstream";
+import { deferred } from "@nats-io/nats-core";
+import type { ConnectionListener, DrainLimits, RecordSubscription } from "../../connection/core";
+import { Backoff, retry } from "../../../util/retry";
+import { within } from "../../../util/waiting";
+import type { JetStreamContext } from "../api";
+
+/** A server with gateways or leaf nodes serves a pull for 2 s, whether or not anyone listens. The rest is for transit. */
+export const PULL_GRACE_MS = 2250;
+/** How long a pull lasts whose end a stop waits for, and how much later than that the server may say so. */
+export const SHORT_PULL_MS = 500;
+const SHORT_PULL_SLACK_MS = 5000;
+
+/** What a withdrawal needs of a consumer's handle. */
+interface PulledConsumer {
+  readonly context: JetStreamContext;
+  readonly isRemote: boolean;
+  withdrawal: Withdrawal | undefined;
+  probe(): Promise<ConsumerInfo>;
+}
+
+/** The pulls that a session has left on the server. */
+export interface OpenPulls {
+  /** When the last was sent, on the clock of `performance.now()`. */
+  sentAt: number;
+  /** False once they have all been filled or have expired. */
+  remain(): boolean;
+  /** Whether they last `SHORT_PULL_MS` at most. */
+  short: boolean;
+  /** False where the JetStream API must not be asked. */
+  mayAsk: boolean;
+}
+
+/**
+ * Takes back a session's pulls, and holds the consumer's naks until the server has dropped them.
+ *
+ * An unsubscribe alone leaves a pull waiting. A nak'd message is offered to it and then goes to the back of the
+ * queue or, across a gateway, is sent to no one and waits out `ack_wait`. CONSUMER.INFO makes the server drop the
+ * pulls that no one listens to, once they are past their grace.
+ *
+ * A delivery that is between two servers at the unsubscribe reaches no one either, and no request cancels a pull.
+ * Where that must not happen the pulls are short, and it listens until each has been filled or has expired.
+ */
+export class Withdrawal implements ConnectionListener {
+  /** Resolves when nothing more can arrive. */
+  readonly unsubscribed: Promise<void>;
+  /** Resolves when the naks have been let go. */
+  readonly done = deferred<void>();
+  private readonly naks: (() => void)[] = [];
+  private readonly ended = new AbortController();
+  private readonly graceEnd: number;
+  /** How many pulls of all clients waited before the unsubscribe. */
+  private waitingBefore = Infinity;
+
+  constructor(
+    private readonly consumer: PulledConsumer,
+    private readonly subscription: RecordSubscription,
+    private readonly pulls: OpenPulls,
+  ) {
+    this.graceEnd = pulls.sentAt + PULL_GRACE_MS;
+    consumer.withdrawal = this;
+    consumer.context.core.addListener(this);
+    this.unsubscribed = this.unsubscribe();
+    const end = (): void => this.end();
+    this.unsubscribed.then(() => this.untilDropped()).then(end, end);
+  }
+
+  get holdsNaks(): boolean {
+    return this.naks.length > 0;
+  }
+
+  hold(nak: () => void): void {
+    this.naks.push(nak);
+  }
+
+  /** Unsubscribes and sends the naks now, whether or not the server has dropped the pulls. */
+  end(): void {
+    const { consumer, subscription } = this;
+    this.ended.abort();
+    if (consumer.withdrawal === this) consumer.withdrawal = undefined;
+    consumer.context.core.removeListener(this);
+    if (!subscription.isDraining()) void this.drain();
+    for (const nak of this.naks.splice(0)) nak();
+    this.done.resolve();
+  }
+
+  onDisconnect(): void {
+    this.end();
+  }
+
+  onClose(): void {
+    this.end();
+  }
+
+  onDrain({ deadline }: DrainLimits): Promise<unknown> {
+    return within(this.done, deadline).then(() => this.end());
+  }
+
+  private async unsubscribe(): Promise<void> {
+    const { consumer, graceEnd, pulls } = this;
+    if (pulls.short) await this.untilEnded().catch(() => undefined);
+    if (pulls.remain() && performance.now() < graceEnd) {
+      if (consumer.isRemote) {
+        // What is sent across a gateway counts as delivered, so someone must listen for as long as that can happen.
+        await within(this.done, graceEnd);
+      } else if (pulls.mayAsk) {
+        const counted = consumer.probe().then((info) => (this.waitingBefore = info.num_waiting));
+        await Promise.race([counted, this.done]).catch(() => undefined);
+      }
+    }
+    await this.drain();
+  }
+
+  private untilEnded(): Promise<void> {
+    const { pulls } = this;
+    const open = new Error("a pull is still open");
+    return retry(() => (pulls.remain() ? Promise.reject(open) : Promise.resolve()), {
+      backoff: new Backoff({ maxDelay: 10 }),
+      signal: this.ended.signal,
+      deadline: pulls.sentAt + SHORT_PULL_MS + SHORT_PULL_SLACK_MS,
+    });
+  }
+
+  private async drain(): Promise<void> {
+    const { subscription } = this;
+    const { core } = this.consumer.context;
+    if (core.connected && !core.isClosed() && !subscription.isClosed()) await subscription.drain();
+    else subscription.unsubscribe();
+  }
+
+  /** The server does not say whose pulls wait, so these are taken to be gone when fewer do than before. */
+  private async untilDropped(): Promise<void> {
+    const { consumer, pulls } = this;
+    const waiting = new Error("the pull is still waiting");
+    const check = async (): Promise<void> => {
+      if (!pulls.mayAsk || !pulls.remain()) return;
+      const young = performance.now() < this.graceEnd;
+      const { num_waiting } = await consumer.probe();
+      if (young && num_waiting > 0 && num_waiting >= this.waitingBefore) throw waiting;
+    };
+    const backoff = new Backoff({ maxDelay: 250 });
+    await retry(check, { backoff, signal: this.ended.signal, retryIf: (error) => error === waiting });
+  }
+}

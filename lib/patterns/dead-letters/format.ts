@@ -1,0 +1,101 @@
+// The headers of a dead letter. They are stored, and read by later releases: within a version, only add to them.
+import { type MsgHdrs, MsgHdrsImpl } from "@nats-io/nats-core";
+import { asError } from "../../binding/errors/status";
+import type { Delivery } from "../../client/jetstream/acks/message";
+import { timestampOf } from "../../client/jetstream/time";
+
+/** The names of a dead letter's own headers. */
+export const DeadLetterHeader = {
+  /** `1`. It changes only if a header is removed or changes its meaning. */
+  Version: "Dead-Letter-Version",
+  Stream: "Dead-Letter-Stream",
+  Consumer: "Dead-Letter-Consumer",
+  Subject: "Dead-Letter-Subject",
+  Sequence: "Dead-Letter-Sequence",
+  /** When the original was stored, in RFC 3339. */
+  Time: "Dead-Letter-Time",
+  Attempts: "Dead-Letter-Attempts",
+  /** A {@link DeadLetterReason}. */
+  Reason: "Dead-Letter-Reason",
+  /** The error and its causes, as one line of at most 512 bytes. */
+  Error: "Dead-Letter-Error",
+} as const;
+
+/**
+ * Why a message was given up: it `failed` on its last attempt, the application `rejected` it, or it was delivered
+ * again and again and stayed `unsettled`, as when it kills the process.
+ */
+export type DeadLetterReason = "failed" | "rejected" | "unsettled";
+
+/** The grounds for giving a message up. */
+export interface Verdict {
+  reason: DeadLetterReason;
+  /** What was thrown, or a text. */
+  cause: unknown;
+  attempts: number;
+}
+
+const VERSION = "1";
+const MAX_ERROR_BYTES = 512;
+const MAX_CAUSES = 4;
+/** The server would act on the first kind, and the second would pass for this dead letter's own. */
+export const RESERVED = /^(nats-|dead-letter-)/i;
+const LEGAL_NAME = /^[!-9;-~]+$/;
+
+export function deadLetterHeaders(message: Delivery, { reason, cause, attempts }: Verdict): MsgHdrs {
+  const { stream, consumer } = message.info;
+  const { seq, timestampNanos } = message;
+  const headers = new MsgHdrsImpl();
+  // First, since some servers look only at the first place where the name occurs. The time tells a stream from an
+  // earlier one of its name.
+  headers.set("Nats-Msg-Id", `${stream}.${consumer}.${seq}.${timestampNanos}`);
+  headers.set(DeadLetterHeader.Version, VERSION);
+  headers.set(DeadLetterHeader.Stream, stream);
+  headers.set(DeadLetterHeader.Consumer, consumer);
+  headers.set(DeadLetterHeader.Subject, message.subject);
+  headers.set(DeadLetterHeader.Sequence, String(seq));
+  headers.set(DeadLetterHeader.Time, timestampOf(timestampNanos));
+  headers.set(DeadLetterHeader.Attempts, String(attempts));
+  headers.set(DeadLetterHeader.Reason, reason);
+  headers.set(DeadLetterHeader.Error, summarize(cause));
+  for (const [name, value] of inherited(message)) {
+    headers.append(RESERVED.test(name) ? `Original-${name}` : name, value);
+  }
+  return headers;
+}
+
+/** As they arrived: a handler may have changed `message.headers`, which also throws for one illegal name. */
+function* inherited(message: Delivery): Generator<[name: string, value: string]> {
+  const lines = message.batch.headers(message.at)?.toString().split("\r\n") ?? [];
+  for (const line of lines.slice(1)) {
+    const colon = line.indexOf(":");
+    if (colon <= 0) continue;
+    const name = line.slice(0, colon);
+    yield [
+      LEGAL_NAME.test(name) ? name : name.replace(/[^!-~]/gu, "_"),
+      line.slice(colon + 1).replace(/[\r\n]/g, " "),
+    ];
+  }
+}
+
+/** Whatever was thrown, as one short line without control characters. */
+export function summarize(cause: unknown): string {
+  const line = describe(cause)
+    .slice(0, MAX_ERROR_BYTES + 1)
+    .replace(/[\p{Cc}\p{Zl}\p{Zp}]+/gu, " ");
+  // This writes whole characters only.
+  const bytes = Buffer.alloc(MAX_ERROR_BYTES);
+  return bytes.toString("utf8", 0, bytes.write(line)).trim();
+}
+
+function describe(thrown: unknown, depth = 0): string {
+  if (typeof thrown === "string") return thrown;
+  try {
+    const error = asError(thrown);
+    // `asError` makes what is no error the cause of one.
+    const cause = error === thrown && depth < MAX_CAUSES ? error.cause : undefined;
+    return `${error.name}: ${error.message}${cause == null ? "" : `; caused by ${describe(cause, depth + 1)}`}`;
+  } catch {
+    return "an error that cannot be read";
+  }
+}

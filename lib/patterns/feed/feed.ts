@@ -1,0 +1,318 @@
+import type { ConsumerAPI, StreamInfo } from "@nats-io/jetstream";
+import {
+  ClosedConnectionError,
+  deferred,
+  InvalidArgumentError,
+  InvalidOperationError,
+  type Msg,
+  type Subscription,
+} from "@nats-io/nats-core";
+import type { ConnectionListener, CoreConnection } from "../../client/connection/core";
+import { DIRECT_MARKER } from "../../client/connection/headers";
+import type { Message } from "../../client/connection/message";
+import { Backoff, retry } from "../../util/retry";
+import { within } from "../../util/waiting";
+import { checkCount, checkFunction } from "../../binding/errors/arguments";
+import { asError } from "../../binding/errors/status";
+import { checkFilterSubject, checkFlag, checkKnownOptions } from "../../binding/errors/names";
+import { StreamConfigError } from "../stream-config-error";
+import { attemptTimeout, classify, type Host, type JetStreamContext } from "../../client/jetstream/api";
+import type { StoredAt } from "../../client/jetstream/stream-identity";
+import { nanosOf } from "../../client/jetstream/time";
+import { Broadcast } from "../../util/broadcast";
+import { type Health, healthOf } from "../health";
+import { Item } from "./message";
+import { FeedQueue } from "./queue";
+import { Source } from "./source";
+import { type ConsumerName, StreamQueries } from "./stream";
+import { Timeline } from "./timeline";
+import type { Feed, FeedMessage, FeedOptions, FeedStatus } from "./types";
+
+const MARKER_LINE = Buffer.from(`\r\n${DIRECT_MARKER.name}: ${DIRECT_MARKER.value}\r\n`);
+/** How long `close()` waits for the consumer's deletion. */
+const CLOSE_TIMEOUT_MS = 1000;
+/** A consumer that lasted this long resets the backoff. */
+const STABLE_MS = 5000;
+
+export async function openFeed(host: Host, subject: string, given?: FeedOptions): Promise<Feed> {
+  checkFilterSubject(subject);
+  const options = checkKnownOptions(given, ["snapshot", "history", "direct", "conflate", "onReset"]);
+  for (const flag of ["snapshot", "direct", "conflate"] as const) checkFlag(flag, options[flag]);
+  if (options.history !== undefined) checkCount("history", options.history, 1);
+  if (options.onReset !== undefined) checkFunction("onReset", options.onReset);
+  if (options.snapshot && options.history) {
+    throw InvalidArgumentError.format(["snapshot", "history"], "are mutually exclusive");
+  }
+  const { consumers } = await host.jetstreamManager(false);
+  host.context.core.checkCanSubscribe(subject);
+  return new SubjectFeed(host.context, consumers, subject, { ...options }).open();
+}
+
+/** Reads from one consumer at a time, and decides after each outage where the next one starts. */
+class SubjectFeed implements Feed, ConnectionListener {
+  private readonly core: CoreConnection;
+  private readonly queue: FeedQueue;
+  private readonly timeline: Timeline<Item>;
+  private readonly statuses = new Broadcast<FeedStatus>();
+  private readonly readiness = deferred<void>();
+  private readonly ended = deferred<void | Error>();
+  private state: "opening" | "up" | "down" | "ended" = "opening";
+  private isReady = false;
+  /** As the last source found it. */
+  private stream: StreamInfo | undefined;
+  private source: Source | undefined;
+  /** The latest message that the stream is known to have had. */
+  private seen: StoredAt | undefined;
+  private readonly obsolete: ConsumerName[] = [];
+  private direct: Subscription | undefined;
+  /** Aborts at the next outage, and with it any attempt that is under way. */
+  private attempt = new AbortController();
+  private readonly backoff = new Backoff({ ref: false });
+  private upSince = 0;
+
+  constructor(
+    private readonly context: JetStreamContext,
+    private readonly api: ConsumerAPI,
+    private readonly subject: string,
+    private readonly options: FeedOptions,
+  ) {
+    this.core = context.core;
+    this.queue = new FeedQueue(options.conflate === true, {
+      onReset: () => this.reset(),
+      // Later, so that the loop's body has seen the last message by then.
+      onReady: () => void setImmediate(() => this.becomeReady()),
+      onRoom: () => this.source?.pull(),
+      onEnd: () => void this.end(),
+    });
+    this.timeline = new Timeline(this.queue, () => this.replaceSource());
+    this.readiness.catch(() => undefined);
+  }
+
+  async open(): Promise<this> {
+    const { snapshot, history, direct } = this.options;
+    if (snapshot || history) this.timeline.beginInitial(history ? "historical" : "snapshot", history ?? 1);
+    else this.queue.initialDone();
+    this.core.addListener(this);
+    try {
+      const callback = (error: Error | null, message: Msg): void =>
+        this.onCoreMessage(error, message as Message);
+      if (direct) this.direct = this.core.subscribeCallback(this.subject, callback);
+      await this.connect(this.context.timeout, this.attempt.signal);
+    } catch (error) {
+      await this.end(asError(error));
+    }
+    if (this.state === "ended") throw (await this.ended) ?? new ClosedConnectionError();
+    return this;
+  }
+
+  ready(): Promise<void> {
+    return this.readiness;
+  }
+
+  status(): AsyncIterable<FeedStatus> {
+    return this.statuses.listen();
+  }
+
+  health(): Health {
+    const ready = this.isReady && this.state === "up";
+    const pending = this.source?.watch.pending ?? 0;
+    const state = this.state === "ended" ? "closed" : this.state === "up" ? "running" : "stalled";
+    return healthOf(this.core, { ready, state, inFlight: this.queue.length, pending });
+  }
+
+  async close(): Promise<void> {
+    this.queue.discard();
+    await this.end();
+  }
+
+  closed(): Promise<void | Error> {
+    return this.ended;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  [Symbol.asyncIterator](): AsyncIterator<FeedMessage> {
+    return this.queue[Symbol.asyncIterator]();
+  }
+
+  onDisconnect(): void {
+    this.onDown();
+  }
+
+  onReconnect(): void {
+    this.backoff.reset();
+    // After the subscriptions have been restored, or the answers would have nowhere to go.
+    queueMicrotask(() => this.state === "down" && this.reconnect());
+  }
+
+  onDrain(): Promise<unknown> {
+    return this.end();
+  }
+
+  onClose(): void {
+    // The reader is ended only once `closed` has the reason, so that a failure does not look like a normal close.
+    void this.stopSource();
+    void this.core.closed.then((error) => this.end(error ?? undefined));
+  }
+
+  private async connect(timeout: number, signal: AbortSignal): Promise<void> {
+    const { timeline, stream: before } = this;
+    const queries = new StreamQueries(this.context, this.subject, timeout);
+    let stream = await queries.find();
+    void this.discard();
+    const { name } = stream.config;
+    const afterOutage = before !== undefined && this.state !== "up";
+    const intact =
+      !afterOutage ||
+      timeline.untouched ||
+      (await queries.isIntact(before, stream, timeline.position, this.seen));
+    if (signal.aborted) return;
+    if (!intact) timeline.resync();
+    else if (!before && !timeline.untouched) timeline.beginLive(stream.state.last_seq);
+
+    const start = timeline.start();
+    const info = await queries.createConsumer(
+      stream,
+      start,
+      timeline.needsScan,
+      (each) => void this.discard(each),
+    );
+    let attached = false;
+    try {
+      // The server has picked from what it had when it made the consumer.
+      if (start === "latest") stream = await queries.info(name);
+      const { last_seq: lastSequence, last_ts } = stream.state;
+      // A consumer on a replica that lags may count too few, so the stream's leader must agree.
+      const from = start === "latest" ? 0 : start - 1;
+      const empty = info.num_pending === 0 && (await queries.nextMatch(name, from)) > lastSequence;
+      if (signal.aborted) return;
+      const source: Source = new Source(this.context, { api: this.api, info }, timeline, this.queue, {
+        nextMatch: (sequence) => queries.nextMatch(name, sequence),
+        onLost: (error) => {
+          if (this.source !== source) return;
+          if (classify(error) === "forbidden") void this.end(error);
+          else this.onDown();
+        },
+      });
+      this.source = source;
+      attached = true;
+      if (this.state === "down") {
+        this.announce("server-up");
+        this.announce(timeline.resetPending ? "data-resync" : "data-sync");
+      }
+      [this.state, this.stream, this.upSince] = ["up", stream, performance.now()];
+      this.seen = stream.state.messages > 0 ? { sequence: lastSequence, time: nanosOf(last_ts) } : undefined;
+      timeline.attach({ lastMatch: empty ? 0 : lastSequence, lastSequence }, afterOutage);
+    } finally {
+      if (!attached) void this.discard(info);
+    }
+    this.source?.pull();
+  }
+
+  /** Goes on from the timeline's position with a new consumer, which is no outage unless it fails. */
+  private replaceSource(): void {
+    const stopped = this.stopSource();
+    const { signal } = this.attempt;
+    // The stream may have room for only one more consumer.
+    stopped
+      .then(() => this.connect(this.context.timeout, signal))
+      .catch(() => signal.aborted || this.onDown());
+  }
+
+  private onDown(): void {
+    if (this.state === "ended") return;
+    void this.stopSource();
+    this.timeline.interrupt();
+    if (this.state === "up" && performance.now() - this.upSince >= STABLE_MS) this.backoff.reset();
+    if (this.state !== "down") this.announce("server-down");
+    this.state = "down";
+    this.reconnect();
+  }
+
+  private reconnect(): void {
+    if (!this.core.connected) return;
+    const { backoff } = this;
+    const { signal } = this.attempt;
+    const connect = (): Promise<void> =>
+      this.connect(attemptTimeout(this.context, backoff.attempts - 1), signal);
+    const retryIf = (error: unknown): boolean => {
+      this.core.log.info?.(`feed ${this.subject} cannot go on yet: ${asError(error).message}`);
+      const unusable = error instanceof StreamConfigError || error instanceof InvalidArgumentError;
+      return !unusable && classify(error) !== "forbidden";
+    };
+    retry(connect, { backoff, signal, retryIf }).catch(
+      (error: unknown) => signal.aborted || this.end(asError(error)),
+    );
+  }
+
+  /** Resolves when its consumer has been deleted, or cannot be. */
+  private async stopSource(): Promise<void> {
+    const { source } = this;
+    this.attempt.abort();
+    this.attempt = new AbortController();
+    this.source = undefined;
+    this.seen = source?.seen ?? this.seen;
+    source?.stop();
+    await this.discard(source?.consumer.cached);
+  }
+
+  /** Deletes a consumer, and with it those that had to wait for a connection. */
+  private async discard(consumer?: ConsumerName): Promise<void> {
+    if (consumer) this.obsolete.push(consumer);
+    if (!this.core.connected || this.core.isClosed()) return;
+    const queries = new StreamQueries(this.context, this.subject, CLOSE_TIMEOUT_MS);
+    await Promise.all(this.obsolete.splice(0).map((each) => queries.deleteConsumer(each)));
+  }
+
+  private onCoreMessage(error: Error | null, message: Message): void {
+    if (error) return void this.end(error);
+    // Any other message here is being stored, and comes through the consumer.
+    if (!message.batch.headers(message.at)?.includes(MARKER_LINE)) return;
+    if (this.queue.directBytes < this.core.limits.subscriptionBytes) {
+      this.queue.pushDirect(new Item(message));
+    } else {
+      this.core.reportDropped(this.direct as Subscription, 1);
+    }
+  }
+
+  private reset(): void {
+    const fail = (thrown: unknown): void => {
+      this.queue.discard();
+      void this.end(asError(thrown));
+    };
+    try {
+      const onReset: (() => unknown) | undefined = this.options.onReset;
+      const result = onReset?.();
+      if (result instanceof Promise) result.catch(fail);
+    } catch (thrown) {
+      fail(thrown);
+    }
+  }
+
+  private becomeReady(): void {
+    this.isReady = true;
+    this.readiness.resolve();
+  }
+
+  private announce(type: FeedStatus["type"]): void {
+    this.core.log.info?.(`feed ${this.subject}: ${type}`);
+    this.statuses.post({ type });
+  }
+
+  private async end(failure?: Error): Promise<unknown> {
+    if (this.state === "ended") return this.ended;
+    this.state = "ended";
+    this.core.removeListener(this);
+    this.direct?.unsubscribe();
+    const stopped = this.stopSource();
+    this.queue.end(failure);
+    this.statuses.end();
+    // Deferred as `becomeReady` is, so that a call of it that is already scheduled wins.
+    setImmediate(() => this.readiness.reject(failure ?? new InvalidOperationError("the feed was closed")));
+    await within(stopped, performance.now() + CLOSE_TIMEOUT_MS);
+    this.ended.resolve(failure);
+    return failure;
+  }
+}

@@ -1,0 +1,122 @@
+import { RECORD_OVERHEAD } from "../../client/connection/core";
+import { PacedQueue } from "../../util/paced-queue";
+import type { Item } from "./message";
+import type { TimelineSink } from "./timeline";
+import type { FeedMessage } from "./types";
+
+/** How the feed follows its reader. */
+export interface QueueEvents {
+  onReset(): void;
+  /** The initial messages have been taken. Called at least once. */
+  onReady(): void;
+  /** It is no longer full. */
+  onRoom(): void;
+  /** The reader is gone. */
+  onEnd(): void;
+}
+
+/** How many messages may wait for the reader before the feed stops pulling. */
+export const QUEUE_LIMIT = 256;
+
+/** The messages of a feed that wait for its reader. */
+export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage> {
+  /** The bytes of the direct messages that wait. No pull limit bounds those. */
+  directBytes = 0;
+  private readonly queue = new PacedQueue<Item>({
+    admits: (item) => this.take(item),
+    onEnd: () => this.events.onEnd(),
+  });
+  /** Under conflation, the message of each subject that still waits. */
+  private readonly latest = new Map<string, Item>();
+  /** Direct messages that came during a snapshot or history, held back so that its older values do not follow them. */
+  private early: Item[] | undefined = [];
+  private stored = 0;
+  private initial = 0;
+
+  constructor(
+    private readonly conflate: boolean,
+    private readonly events: QueueEvents,
+  ) {}
+
+  get full(): boolean {
+    return this.stored >= QUEUE_LIMIT;
+  }
+
+  get length(): number {
+    return this.queue.length;
+  }
+
+  reset(): void {
+    this.early ??= [];
+    // A message from after the reset must not be conflated into one from before it.
+    this.latest.clear();
+    this.queue.pushAction(() => this.events.onReset());
+  }
+
+  push(item: Item): void {
+    const live = isLive(item);
+    if (live && this.conflate) return this.replace(item.detach());
+    if (!live) this.initial++;
+    if (item.seq !== undefined) this.stored++;
+    // A history is mostly kept, and was picked from among others.
+    this.queue.push(item.type === "historical" ? item.detach() : item);
+  }
+
+  pushDirect(item: Item): void {
+    if (this.early || !this.conflate) this.directBytes += weight(item);
+    if (this.early) this.early.push(item);
+    else this.push(item);
+  }
+
+  initialDone(): void {
+    const { early = [] } = this;
+    this.early = undefined;
+    for (const item of early) {
+      this.directBytes -= weight(item);
+      this.pushDirect(item);
+    }
+    if (this.initial === 0) this.events.onReady();
+  }
+
+  /** The reader gets what waits, and then the end or the error. */
+  end(failure?: Error): void {
+    this.queue.end(failure);
+  }
+
+  discard(): void {
+    this.queue.clear();
+    this.latest.clear();
+  }
+
+  [Symbol.asyncIterator](): AsyncIterator<FeedMessage> {
+    return this.queue[Symbol.asyncIterator]();
+  }
+
+  private replace(item: Item): void {
+    const waiting = this.latest.get(item.subject);
+    if (waiting) return waiting.replaceWith(item);
+    this.latest.set(item.subject, item);
+    this.queue.push(item);
+  }
+
+  /** Accounts for a message that is about to be handed over, and never refuses one. */
+  private take(item: Item): true {
+    if (isLive(item) && this.conflate) {
+      if (this.latest.get(item.subject) === item) this.latest.delete(item.subject);
+    } else if (item.seq === undefined) {
+      this.directBytes -= weight(item);
+    } else if (--this.stored === QUEUE_LIMIT - 1) {
+      this.events.onRoom();
+    }
+    if (!isLive(item) && --this.initial === 0 && !this.early) this.events.onReady();
+    return true;
+  }
+}
+
+function isLive({ type }: Item): boolean {
+  return type === "update" || type === "recovered";
+}
+
+function weight({ subject, data }: Item): number {
+  return RECORD_OVERHEAD + subject.length + data.length;
+}

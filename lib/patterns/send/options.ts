@@ -1,0 +1,38 @@
+import type { JetStreamPublishOptions } from "@nats-io/jetstream";
+import { InvalidArgumentError } from "@nats-io/nats-core";
+import { checkOptions, invalid, timeoutOr } from "../../binding/errors/arguments";
+import { checkKnownOptions, checkName } from "../../binding/errors/names";
+
+/**
+ * What a send promises. `direct`: at most once, and never stored. `non-persistent`: accepted by a stream of any
+ * storage. `persistent`: accepted by a file-backed stream.
+ */
+export type Qos = "direct" | "non-persistent" | "persistent";
+
+/** Options of `js.send`: those of `js.publish` but for `retries`, since it resends until its `timeout`. */
+export interface SendOptions extends Partial<Omit<JetStreamPublishOptions, "retries">> {
+  /** `"persistent"` by default. */
+  qos?: Qos;
+}
+
+const LEVELS: readonly Qos[] = ["direct", "non-persistent", "persistent"];
+const FOR_STREAMS = ["msgID", "expect", "ttl", "schedule", "cancelSchedule"] as const;
+const KNOWN = ["qos", "timeout", "headers", ...FOR_STREAMS] as const;
+
+export function parseSendOptions(
+  given: SendOptions | undefined,
+  defaultTimeout: number,
+): SendOptions & { qos: Qos; timeout: number } {
+  const options = checkKnownOptions(given, KNOWN);
+  const { qos = "persistent", msgID } = options;
+  if (!LEVELS.includes(qos)) throw invalid("qos", `must be one of ${LEVELS.join(", ")}`, qos);
+  const misplaced = qos === "direct" && FOR_STREAMS.find((name) => options[name] !== undefined);
+  if (misplaced)
+    throw InvalidArgumentError.format(misplaced, "needs a stream, and qos 'direct' reaches none");
+  if (msgID !== undefined && (typeof msgID !== "string" || /[\r\n]/.test(msgID))) {
+    throw invalid("msgID", "must be one line of text", msgID);
+  }
+  const { streamName } = checkOptions("expect", options.expect);
+  if (streamName) checkName("expect.streamName", streamName);
+  return { ...options, qos, timeout: timeoutOr(defaultTimeout, options.timeout) };
+}

@@ -1,0 +1,54 @@
+// What workers and receivers announce on node:diagnostics_channel. Each costs one check while no one listens.
+import { channel, tracingChannel } from "node:diagnostics_channel";
+import type { JsMsg } from "../../client/jetstream/acks/message";
+import type { ProcessContext } from "../../client/jetstream/diagnostics";
+
+/** What a worker has done since it started, and what it holds. All count messages. */
+export interface WorkerStats {
+  /** Its handler returned, and it was acked or the handler had settled it. */
+  completed: number;
+  /** Attempts that threw or timed out. */
+  failed: number;
+  /** Failed attempts after which another was arranged. `retryLater` counts in neither. */
+  retried: number;
+  /** Terminated with a copy on the dead-letter subject. */
+  deadLettered: number;
+  /** Returned to the server unfinished, as by a stop. */
+  handedBack: number;
+  /** Held, but not with a handler. */
+  waiting: number;
+  /** With a handler. */
+  inFlight: number;
+}
+
+/** The name of a count. */
+export type Outcome = Exclude<keyof WorkerStats, "waiting" | "inFlight">;
+
+/** A worker or a receiver. */
+export interface Counted {
+  readonly stream: string;
+  readonly consumer: string;
+  stats(): WorkerStats;
+}
+
+/** What is published on the channel `nats-native:outcome`. */
+export interface OutcomeEvent extends Omit<Counted, "stats"> {
+  outcome: Outcome;
+  count: number;
+}
+
+/** The context of the tracing channel `nats-native:batch`: one run of a batch handler. */
+export interface BatchTraceContext extends Omit<ProcessContext, "message"> {
+  messages: readonly JsMsg[];
+}
+
+/** The context of the tracing channel `nats-native:dead-letter`: one attempt to store a message's copy. */
+export interface DeadLetterContext extends Omit<ProcessContext, "around"> {
+  subject: string;
+}
+
+/** Those of this thread that have not ended. */
+export const running = new Set<Counted>();
+export const outcomeChannel = channel("nats-native:outcome");
+export const batchChannel = tracingChannel<unknown, BatchTraceContext>("nats-native:batch");
+export const deadLetterChannel = tracingChannel<unknown, DeadLetterContext>("nats-native:dead-letter");

@@ -1,0 +1,52 @@
+import type { DeadLetterReason } from "../dead-letters/format";
+
+/** A consumer or stream on the server does not suit the options. The message says what to change. */
+export class ConsumerConfigError extends Error {
+  constructor(
+    /** The setting or option at fault. */
+    readonly setting: "ack_policy" | "ack_wait" | "backoff" | "max_deliver" | "deadLetter" | "group",
+    message: string,
+  ) {
+    super(`'${setting}' ${message}`);
+    this.name = "ConsumerConfigError";
+  }
+}
+
+/** A dead letter was not stored, so its message was not terminated. `cause` says why. */
+export class DeadLetterError extends Error {
+  constructor(
+    /** The message's stream sequence. */
+    readonly seq: number,
+    /** The dead-letter subject. */
+    readonly subject: string,
+    /** If so, the message is left in its stream and comes again in a minute. Otherwise the publish is retried. */
+    readonly tooLarge: boolean,
+    cause: Error,
+  ) {
+    super(
+      `message ${seq} was not stored on ${subject} (${cause.message}): ` +
+        (tooLarge ? "it stays in its stream; raise 'max_payload' or 'max_msg_size'" : "trying again"),
+      { cause },
+    );
+    this.name = "DeadLetterError";
+  }
+}
+
+/** A message was given up, and will not be delivered again. `cause` is its last failure. */
+export class MessageTerminatedError extends Error {
+  constructor(
+    /** The message's stream sequence. */
+    readonly seq: number,
+    readonly reason: DeadLetterReason,
+    /** The subject that has a copy, if any has. */
+    readonly deadLetter: string | undefined,
+    cause: unknown,
+  ) {
+    super(
+      `message ${seq} was terminated (${reason}) ` +
+        (deadLetter ? `with a copy on ${deadLetter}` : "without a copy: there is no 'deadLetter' subject"),
+      { cause },
+    );
+    this.name = "MessageTerminatedError";
+  }
+}

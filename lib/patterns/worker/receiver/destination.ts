@@ -1,0 +1,105 @@
+import {
+  AckPolicy,
+  type ConsumerConfig,
+  type ConsumerInfo,
+  JetStreamApiCodes,
+  JetStreamApiError,
+  type JetStreamManager,
+  type StreamInfo,
+} from "@nats-io/jetstream";
+import { InvalidArgumentError } from "@nats-io/nats-core";
+import { isDeepStrictEqual } from "node:util";
+import { invalid } from "../../../binding/errors/arguments";
+import { identityOf, wasRecreated } from "../../../client/jetstream/stream-identity";
+import { nanosOf } from "../../../client/jetstream/time";
+import { checkFilterSubject, checkName } from "../../../binding/errors/names";
+import { apiRequest, hasCode, type Host } from "../../../client/jetstream/api";
+
+/** The server's code for a consumer that exists with another config. cnats has no name for it. */
+const CONSUMER_EXISTS = 10148;
+
+/** A receiver's consumer on the server. */
+export class Destination {
+  readonly name: string;
+  /** Absent for a static receiver, which was opened by name and does not own its consumer. */
+  readonly config: Partial<ConsumerConfig> | undefined;
+
+  /** @throws InvalidArgumentError */
+  constructor(
+    private readonly host: Host,
+    private readonly manager: JetStreamManager,
+    readonly stream: string,
+    consumer: unknown,
+  ) {
+    checkName("stream", stream);
+    if (typeof consumer === "string") {
+      checkName("consumer", consumer);
+      this.name = consumer;
+      return;
+    }
+    if (typeof consumer !== "object" || consumer === null) {
+      throw invalid("consumer", "must be a name or a consumer config", consumer);
+    }
+    const config = consumer as Partial<ConsumerConfig>;
+    const name = config.durable_name ?? config.name;
+    checkName("durable_name", name);
+    if (config.filter_subject) checkFilterSubject(config.filter_subject);
+    checkPulls(config);
+    this.name = name;
+    this.config = { ...config, durable_name: name, ack_policy: config.ack_policy ?? AckPolicy.Explicit };
+  }
+
+  async open(): Promise<ConsumerInfo> {
+    if (this.config) return this.create(this.config);
+    const info = await this.manager.consumers.info(this.stream, this.name);
+    checkPulls(info.config);
+    return info;
+  }
+
+  /**
+   * Finds the consumer again. One that went with its stream is made anew from the config. One that was deleted by
+   * itself is not: that would undo another process's `remove()`, and deliver the whole stream again.
+   */
+  async refresh(known: ConsumerInfo, timeout: number): Promise<ConsumerInfo> {
+    const { host, stream, name, config } = this;
+    try {
+      return await apiRequest(host.context, `CONSUMER.INFO.${stream}.${name}`, undefined, timeout);
+    } catch (error) {
+      if (!config || !hasCode(error, JetStreamApiCodes.ConsumerNotFound)) throw error;
+      const info = await apiRequest<StreamInfo>(host.context, `STREAM.INFO.${stream}`, undefined, timeout);
+      if (!wasRecreated(identityOf(info), { time: nanosOf(known.created) })) throw error;
+      return this.create(config);
+    }
+  }
+
+  delete(timeout: number): Promise<unknown> {
+    return apiRequest(this.host.context, `CONSUMER.DELETE.${this.stream}.${this.name}`, undefined, timeout);
+  }
+
+  /** The server compares the configs, with its own defaults filled in, and never updates on this request. */
+  private async create(config: Partial<ConsumerConfig>): Promise<ConsumerInfo> {
+    const { consumers } = this.manager;
+    try {
+      return await consumers.add(this.stream, config);
+    } catch (error) {
+      if (!(error instanceof JetStreamApiError) || error.code !== CONSUMER_EXISTS) throw error;
+      const existing: Record<string, unknown> = { ...(await consumers.info(this.stream, this.name)).config };
+      const differing = Object.entries(config)
+        .filter(([key, value]) => value && key !== "metadata" && !isDeepStrictEqual(value, existing[key]))
+        .map(([key]) => `'${key}'`);
+      const description =
+        `consumer ${this.name} of ${this.stream} already exists, and differs in ` +
+        `${differing.join(", ") || "its metadata or a setting that this config leaves out"}: ` +
+        "update it with jsm.consumers.update(), or open it by name";
+      throw new JetStreamApiError({ ...error.apiError(), description }, { cause: error });
+    }
+  }
+}
+
+function checkPulls({ deliver_subject }: Partial<ConsumerConfig>): void {
+  if (!deliver_subject) return;
+  throw InvalidArgumentError.format(
+    "deliver_subject",
+    "makes a push consumer, and a receiver needs a pull one",
+  );
+}

@@ -1,0 +1,50 @@
+// The steps of a receiver's `remove()`.
+import type { CoreConnection } from "../../../client/connection/core";
+import type { IdBucket } from "../../dedupe/bucket";
+import { classify } from "../../../client/jetstream/api";
+import type { HeldJobs, Job } from "../job";
+import { within } from "../../../util/waiting";
+import { untilConfirmed } from "./acknowledge";
+import type { Destination } from "./destination";
+import type { Handover } from "./handover";
+
+/** How long it waits for a batch to be asked for: by a loop that has begun, and by one that has not. */
+const READER_TIMEOUT_MS = { begun: 5000, unread: 1000 };
+
+/** Waits until no job is left, or no loop takes those that are. One that is being given up counts: its copy may be the last. */
+export async function handOverRest(
+  handover: Handover,
+  jobs: HeldJobs<Job>,
+  signal: AbortSignal | undefined,
+  warn: (problem: string) => void,
+): Promise<void> {
+  while (jobs.size > 0 && !handover.ended && !signal?.aborted) {
+    const timeout = handover.read ? READER_TIMEOUT_MS.begun : READER_TIMEOUT_MS.unread;
+    if (await within(handover.changed(), performance.now() + timeout)) continue;
+    const unread = jobs.all().every((job) => job.waiting);
+    warn(unread ? `drops ${jobs.size} messages that no loop takes` : "waits for the open batch");
+    if (unread) break;
+  }
+}
+
+export async function deleteAll(
+  core: CoreConnection,
+  { destination, bucket }: { destination: Destination; bucket: IdBucket | undefined },
+  signal: AbortSignal | undefined,
+): Promise<void> {
+  const unlessMissing = (error: unknown): void => {
+    if (classify(error) !== "missing") throw error;
+  };
+  await untilConfirmed(core, (timeout) => destination.delete(timeout).catch(unlessMissing), { signal });
+  if (bucket) await untilConfirmed(core, () => bucket.purge().catch(unlessMissing), { signal });
+}
+
+export function unlessAborted(work: Promise<void>, signal: AbortSignal | undefined): Promise<void> {
+  if (!signal) return work;
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal.reason as Error);
+    if (signal.aborted) abort();
+    signal.addEventListener("abort", abort, { once: true });
+    void work.then(resolve, reject).finally(() => signal.removeEventListener("abort", abort));
+  });
+}

@@ -1,0 +1,94 @@
+// The public face of a worker.
+import type { JsMsg } from "../../client/jetstream/acks/message";
+import type { DedupeOption } from "../dedupe/options";
+import type { FailureOptions } from "./attempts";
+import type { WorkerStats } from "./diagnostics";
+import type { Health } from "../health";
+import type { StopResult } from "./shutdown";
+
+export type { StopResult, WorkerStats };
+
+/** What a batch handler is given beside its batch. */
+export interface BatchContext {
+  /** Aborts on `timeout`, at `keepAlive.max`, at the deadline of a stop, and when the connection closes. */
+  readonly signal: AbortSignal;
+  /**
+   * Says that the fault is not the message's, as when a database is down. Once the handler has returned or thrown,
+   * it is run again after `ms` milliseconds. That costs no attempt, and the message keeps its place among
+   * `concurrency` and in its key's order, for as long as it takes.
+   *
+   * @throws InvalidArgumentError
+   */
+  readonly retryLater: (ms: number) => Promise<void>;
+}
+
+/** What a handler is given beside its message. */
+export interface HandlerContext extends BatchContext {
+  /** From 1: the message's delivery count, plus its retries in place. */
+  readonly attempt: number;
+  /**
+   * Gives the message up at once, whatever the handler does next. It need not be awaited: it resolves when the
+   * message has been terminated or handed back, and never rejects. It does nothing once the attempt is over.
+   */
+  readonly deadLetter: (reason?: string | Error) => Promise<void>;
+}
+
+/** Returning acks the message, unless the handler has settled it. Throwing retries it. */
+export type Handler = (message: JsMsg, context: HandlerContext) => unknown;
+
+/** Returning acks the batch. One that throws is split, until the message that fails is alone. */
+export type BatchHandler = (batch: JsMsg[], context: BatchContext) => unknown;
+
+/** Options of `Consumer.processBatch`. `concurrency` can only be 1, and `key` adds nothing to the stream's order. */
+export interface BatchOptions extends ProcessOptions {
+  /** The most messages in a batch. By default a quarter of `max_ack_pending`, and 1,000 at most. */
+  size?: number;
+  /** Milliseconds from a batch's first message until it runs unfilled. 100 by default. */
+  wait?: number;
+}
+
+/** Options of `Consumer.process`. Durations are milliseconds. */
+export interface ProcessOptions extends FailureOptions, DedupeOption {
+  /** How many handlers may run at once. 1 by default. */
+  concurrency?: number;
+  /** How many more messages to hold. By default `concurrency` (with `key` at least 64), and up to 128 for quick handlers. */
+  prefetch?: number;
+  /**
+   * Messages of one key run one at a time and in order, within this worker. Their retries happen in place. A
+   * message without a key is unordered, and one for which this throws has failed.
+   */
+  key?: (message: JsMsg) => string | number | bigint | null | undefined;
+  /** An attempt that takes longer has failed: its `signal` aborts, and it no longer counts towards `concurrency`. */
+  timeout?: number;
+  /** The delay after each failed attempt. The last step of a list repeats. `[1000, 5000, 30_000]` by default. */
+  backoff?: readonly number[] | ((attempt: number, error: Error) => number);
+  /** On by default. `max` limits one attempt, as `timeout` does, and not how long a message waits. */
+  keepAlive?: boolean | { max?: number };
+  /** Gets each failure, with a batch's first message, in place of the log or standard error. What it throws or rejects with is logged. */
+  onError?: (error: Error, message: JsMsg) => unknown;
+  /** True by default: the worker closes with an error if its consumer is deleted. If false it waits for it. */
+  abort_on_missing_resource?: boolean;
+  /** The priority group to pull for, on a consumer that has them. */
+  group?: string;
+}
+
+/** Runs a handler for each message of a consumer. `await using` stops it. */
+export interface Worker extends AsyncDisposable {
+  /**
+   * Stops pulling, hands back what has not started, and waits for the rest for `timeout` milliseconds (30 seconds
+   * by default). Then it aborts and hands back that too, and flushes, for a second more at most. A
+   * later call gives the same result, and can bring the deadline forward. Awaited by one of its own handlers, it
+   * resolves when the others have ended.
+   */
+  stop(options?: { timeout?: number }): Promise<StopResult>;
+  /** Stops pulling and starting handlers. What it has prefetched stays here, under keep-alive. */
+  pause(): void;
+  /** Undoes `pause`. Neither does anything once the worker is stopping. */
+  resume(): void;
+  /** Resolves when the worker has ended, with the error that ended it, if one did. Never rejects. */
+  closed(): Promise<void | Error>;
+  /** Not `ready` while paused or stopping. `inFlight` counts running handlers. */
+  health(): Health;
+  /** What it has done so far, and what it holds. */
+  stats(): WorkerStats;
+}

@@ -1,0 +1,84 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { credsAuthenticator, InvalidArgumentError } from "nats-native";
+import { beforeAll, expect, test } from "vitest";
+import { failure } from "../../conformance/clients.js";
+import { makeOperator } from "../../conformance/operator.js";
+import {
+  type Certificates,
+  makeCertificates,
+  type NatsServer,
+  startServer,
+  tempDir,
+  tlsConfig,
+} from "../../support/index.js";
+import { open } from "./setup.js";
+
+const operator = makeOperator();
+const user = operator.user();
+let certs: Certificates;
+let server: NatsServer;
+beforeAll(async () => {
+  certs = await makeCertificates();
+  const config = `${operator.config}\n${tlsConfig(certs.server, { clientCa: certs.ca })}`;
+  server = await startServer({ jetstream: false, config });
+});
+
+type Save = (text: string) => string | Buffer;
+
+/** Connects with a creds file, a CA, a certificate chain and a key, all saved in one way. */
+function connectWith(save: Save, only?: string) {
+  const dir = tempDir();
+  const saved = (name: string, text: string) => Buffer.from(!only || only === name ? save(text) : text);
+  const file = (name: string, text: string) => (
+    writeFileSync(join(dir, name), saved(name, text)),
+    join(dir, name)
+  );
+  const tls = {
+    caFile: file("ca", certs.ca.cert),
+    certFile: file("cert", certs.client.cert),
+    keyFile: file("key", certs.client.key),
+  };
+  return open({ servers: server.url, tls, authenticator: credsAuthenticator(saved("creds", user.creds)) });
+}
+
+test.each<[string, Save]>([
+  ["CRLF", (text) => text.replaceAll("\n", "\r\n")],
+  ["CR", (text) => text.replaceAll("\n", "\r")],
+  ["a byte order mark", (text) => `\ufeff${text}`],
+  ["UTF-16LE", (text) => Buffer.from(`\ufeff${text}`, "utf16le")],
+  ["UTF-16BE", (text) => Buffer.from(`\ufeff${text}`, "utf16le").swap16()],
+  ["no final newline", (text) => text.trimEnd()],
+  ["blank lines", (text) => `\n${text.replaceAll("\n", "\n\n")}`],
+  ["indentation and trailing spaces", (text) => text.replace(/^.+$/gm, "\t  $& ")],
+  ["a comment above", (text) => `# Issued for billing\n${text}`],
+])("files saved with %s let the user in", async (_, save) => {
+  const nc = await connectWith(save);
+  const { connections } = await server.connz({ cid: nc.info!.client_id, auth: true });
+  expect(connections).toMatchObject([{ jwt: user.jwt, tls_peer_certs: [{ subject: "CN=client" }, {}] }]);
+});
+
+test.each(["ca", "cert", "key"])("an empty %s file is named", async (name) => {
+  const error = await failure(connectWith(() => "", name));
+  expect(error.message).toMatch(new RegExp(`'tls.${name}File' \\(.*${name}\\) holds no PEM block`));
+});
+
+test.each<[string, Save]>([
+  ["nothing", () => ""],
+  ["its path", () => "user.creds"],
+  ["no seed", (text) => text.slice(0, text.indexOf("***"))],
+  ["a seed that is cut short", (text) => text.replace(/^(SU.{30}).*/m, "$1")],
+])("creds that hold %s are refused, and not quoted", async (_, save) => {
+  const error = await failure(connectWith(save, "creds"));
+  expect(error).toBeInstanceOf(InvalidArgumentError);
+  expect(error.message).toBe(
+    "unable to parse credentials: 'creds' must be the content of a creds file, with a user's JWT and then its seed",
+  );
+});
+
+test("a function is asked for the creds once for each connect", () => {
+  const users = [operator.user(), operator.user()];
+  const files = users.map(({ creds }) => Buffer.from(creds));
+  const authenticator = credsAuthenticator(() => files.shift()!);
+  expect([authenticator("nonce"), authenticator("nonce")]).toMatchObject(users.map(({ jwt }) => ({ jwt })));
+});

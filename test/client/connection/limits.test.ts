@@ -1,0 +1,91 @@
+import { jetstream, jetstreamManager, NatsStatusError, type Status } from "nats-native";
+import { beforeAll, expect, test } from "vitest";
+import { collect, failure, official, watch } from "../../conformance/clients.js";
+import { type NatsServer, startServer, until } from "../../support/index.js";
+import { behindProxy, LONG, numbers, open, witness } from "./setup.js";
+
+let server: NatsServer;
+beforeAll(async () => {
+  server = await startServer();
+});
+
+const dropped = (events: Status[], sub: unknown) =>
+  events.reduce((sum, e) => sum + (e.type === "slowConsumer" && e.sub === sub ? e.dropped! : 0), 0);
+
+test("past subscriptionBytes an iterator's messages are dropped and counted, and others lose none", async () => {
+  const { nc, events } = await behindProxy(server, { limits: { subscriptionBytes: 10_000 } });
+  const slow = nc.subscribe("flood");
+  const quick = nc.subscribe("flood", { callback() {} });
+  for (const text of numbers(100)) nc.publish("flood", text.padEnd(1000));
+  await nc.flush();
+  expect([slow.getPending(), quick.getReceived()]).toEqual([10, 100]);
+  await until(() => dropped(events, slow) === 90);
+
+  const read = watch(slow);
+  await until(() => read.length === 10);
+  nc.publish("flood", "recovered");
+  await until(() => read.length === 11);
+  expect(read.map((m) => m.string().trim())).toEqual([...numbers(10), "recovered"]);
+  expect([dropped(events, slow), dropped(events, quick)]).toEqual([90, 0]);
+});
+
+test("past inboundBytes messages are dropped and counted, and still count towards `max`", async () => {
+  const nc = await open({ servers: server.url, limits: { inboundBytes: 20_000 } });
+  const events = watch(nc.status());
+  const js = jetstream(nc);
+  await (await jetstreamManager(nc)).streams.add({ name: "BARRIER", subjects: ["barrier"] });
+  await js.publish("barrier");
+  const consumer = await js.consumers.get(
+    "BARRIER",
+    (
+      await (
+        await js.jetstreamManager()
+      ).consumers.add("BARRIER", { durable_name: "c", ack_policy: "explicit" })
+    ).name,
+  );
+  const barrier = (await consumer.next())!;
+
+  const sub = nc.subscribe("burst", { max: 500 });
+  for (const text of numbers(500)) nc.publish("burst", text.padEnd(1000));
+  // Its reply comes behind the burst, and until then this thread takes nothing in.
+  barrier.ackSync({ timeout: LONG });
+  const kept = await collect(sub, (m) => m.string().trim());
+  expect(kept.length).toBeLessThan(25);
+  expect(kept).toEqual(numbers(kept.length));
+  await until(() => dropped(events, sub) === 500 - kept.length);
+});
+
+test("past outboundBytes a publish throws and an ack does not, and what was accepted arrives", async () => {
+  const arrived = await witness(server, "out");
+  const { proxy, nc, disconnect, seen } = await behindProxy(server, { limits: { outboundBytes: 10_000 } });
+  const jsm = await jetstreamManager(nc);
+  await jsm.streams.add({ name: "ACKS", subjects: ["acks"] });
+  await jsm.consumers.add("ACKS", { durable_name: "c", ack_policy: "explicit" });
+  const messages = [];
+  for (const js of [jetstream(nc), official.jetstream(nc)]) {
+    await js.publish("acks");
+    messages.push((await (await js.consumers.get("ACKS", "c")).next())!);
+  }
+  await disconnect();
+
+  let accepted = 0;
+  const error = await failure(() => {
+    for (; accepted < 1000; accepted++) nc.publish("out", String(accepted).padEnd(1000));
+  });
+  expect(error).toBeInstanceOf(NatsStatusError);
+  expect(error).toMatchObject({
+    natsStatus: "NATS_INSUFFICIENT_BUFFER",
+    message: expect.stringContaining("limits.outboundBytes"),
+  });
+  expect(accepted).toBe(10);
+  expect(await failure(nc.request("out"))).toMatchObject({ natsStatus: "NATS_INSUFFICIENT_BUFFER" });
+  for (const message of messages) message.ack();
+
+  await proxy.accept();
+  await seen("reconnect");
+  await nc.flush();
+  nc.publish("out", "10");
+  await nc.flush();
+  expect(await arrived()).toEqual(numbers(11));
+  await until(async () => (await jsm.consumers.info("ACKS", "c")).ack_floor.stream_seq === 2);
+});

@@ -1,0 +1,81 @@
+// A fetch ends by its deadline, and a close does not wait for itself.
+import { setTimeout as sleep } from "node:timers/promises";
+import { describe, expect, test } from "vitest";
+import { collect, native, watch } from "../../conformance/clients.js";
+import { acked, range, withStream } from "../../conformance/streams.js";
+import { cleanup, startProxy, startServer, until } from "../../support/index.js";
+import { eager } from "./reading.js";
+
+const server = await startServer();
+const expires = 1000;
+
+describe("next and fetch", () => {
+  async function behindProxy() {
+    const proxy = await startProxy(server);
+    const setup = await withStream(native, proxy, { connection: eager });
+    const [durable, ordered] = [await setup.consumer(), await setup.js.consumers.get(setup.stream)];
+    const all = async () =>
+      Promise.all([
+        durable.next({ expires }),
+        ordered.next({ expires }),
+        collect(await durable.fetch({ expires })),
+      ]);
+    return { ...setup, proxy, all };
+  }
+
+  test("end during an outage, whether they began before it or in it", async () => {
+    const { nc, proxy, all, waiting, consumer } = await behindProxy();
+    const [late, status] = [await consumer(), watch(nc.status())];
+    const early = all();
+    await waiting(2);
+    proxy.refuse();
+    proxy.cut();
+    await until(() => status.some(({ type }) => type === "disconnect"));
+    expect(await Promise.all([early, late.next({ expires })])).toEqual([[null, null, []], null]);
+  });
+
+  test("end while the connection keeps breaking, and ask only for the time that is left", async () => {
+    const { proxy, all } = await behindProxy();
+    const cuts = setInterval(() => proxy.cut(), 300);
+    cleanup(() => clearInterval(cuts));
+    expect(await all()).toEqual([null, null, []]);
+    const asked = [...proxy.wire().matchAll(/"expires":(\d+)/g)].map(([, nanos]) => Number(nanos) / 1e6);
+    expect(asked[0]).toBe(expires);
+    expect(Math.min(...asked)).toBeLessThan(expires - 250);
+  });
+});
+
+describe("close", () => {
+  test("that the loop awaits lets it go on to what is buffered, directly or through a function", async () => {
+    const { consumer, allAcked } = await withStream(native, server, { messages: 20 });
+    const messages = await (await consumer()).consume();
+    async function shutDown() {
+      await sleep(1);
+      await messages.close();
+    }
+    const seen: number[] = [];
+    for await (const message of messages) {
+      await until(() => messages.getReceived() === 20);
+      if (seen.push(acked(message)) % 2) await messages.close();
+      else await shutDown();
+    }
+    expect(seen).toEqual(range(1, 20));
+    await allAcked();
+  });
+
+  test("from elsewhere waits for a loop that is slow", async () => {
+    const { consumer } = await withStream(native, server, { messages: 1 });
+    const messages = await (await consumer()).consume();
+    const steps: string[] = [];
+    void (async () => {
+      for await (const message of messages) {
+        steps.push("begun");
+        await sleep(1200);
+        steps.push(`acked ${acked(message)}`);
+      }
+    })();
+    await until(() => steps.length);
+    await messages.close();
+    expect(steps).toEqual(["begun", "acked 1"]);
+  });
+});

@@ -1,0 +1,56 @@
+// What a feed downloads and holds.
+import { expect, test } from "vitest";
+import { startServer, until } from "../../support/index.js";
+import { collect, numbered, rig } from "../rig.js";
+
+const server = await startServer();
+const LARGE = "x".repeat(200_000);
+
+test.each([
+  [{}, 0],
+  [{ snapshot: true }, 1],
+  [{ history: 1 }, 1],
+])("with %j it downloads only what it yields, across a reconnect too", async (options, yielded) => {
+  const { js, nc, admin, name, put, goDown, proxy } = await rig(server);
+  for (let n = 0; n < 3; n++) await admin.js.publish(`${name}.a`, LARGE);
+  await put("b, of another subject");
+  const feed = await js.feed(`${name}.a`, options);
+  const [messages, statuses] = [collect(feed), collect(feed.status(), ({ type }) => type)];
+  await feed.ready();
+  await goDown();
+  await proxy.accept();
+  expect(await statuses.reach(3)).toEqual(["server-down", "server-up", "data-sync"]);
+  expect(messages.items).toHaveLength(yielded);
+  expect(Math.floor(nc.stats().inBytes / LARGE.length)).toBe(yielded);
+});
+
+test.each([{ snapshot: true }, { history: 2 }])(
+  "with %j, a slow reader and a cut it holds 512 messages at most",
+  async (options) => {
+    const { js, admin, name, goDown, proxy } = await rig(server);
+    const subjects = numbered(3000, `${name}.`);
+    await Promise.all(subjects.map((subject) => admin.js.publish(subject, "x")));
+    const feed = await js.feed(`${name}.>`, options);
+    const seen: string[] = [];
+    let most = 0;
+    for await (const { subject } of feed) {
+      if (seen.push(subject) === subjects.length) break;
+      if (seen.length === 10) await goDown().then(() => proxy.accept());
+      if (seen.length % 500 === 0) await until(() => feed.health().inFlight >= 256 || seen.length > 2600);
+      most = Math.max(most, feed.health().inFlight);
+    }
+    expect(seen).toEqual(subjects);
+    expect(most).toBeLessThanOrEqual(512);
+  },
+);
+
+test("refuses a subject that its stream stores under another", async () => {
+  const { js, admin } = await rig(server);
+  const subject_transform = { src: "in.*", dest: "out.{{wildcard(1)}}" };
+  await admin.jsm.streams.add({ name: "MOVED", subjects: ["in.*", "out.*"], subject_transform });
+  await expect(js.feed("in.a")).rejects.toMatchObject({
+    name: "StreamConfigError",
+    setting: "subject_transform",
+  });
+  await (await js.feed("out.a")).close();
+});
