@@ -1,7 +1,22 @@
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
 
+/** Node's `require` cannot load the TypeScript sources, so here the patterns are imported up front. */
+const importPatterns = {
+  name: "import-patterns",
+  transform(source: string, file: string): string | undefined {
+    if (!file.endsWith("/lib/client/api/patterns.ts")) return undefined;
+    const imports: string[] = [];
+    const body = source.replace(/require\(("[^"]+")\)/g, (_, path: string) => {
+      imports.push(`import * as pattern${imports.length} from ${path};`);
+      return `pattern${imports.length - 1}`;
+    });
+    return imports.join("") + body;
+  },
+};
+
 export default defineConfig({
+  plugins: [importPatterns],
   resolve: {
     alias: [{ find: /^nats-native$/, replacement: fileURLToPath(new URL("lib/index.ts", import.meta.url)) }],
   },

@@ -52,33 +52,14 @@ export type { ConsumerMessages } from "./client/jetstream/consumer/session";
 export type { CallbackOption, KeepAliveOption } from "./client/jetstream/consumer/session-options";
 export type { JsMsg, Settlement } from "./client/jetstream/acks/message";
 export type { StoredMsg } from "./client/jetstream/stored";
-export type { DedupeOption, DedupeOptions, StoredDedupeOptions } from "./patterns/dedupe/options";
-
-export type { FailureOptions } from "./patterns/worker/attempts";
-export { DeadLetterHeader } from "./patterns/dead-letters/format";
-export type { DeadLetterReason } from "./patterns/dead-letters/format";
-export { ConsumerConfigError, DeadLetterError, MessageTerminatedError } from "./patterns/worker/errors";
-export type {
-  BatchTraceContext,
-  DeadLetterContext,
-  Outcome,
-  OutcomeEvent,
-  WorkerStats,
-} from "./patterns/worker/diagnostics";
-export type { Health, HealthState } from "./patterns/health";
-export type {
-  BatchContext,
-  BatchHandler,
-  BatchOptions,
-  Handler,
-  HandlerContext,
-  ProcessOptions,
-  StopResult,
-  Worker,
-} from "./patterns/worker/types";
-export { StreamConfigError } from "./patterns/stream-config-error";
-export type { Feed, FeedMessage, FeedMessageType, FeedOptions, FeedStatus } from "./patterns/feed/types";
-export type { Qos, SendOptions } from "./patterns/send/options";
-export type { Receiver, ReceiverOptions, ReceiverStatus } from "./patterns/worker/receiver/types";
-export type { RedriveOptions, RedriveResult } from "./patterns/dead-letters/redrive";
 export type { CredentialOptions } from "./client/connection/credentials";
+
+export { DeadLetterHeader } from "./patterns/dead-letter-headers";
+export type { DeadLetterReason } from "./patterns/dead-letter-headers";
+export * from "./patterns/errors";
+export type { Health, HealthState } from "./patterns/health";
+export type * from "./patterns/dead-letters/public";
+export type * from "./patterns/dedupe/public";
+export type * from "./patterns/feed/public";
+export type * from "./patterns/send/public";
+export type * from "./patterns/worker/public";

@@ -1,7 +1,7 @@
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { diag, type MeterProvider, metrics, trace, type TracerProvider } from "@opentelemetry/api";
 import { InvalidOperationError } from "@nats-io/nats-core";
-import { CLIENT } from "../client/connection/version";
+import { VERSION } from "../util/version";
 import { checkFunction, checkOptions } from "../binding/errors/arguments";
 import { createInstruments } from "./conventions";
 import { Recorder } from "./recorder";
@@ -33,11 +33,9 @@ export function instrument(options?: InstrumentOptions): Instrumentation {
   const { tracerProvider = trace, meterProvider = metrics, template } = checkOptions("options", options);
   if (template !== undefined) checkFunction("template", template);
   if (active) throw new InvalidOperationError("instrument() has been called already: disable() that first");
-  const instruments = createInstruments(meterProvider.getMeter("nats-native", CLIENT.version));
-  const recorder = new Recorder(
-    tracerProvider.getTracer("nats-native", CLIENT.version),
-    instruments,
-    (subject) => guarded(() => template?.(subject)),
+  const instruments = createInstruments(meterProvider.getMeter("nats-native", VERSION));
+  const recorder = new Recorder(tracerProvider.getTracer("nats-native", VERSION), instruments, (subject) =>
+    guarded(() => template?.(subject)),
   );
 
   const listeners: [string, (event: unknown) => void][] = [];

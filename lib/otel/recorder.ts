@@ -12,11 +12,11 @@ import {
 import type { PublishContext } from "../client/connection/diagnostics";
 import { asError } from "../binding/errors/status";
 import type { ProcessContext, SettleEvent } from "../client/jetstream/diagnostics";
+import type { DeadLetterContext } from "../patterns/dead-letters/diagnostics";
 import type { JsMsg } from "../client/jetstream/acks/message";
 import {
   type BatchTraceContext,
   type Counted,
-  type DeadLetterContext,
   type OutcomeEvent,
   running,
 } from "../patterns/worker/diagnostics";

@@ -1,5 +1,4 @@
-import { checkCount, checkDuration, invalid } from "../binding/errors/arguments";
-import { checkKnownOptions } from "../binding/errors/names";
+import { checkCount, checkDuration, checkKnownOptions, invalid } from "../binding/errors/arguments";
 import type { HandlerContext } from "../patterns/worker/types";
 
 /** Options of {@link fakeContext}. */

@@ -2,8 +2,14 @@ import { isUint8Array } from "node:util/types";
 import type { DeliveryInfo } from "@nats-io/jetstream";
 import { type MsgHdrs, MsgHdrsImpl, type Payload, type ReviverFn } from "@nats-io/nats-core";
 import { decodeHeaders, encodeHeaders } from "../client/connection/headers";
-import { checkCount, checkDuration, checkOptions, invalid } from "../binding/errors/arguments";
-import { checkKnownOptions, checkLiteralSubject } from "../binding/errors/names";
+import {
+  checkCount,
+  checkDuration,
+  checkKnownOptions,
+  checkOptions,
+  invalid,
+} from "../binding/errors/arguments";
+import { checkLiteralSubject } from "../binding/errors/names";
 import { type JsMsg, MAX_NAK_DELAY, type Settlement } from "../client/jetstream/acks/types";
 
 /** Options of {@link fakeMessage}. */

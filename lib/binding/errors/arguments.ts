@@ -70,11 +70,22 @@ function isRecord(value: object): boolean {
   }
 }
 
-/** Refuses a name that is not known, which is most likely a misspelling. */
-export function checkNames(name: string, options: object, known: readonly string[]): void {
-  const unknown = Object.keys(options).find((key) => !known.includes(key));
-  if (unknown === undefined) return;
-  throw InvalidArgumentError.format(`${name}.${unknown}`, `is not an option: use ${known.join(", ")}`);
+/**
+ * An optional object of options, in which a misspelt name would silently weaken a guarantee.
+ * @param parent The option that the object is the value of, if it is nested.
+ */
+export function checkKnownOptions<T extends object>(
+  given: T | undefined | null,
+  known: readonly (keyof T & string)[],
+  parent?: string,
+): Partial<T> {
+  const options = checkOptions(parent ?? "options", given);
+  for (const [name, value] of Object.entries(options)) {
+    if (value === undefined || (known as readonly string[]).includes(name)) continue;
+    const path = parent ? `${parent}.${name}` : name;
+    throw InvalidArgumentError.format(path, `is not an option here: there are ${known.join(", ")}`);
+  }
+  return options;
 }
 
 /** A timeout option as nats.js reads it: absent or zero means the default. */

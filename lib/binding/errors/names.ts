@@ -1,18 +1,5 @@
-import { InvalidArgumentError, InvalidSubjectError } from "@nats-io/nats-core";
-import { checkOptions, checkSubject, invalid, isToken } from "./arguments";
-
-/** An optional object of options, in which a misspelt name would silently weaken a guarantee. */
-export function checkKnownOptions<T extends object>(
-  given: T | undefined,
-  known: readonly (keyof T & string)[],
-): Partial<T> {
-  const options = checkOptions("options", given);
-  for (const [name, value] of Object.entries(options)) {
-    if (value === undefined || (known as readonly string[]).includes(name)) continue;
-    throw InvalidArgumentError.format(name, `is not an option here: there are ${known.join(", ")}`);
-  }
-  return options;
-}
+import { InvalidSubjectError } from "@nats-io/nats-core";
+import { checkSubject, invalid, isToken } from "./arguments";
 
 export function checkFlag(name: string, value: unknown): boolean {
   if (value === undefined || typeof value === "boolean") return value === true;

@@ -10,13 +10,11 @@ import { copyHeaders } from "../connection/headers";
 import { checkOptions, checkToken, timeoutOr } from "../../binding/errors/arguments";
 import type { JetStreamContext } from "../jetstream/api";
 import { OfficialClient } from "../compat/jetstream";
-import { openFeed } from "../../patterns/feed/feed";
 import type { Feed, FeedOptions } from "../../patterns/feed/types";
-import { openReceiver } from "../../patterns/worker/receiver/open";
 import type { Receiver, ReceiverOptions } from "../../patterns/worker/receiver/types";
-import { redrive, type RedriveOptions, type RedriveResult } from "../../patterns/dead-letters/redrive";
+import type { RedriveOptions, RedriveResult } from "../../patterns/dead-letters/redrive";
 import type { SendOptions } from "../../patterns/send/options";
-import { send } from "../../patterns/send/send";
+import * as patterns from "./patterns";
 import { type Consumers, type Stream, type Streams, wrapConsumers, wrapStream } from "./routes";
 
 /** The JetStream client of nats.js. */
@@ -140,11 +138,11 @@ class Client extends OfficialClient implements JetStreamClient {
 
   send(subject: string, payload?: Payload, options?: SendOptions): Promise<official.PubAck>;
   send(subject: string, payload?: Payload, options?: SendOptions): Promise<official.PubAck | undefined> {
-    return send(this.context, subject, payload, options);
+    return patterns.send().send(this.context, subject, payload, options);
   }
 
   feed(subject: string, options?: FeedOptions): Promise<Feed> {
-    return openFeed(this, subject, options);
+    return patterns.feed().openFeed(this, subject, options);
   }
 
   receiver(
@@ -152,17 +150,19 @@ class Client extends OfficialClient implements JetStreamClient {
     consumer: string | Partial<official.ConsumerConfig>,
     options?: ReceiverOptions,
   ): Promise<Receiver> {
-    return openReceiver(this, stream, consumer, options);
+    return patterns.receiver().openReceiver(this, stream, consumer, options);
   }
 
   redrive(stream: string, options?: RedriveOptions): Promise<RedriveResult> {
-    return redrive(
-      this.context,
-      ({ subject, payload, headers }, timeout) =>
-        this.send(subject, payload, { qos: "non-persistent", headers, timeout }),
-      stream,
-      options,
-    );
+    return patterns
+      .deadLetters()
+      .redrive(
+        this.context,
+        ({ subject, payload, headers }, timeout) =>
+          this.send(subject, payload, { qos: "non-persistent", headers, timeout }),
+        stream,
+        options,
+      );
   }
 }
 

@@ -5,11 +5,15 @@ import type { ConsumerHandle } from "../jetstream/consumer/handle";
 import type { ConsumerMessages } from "../jetstream/consumer/session";
 import type { CallbackOption, KeepAliveOption, SessionHooks } from "../jetstream/consumer/session-options";
 import type { JsMsg } from "../jetstream/acks/message";
-import { duplicateFilter } from "../../patterns/dedupe/filter";
 import type { DedupeOption } from "../../patterns/dedupe/options";
-import { parseBatchOptions, parseWorkerOptions } from "../../patterns/worker/options";
-import type { BatchHandler, BatchOptions, Handler, ProcessOptions, Worker } from "../../patterns/worker/types";
-import { startWorker } from "../../patterns/worker/worker";
+import type {
+  BatchHandler,
+  BatchOptions,
+  Handler,
+  ProcessOptions,
+  Worker,
+} from "../../patterns/worker/types";
+import * as patterns from "./patterns";
 
 /** Each member of a union of options, with this package's additions. */
 export type Extended<Options, Additions> = Options extends unknown
@@ -58,7 +62,8 @@ export interface PushConsumer extends Omit<official.PushConsumer, "consume"> {
 }
 
 function hooksFor(options: DedupeOption | undefined, consumer: ConsumerHandle): SessionHooks | undefined {
-  const filter = duplicateFilter(options?.dedupe, consumer);
+  if (options?.dedupe === undefined) return undefined;
+  const filter = patterns.dedupe().duplicateFilter(options.dedupe, consumer);
   return filter && { screen: filter.screen, onSettled: filter.onSettled };
 }
 
@@ -74,11 +79,11 @@ export class PullConsumerImpl extends PullHandle implements Consumer {
   }
 
   async process(handler: Handler, options?: ProcessOptions): Promise<Worker> {
-    return startWorker(this, parseWorkerOptions(handler, options), options?.dedupe);
+    return patterns.worker().process(this, handler, options);
   }
 
   async processBatch(handler: BatchHandler, options?: BatchOptions): Promise<Worker> {
-    return startWorker(this, parseBatchOptions(handler, options, this.cached.config), options?.dedupe);
+    return patterns.worker().processBatch(this, handler, options);
   }
 }
 

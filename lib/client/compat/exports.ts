@@ -27,7 +27,12 @@ export type StreamNotFoundError = InstanceType<typeof StreamNotFoundError>;
 export { JetStreamStatusError } from "@nats-io/jetstream/internal";
 
 // What nats.js 3.5 adds.
-export { ensureError, errors, reportCallbackError, UnhandledCallbackError } from "../../binding/errors/callback";
+export {
+  ensureError,
+  errors,
+  reportCallbackError,
+  UnhandledCallbackError,
+} from "../../binding/errors/callback";
 export {
   debugFrame,
   getTransportFactory,

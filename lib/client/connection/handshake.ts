@@ -22,7 +22,7 @@ import type { FullOptions } from "./options";
 import { verifyPeer } from "./peer";
 import { openStream, type Stream, type StreamDial } from "./stream/open";
 import { loadTls, needsNodeTls, type TlsOptions } from "./tls";
-import { CLIENT } from "./version";
+import { VERSION } from "../../util/version";
 
 /** Everything that decides how one server is dialled. */
 export interface Dial extends Pick<StreamDial, "webSocket"> {
@@ -193,8 +193,8 @@ export class Handshake {
     const { noEcho, verbose, pedantic, name } = options;
     const fields = {
       protocol: 1,
-      lang: CLIENT.lang,
-      version: CLIENT.version,
+      lang: "nats-native",
+      version: VERSION,
       verbose,
       pedantic,
       name,

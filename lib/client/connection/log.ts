@@ -1,4 +1,4 @@
-import { checkFunction, checkNames, checkOptions, invalid } from "../../binding/errors/arguments";
+import { checkFunction, checkKnownOptions, checkOptions, invalid } from "../../binding/errors/arguments";
 
 /** From the fewest entries to the most. `info` includes warnings; `trace` has a line for every message. */
 export type LogLevel = "error" | "info" | "debug" | "trace";
@@ -20,7 +20,7 @@ export type Log = Readonly<Record<LogLevel, Writer | undefined>>;
 
 export function createLog(options: LogOptions | undefined): Log {
   const { level = "info", listener = toStandardError } = checkOptions("log", options);
-  checkNames("log", options ?? {}, ["level", "listener"]);
+  checkKnownOptions(options, ["level", "listener"], "log");
   if (!LEVELS.includes(level)) throw invalid("log.level", `must be one of ${LEVELS.join(", ")}`, level);
   checkFunction("log.listener", listener);
 

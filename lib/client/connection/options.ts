@@ -3,7 +3,7 @@ import {
   checkCount,
   checkDuration,
   checkFunction,
-  checkNames,
+  checkKnownOptions,
   checkOptions,
   checkToken,
   invalid,
@@ -90,13 +90,9 @@ export function parseSettings(given: ConnectionOptions | undefined, byWsconnect 
   }
   const checkedTls = checkTlsOptions(tls);
   checkSchemes(addresses, { tls: checkedTls, webSocket });
-  checkNames("limits", checkOptions("limits", limits), [
-    "inboundBytes",
-    "subscriptionBytes",
-    "outboundBytes",
-  ]);
+  const chosen = checkKnownOptions(limits, ["inboundBytes", "subscriptionBytes", "outboundBytes"], "limits");
   const limit = (name: keyof Limits): number =>
-    checkCount(`limits.${name}`, checkOptions("limits", limits)[name] ?? DEFAULT_LIMIT, 1, 2 ** 31 - 1);
+    checkCount(`limits.${name}`, chosen[name] ?? DEFAULT_LIMIT, 1, 2 ** 31 - 1);
 
   return {
     addresses,

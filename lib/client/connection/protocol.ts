@@ -26,7 +26,13 @@ import { OfficialPublisher } from "../compat/publisher";
 import { checkOptions, checkSubject } from "../../binding/errors/arguments";
 import { reportCallbackError } from "../../binding/errors/callback";
 import type { NatsStatus } from "../../binding/errors/codes";
-import { asError, errorFor, KeepAliveExpiredError, NatsStatusError, UnsentError } from "../../binding/errors/status";
+import {
+  asError,
+  errorFor,
+  KeepAliveExpiredError,
+  NatsStatusError,
+  UnsentError,
+} from "../../binding/errors/status";
 import { within } from "../../util/waiting";
 import type { AckKeeper, ConnectionListener, CoreConnection, RecordSink, RecordSubscription } from "./core";
 import { Flushes } from "./flushes";

@@ -3,32 +3,10 @@ import { type MsgHdrs, MsgHdrsImpl } from "@nats-io/nats-core";
 import { asError } from "../../binding/errors/status";
 import type { Delivery } from "../../client/jetstream/acks/message";
 import { timestampOf } from "../../client/jetstream/time";
-
-/** The names of a dead letter's own headers. */
-export const DeadLetterHeader = {
-  /** `1`. It changes only if a header is removed or changes its meaning. */
-  Version: "Dead-Letter-Version",
-  Stream: "Dead-Letter-Stream",
-  Consumer: "Dead-Letter-Consumer",
-  Subject: "Dead-Letter-Subject",
-  Sequence: "Dead-Letter-Sequence",
-  /** When the original was stored, in RFC 3339. */
-  Time: "Dead-Letter-Time",
-  Attempts: "Dead-Letter-Attempts",
-  /** A {@link DeadLetterReason}. */
-  Reason: "Dead-Letter-Reason",
-  /** The error and its causes, as one line of at most 512 bytes. */
-  Error: "Dead-Letter-Error",
-} as const;
-
-/**
- * Why a message was given up: it `failed` on its last attempt, the application `rejected` it, or it was delivered
- * again and again and stayed `unsettled`, as when it kills the process.
- */
-export type DeadLetterReason = "failed" | "rejected" | "unsettled";
+import { DeadLetterHeader, type DeadLetterReason } from "../dead-letter-headers";
 
 /** The grounds for giving a message up. */
-export interface Verdict {
+export interface DeadLetterCause {
   reason: DeadLetterReason;
   /** What was thrown, or a text. */
   cause: unknown;
@@ -42,7 +20,7 @@ const MAX_CAUSES = 4;
 export const RESERVED = /^(nats-|dead-letter-)/i;
 const LEGAL_NAME = /^[!-9;-~]+$/;
 
-export function deadLetterHeaders(message: Delivery, { reason, cause, attempts }: Verdict): MsgHdrs {
+export function deadLetterHeaders(message: Delivery, { reason, cause, attempts }: DeadLetterCause): MsgHdrs {
   const { stream, consumer } = message.info;
   const { seq, timestampNanos } = message;
   const headers = new MsgHdrsImpl();

@@ -1,6 +1,6 @@
 import type { StreamInfo } from "@nats-io/jetstream";
 import { MAX_TIMEOUT } from "../../binding/errors/arguments";
-import { StreamConfigError } from "../stream-config-error";
+import { StreamConfigError } from "../errors";
 import {
   apiRequest,
   attemptTimeout,

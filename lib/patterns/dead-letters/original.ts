@@ -5,7 +5,8 @@ import { decodeHeaders } from "../../client/connection/headers";
 import { checkLiteralSubject } from "../../binding/errors/names";
 import type { FoundMessage } from "../../client/jetstream/api";
 import { nanosOf } from "../../client/jetstream/time";
-import { DeadLetterHeader, RESERVED } from "./format";
+import { DeadLetterHeader } from "../dead-letter-headers";
+import { RESERVED } from "./format";
 
 export interface Original {
   subject: string;

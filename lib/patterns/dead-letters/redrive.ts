@@ -1,7 +1,7 @@
 import { ClosedConnectionError, DrainingConnectionError, InvalidSubjectError } from "@nats-io/nats-core";
 import { untraced } from "../../client/connection/diagnostics";
-import { checkCount, checkToken } from "../../binding/errors/arguments";
-import { checkFilterSubject, checkKnownOptions, checkName } from "../../binding/errors/names";
+import { checkCount, checkKnownOptions, checkToken } from "../../binding/errors/arguments";
+import { checkFilterSubject, checkName } from "../../binding/errors/names";
 import { asError } from "../../binding/errors/status";
 import { classify, type FoundMessage, type JetStreamContext } from "../../client/jetstream/api";
 import { Letters } from "./letters";

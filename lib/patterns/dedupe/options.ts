@@ -1,6 +1,6 @@
 import { AckPolicy, type ConsumerConfig } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
-import { checkCount, checkFunction, invalid } from "../../binding/errors/arguments";
+import { checkCount, checkFunction, checkKnownOptions, invalid } from "../../binding/errors/arguments";
 import type { JsMsg } from "../../client/jetstream/acks/message";
 
 /** A duplicate filter that lives in memory, for as long as the consume or worker that it was given to. */
@@ -36,10 +36,8 @@ const MAX_WINDOW = 8_000_000;
 export function parseDedupe(option: unknown, allowsBucket: boolean): StoredDedupeOptions | undefined {
   if (option === undefined || option === null) return undefined;
   if (typeof option !== "object") throw invalid("dedupe", "must be an object with a 'window'", option);
-  const { window, id, bucket, ...others } = option as Record<string, unknown>;
-  for (const name of Object.keys(others)) {
-    throw InvalidArgumentError.format(`dedupe.${name}`, "is not an option: there are window, id and bucket");
-  }
+  const given = option as Record<string, unknown>;
+  const { window, id, bucket } = checkKnownOptions(given, ["window", "id", "bucket"], "dedupe");
   const parsed: StoredDedupeOptions = { window: checkCount("dedupe.window", window, 1, MAX_WINDOW) };
   if (id !== undefined) {
     checkFunction("dedupe.id", id);

@@ -10,8 +10,14 @@ import {
 import { InvalidArgumentError, nanos, nuid } from "@nats-io/nats-core";
 import { identityOf, type StoredAt, wasRecreated } from "../../client/jetstream/stream-identity";
 import { nanosOf } from "../../client/jetstream/time";
-import { StreamConfigError } from "../stream-config-error";
-import { apiRequest, classify, findMessage, type JetStreamContext, streamsOf } from "../../client/jetstream/api";
+import { StreamConfigError } from "../errors";
+import {
+  apiRequest,
+  classify,
+  findMessage,
+  type JetStreamContext,
+  streamsOf,
+} from "../../client/jetstream/api";
 import { filtersOverlap, subjectMatches } from "../../util/subjects";
 import type { Start } from "./timeline";
 

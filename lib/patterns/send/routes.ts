@@ -1,6 +1,6 @@
 import { StorageType, type StreamInfo } from "@nats-io/jetstream";
 import { millis, type Msg, type Subscription } from "@nats-io/nats-core";
-import { StreamConfigError } from "../stream-config-error";
+import { StreamConfigError } from "../errors";
 import { apiRequest, type JetStreamContext, streamsOf } from "../../client/jetstream/api";
 import { tokensMatch } from "../../util/subjects";
 

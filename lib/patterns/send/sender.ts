@@ -7,7 +7,12 @@ import {
   RequestError,
   TimeoutError,
 } from "@nats-io/nats-core";
-import type { ConnectionListener, CoreConnection, DrainLimits, ExpectedReply } from "../../client/connection/core";
+import type {
+  ConnectionListener,
+  CoreConnection,
+  DrainLimits,
+  ExpectedReply,
+} from "../../client/connection/core";
 import { Backoff } from "../../util/retry";
 import { within } from "../../util/waiting";
 import { asError } from "../../binding/errors/status";

@@ -1,5 +1,5 @@
 import type { FailurePolicy } from "./attempts";
-import type { Verdict } from "../dead-letters/format";
+import type { DeadLetterCause } from "../dead-letters/format";
 import { HandBacks } from "./hand-backs";
 import { History } from "./history";
 import type { Intake } from "./intake";
@@ -15,7 +15,7 @@ export interface AdmissionTarget<J> {
   readonly parked: number;
   enqueue(job: J): void;
   parkIfStopping(job: J): boolean;
-  giveUp(job: J, verdict: Verdict): Promise<void>;
+  giveUp(job: J, verdict: DeadLetterCause): Promise<void>;
   handBack(job: J, delay: number): void;
   finish(job: J): void;
   checkIdle(): void;

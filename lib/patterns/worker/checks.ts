@@ -6,7 +6,7 @@ import { classify, type JetStreamContext, streamsOf } from "../../client/jetstre
 import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
 import { subjectMatches } from "../../util/subjects";
 import { type FailureOptions, type FailurePolicy, failurePolicy, maxDeliveries } from "./attempts";
-import { ConsumerConfigError } from "./errors";
+import { ConsumerConfigError } from "../errors";
 
 /** What a worker or receiver asks of its consumer. */
 export interface Requirements extends FailureOptions {

@@ -42,13 +42,7 @@ export interface BatchTraceContext extends Omit<ProcessContext, "message"> {
   messages: readonly JsMsg[];
 }
 
-/** The context of the tracing channel `nats-native:dead-letter`: one attempt to store a message's copy. */
-export interface DeadLetterContext extends Omit<ProcessContext, "around"> {
-  subject: string;
-}
-
 /** Those of this thread that have not ended. */
 export const running = new Set<Counted>();
 export const outcomeChannel = channel("nats-native:outcome");
 export const batchChannel = tracingChannel<unknown, BatchTraceContext>("nats-native:batch");
-export const deadLetterChannel = tracingChannel<unknown, DeadLetterContext>("nats-native:dead-letter");

@@ -1,7 +1,12 @@
 import type { ConsumerConfig } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
-import { checkCount, checkDuration, checkFunction, invalid } from "../../binding/errors/arguments";
-import { checkKnownOptions } from "../../binding/errors/names";
+import {
+  checkCount,
+  checkDuration,
+  checkFunction,
+  checkKnownOptions,
+  invalid,
+} from "../../binding/errors/arguments";
 import { keepAliveMax } from "../../client/jetstream/consumer/session-options";
 import { type FailureOptions, parseFailureOptions } from "./attempts";
 import { DEFAULT_BATCH_WAIT_MS, defaultBatchSize } from "./batcher";

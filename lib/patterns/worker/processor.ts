@@ -9,9 +9,9 @@ import { SHORT_PULL_MS } from "../../client/jetstream/consumer/withdrawal";
 import { Admission, type AdmissionTarget } from "./admission";
 import { type FailureOptions, type FailurePolicy, failurePolicy, nakDelay } from "./attempts";
 import { checkConfig } from "./checks";
-import type { Verdict } from "../dead-letters/format";
+import type { DeadLetterCause } from "../dead-letters/format";
 import { terminate } from "./dead-letters";
-import { MessageTerminatedError } from "./errors";
+import { MessageTerminatedError } from "../errors";
 import { type Health, healthOf, type HealthState } from "../health";
 import { Intake, type IntakeEvents, type IntakeSettings } from "./intake";
 import { bySequence, HeldJobs, type Job } from "./job";
@@ -219,7 +219,7 @@ export abstract class Processor<J extends Job>
   }
 
   /** Resolves when the message has been terminated or handed back. Never rejects. */
-  async giveUp(job: J, verdict: Verdict): Promise<void> {
+  async giveUp(job: J, verdict: DeadLetterCause): Promise<void> {
     const { signal } = (job.givingUp = new AbortController());
     const report = (error: Error): void => {
       if (error instanceof MessageTerminatedError && error.deadLetter) this.tally.add("deadLettered");

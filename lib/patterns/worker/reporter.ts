@@ -1,7 +1,7 @@
 import type { CoreConnection } from "../../client/connection/core";
 import type { Delivery } from "../../client/jetstream/acks/message";
 import { summarize } from "../dead-letters/format";
-import { MessageTerminatedError } from "./errors";
+import { MessageTerminatedError } from "../errors";
 import { isolated } from "./invoke";
 import type { ProcessOptions } from "./types";
 

@@ -3,7 +3,7 @@ import * as official from "@nats-io/transport-node";
 import { JetStreamApiCodes, JetStreamApiError } from "@nats-io/jetstream";
 import { jetstreamManager, JsErrCode, NatsStatus, NatsStatusError } from "nats-native";
 import { expect, test } from "vitest";
-import { CLIENT } from "../../../lib/client/connection/version.js";
+import { VERSION } from "../../../lib/util/version.js";
 import { asError, errorFor, statusName, withStatus } from "../../../lib/binding/errors/status.js";
 import { generatedFiles } from "../../../scripts/lib/generated.mjs";
 import { failure } from "../../conformance/clients.js";
@@ -77,7 +77,7 @@ test("JsErrCode names the codes that a server gives, and the server knows the cl
   expect(error).toMatchObject({ code: JsErrCode.JSStreamNotFoundErr });
 
   const { version } = JSON.parse(readFileSync(new URL("../../../package.json", import.meta.url), "utf8"));
-  expect(CLIENT.version).toBe(version);
+  expect(VERSION).toBe(version);
   expect((await server.connz()).connections).toMatchObject([{ lang: "nats-native", version }]);
 });
 

@@ -6,7 +6,12 @@ import type { ServerInfo } from "@nats-io/nats-core";
 import { connect as officialConnect } from "@nats-io/transport-node";
 import { connect, Feature } from "nats-native";
 import { describe, expect, test, vi } from "vitest";
-import { noFeatures, OfficialQueue, parseSemVer, withOfficialDefaults } from "../../../lib/client/compat/core.js";
+import {
+  noFeatures,
+  OfficialQueue,
+  parseSemVer,
+  withOfficialDefaults,
+} from "../../../lib/client/compat/core.js";
 import { resolveServer, ServerPool } from "../../../lib/client/compat/server-pool.js";
 import { cleanup, startServer } from "../../support/index.js";
 

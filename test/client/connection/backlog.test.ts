@@ -2,7 +2,14 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { liveObjects } from "nats-native";
 import { beforeAll, expect, test, vi } from "vitest";
 import { collect, failure, watch } from "../../conformance/clients.js";
-import { blockThread, cleanup, type NatsServer, runFixture, startServer, until } from "../../support/index.js";
+import {
+  blockThread,
+  cleanup,
+  type NatsServer,
+  runFixture,
+  startServer,
+  until,
+} from "../../support/index.js";
 import { numbers, open } from "./setup.js";
 
 const ASK = "$JS.API.INFO";

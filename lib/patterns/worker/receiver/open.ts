@@ -1,9 +1,8 @@
 import type { ConsumerConfig } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
 import type { CoreConnection } from "../../../client/connection/core";
-import { checkCount, checkDuration, invalid } from "../../../binding/errors/arguments";
+import { checkCount, checkDuration, checkKnownOptions, invalid } from "../../../binding/errors/arguments";
 import { keepAliveMax } from "../../../client/jetstream/consumer/session-options";
-import { checkKnownOptions } from "../../../binding/errors/names";
 import type { Host } from "../../../client/jetstream/api";
 import { pullHandle } from "../../../client/jetstream/consumer/consumers";
 import { IdBucket } from "../../dedupe/bucket";

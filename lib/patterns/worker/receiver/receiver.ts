@@ -1,15 +1,14 @@
 import { type ConsumerInfo, JetStreamError } from "@nats-io/jetstream";
 import { ClosedConnectionError, InvalidOperationError } from "@nats-io/nats-core";
 import type { IdBucket } from "../../dedupe/bucket";
-import { checkDuration, invalid, timeoutOr } from "../../../binding/errors/arguments";
-import { checkKnownOptions } from "../../../binding/errors/names";
+import { checkDuration, checkKnownOptions, invalid, timeoutOr } from "../../../binding/errors/arguments";
 import { asError, KeepAliveExpiredError } from "../../../binding/errors/status";
 import type { JsMsg } from "../../../client/jetstream/acks/message";
 import { classify } from "../../../client/jetstream/api";
 import { Batcher } from "../batcher";
 import { checkConfig } from "../checks";
-import type { Verdict } from "../../dead-letters/format";
-import { ConsumerConfigError } from "../errors";
+import type { DeadLetterCause } from "../../dead-letters/format";
+import { ConsumerConfigError } from "../../errors";
 import type { Health } from "../../health";
 import { Job } from "../job";
 import { Processor, type ProcessorParts } from "../processor";
@@ -255,7 +254,7 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
   }
 
   /** The message's place is free at once, so that a dead-letter stream that is down holds nothing else up. */
-  override giveUp(job: Job, verdict: Verdict): Promise<void> {
+  override giveUp(job: Job, verdict: DeadLetterCause): Promise<void> {
     const givenUp = super.giveUp(job, verdict);
     this.intake.release(job);
     this.checkIdle();

@@ -1,4 +1,4 @@
-import type { DeadLetterReason } from "../dead-letters/format";
+import type { DeadLetterReason } from "./dead-letter-headers";
 
 /** A consumer or stream on the server does not suit the options. The message says what to change. */
 export class ConsumerConfigError extends Error {
@@ -48,5 +48,19 @@ export class MessageTerminatedError extends Error {
       { cause },
     );
     this.name = "MessageTerminatedError";
+  }
+}
+
+/** A stream cannot give what was asked of it. The message says what to change. */
+export class StreamConfigError extends Error {
+  constructor(
+    readonly stream: string,
+    /** The stream's setting at fault. */
+    readonly setting:
+      "storage" | "no_ack" | "retention" | "deny_delete" | "duplicate_window" | "subject_transform",
+    message: string,
+  ) {
+    super(`stream ${stream} ${message}`);
+    this.name = "StreamConfigError";
   }
 }

@@ -1,0 +1,2 @@
+export type { DeadLetterContext } from "./diagnostics";
+export type { RedriveOptions, RedriveResult } from "./redrive";

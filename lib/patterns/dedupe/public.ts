@@ -1,0 +1,1 @@
+export type { DedupeOption, DedupeOptions, StoredDedupeOptions } from "./options";

@@ -1,0 +1,1 @@
+export type { Feed, FeedMessage, FeedMessageType, FeedOptions, FeedStatus } from "./types";

@@ -1,0 +1,1 @@
+export type { Qos, SendOptions } from "./options";
