@@ -8,6 +8,7 @@ import type { Delivery } from "../acks/message";
 import { PullSession } from "./pull-session";
 import { parsePullOptions, type PullRequestOptions, usesGroups } from "./pull-options";
 import { limitsOf } from "./pull-limits";
+import type { Reader, ReaderOptions, ReaderOwner } from "./reader";
 import { PushSession } from "./push-session";
 
 export type PullSessionOptions = SessionOptions & PullRequestOptions;
@@ -33,6 +34,58 @@ export class PullHandle extends ConsumerHandle {
     const session = this.start(options, true, hooks);
     if (this.cursor) this.orderedUse = "consume";
     return session;
+  }
+
+  openReader(options: ReaderOptions, owner: ReaderOwner): Reader {
+    const { minimum, prefetch, keepAlive, Message } = options;
+    const size = prefetch ?? Math.max(minimum, 100);
+    const pin = { id: "" };
+    let [paused, atLeast] = [false, 0];
+    const onMessage = (message: Delivery): void =>
+      message.hasMetadata ? owner.onMessage(message) : session.free(1);
+    const session: PullSession = this.startConsume(
+      {
+        ...options.pull,
+        max_messages: size,
+        keepAlive: keepAlive && { max: keepAlive.max },
+        callback: (message) => onMessage(message as Delivery),
+      },
+      {
+        managed: true,
+        pin,
+        Message,
+        keepAliveOwner: keepAlive?.owner,
+        shortPulls: this.expectsAcks && !this.isLocal ? "always" : undefined,
+        onLate: onMessage,
+        onSettled: owner.onSettled?.bind(owner),
+        onNotification: owner.onNotification?.bind(owner),
+        onLost: owner.onLost?.bind(owner),
+        findConsumer: owner.findConsumer?.bind(owner),
+      },
+    );
+    const adjust = (): void => {
+      const limit = Math.max(atLeast, paused ? 0 : size);
+      session.setLimit(
+        limit,
+        Math.max(Math.floor(limit * 0.75), Math.min(limit, Math.max(minimum, atLeast)) - 1),
+      );
+    };
+    adjust();
+    return {
+      get healthy() {
+        return session.healthy;
+      },
+      get pinId() {
+        return pin.id;
+      },
+      limit: size,
+      release: (count) => session.free(count),
+      setPaused: (value) => ((paused = value), adjust()),
+      holdAtLeast: (count) => ((atLeast = count), adjust()),
+      checkConsumer: () => session.checkConsumer(),
+      stop: () => (session.stop(), session.settled().catch(() => undefined)),
+      closed: () => session.closed(),
+    };
   }
 
   startFetch(options: PullSessionOptions | undefined, hooks: SessionHooks = {}): PullSession {

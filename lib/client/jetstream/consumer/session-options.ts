@@ -28,7 +28,8 @@ export interface CallbackOption {
 /** How the layer above takes part in a session. */
 export interface SessionHooks {
   /** Sees each message just before the user would. False keeps it from the user. Does not throw. */
-  screen?: (message: Delivery) => boolean;
+  screen?: (message: Delivery, readmit: (message: Delivery) => void) => boolean;
+  Message?: typeof Delivery;
   onSettled?: (message: Delivery, settlement: Settlement) => void;
   /** Takes what arrives after the session has stopped, which would otherwise be nak'd. It holds no credit. */
   onLate?: (message: Delivery) => void;

@@ -127,7 +127,7 @@ export abstract class ConsumeSession
       if (status) return this.state === "running" ? this.onStatus(status) : this.onLate?.(status);
     }
     this.monitor.onHeard();
-    const message = new Delivery(batch, at, this.origin);
+    const message = new (this.settings.hooks.Message ?? Delivery)(batch, at, this.origin);
     if (this.state === "stopped") {
       this.onLate?.(message);
       const { onLate } = this.settings.hooks;
@@ -158,7 +158,7 @@ export abstract class ConsumeSession
   }
 
   private admits(message: Delivery): boolean {
-    if (this.settings.hooks.screen?.(message) !== false) return true;
+    if (this.settings.hooks.screen?.(message, () => undefined) !== false) return true;
     this.screened++;
     return false;
   }

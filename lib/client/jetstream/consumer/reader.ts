@@ -1,0 +1,71 @@
+// How a pattern consumes: it opens a `Reader` on a pull consumer's handle, and is its `ReaderOwner`.
+import type { ConsumerInfo, ConsumerNotification } from "@nats-io/jetstream";
+import type { KeepAliveTerms } from "../../connection/core";
+import type { Delivery, Settlement } from "../acks/message";
+import type { PullRequestOptions } from "./pull-options";
+
+export interface ReaderOptions {
+  /** How many messages the owner needs in hand to be busy. A place below this is refilled at once. */
+  minimum: number;
+  /** The most messages to hold. Without it the window sizes itself, from `minimum` upwards. */
+  prefetch?: number;
+  pull?: Pick<PullRequestOptions, "group" | "idle_heartbeat" | "expires">;
+  /** Keeps each message from redelivery until it is settled or released. */
+  keepAlive?: Omit<KeepAliveTerms, "guard">;
+  /** The class of its messages. */
+  Message?: typeof Delivery;
+}
+
+/** None of these may throw. */
+export interface ReaderOwner {
+  /** The message takes a place in the window until `Reader.release`. */
+  onMessage(message: Delivery): void;
+  onSettled?(message: Delivery, settlement: Settlement): void;
+  onNotification?(notification: ConsumerNotification): void;
+  /** The owner has slowed down while another client waits: it should nak this many that it has not started. */
+  onSurplus?(count: number): void;
+  /** Called where the reader would look for its consumer or replace it. The owner then stops the reader. */
+  onLost?(): void;
+  /**
+   * Takes the place of CONSUMER.INFO when the reader looks for its consumer: after a reconnect, missed heartbeats,
+   * no responders or a deletion. It is repeated until it resolves, or `signal` aborts at a disconnect or stop.
+   */
+  findConsumer?(timeout: number, signal: AbortSignal): Promise<ConsumerInfo>;
+}
+
+/** Pulls for its owner, through reconnects and elections. A drain of the connection is left to the owner. */
+export interface Reader {
+  /** Whether it is pulling, or would if it had room. */
+  readonly healthy: boolean;
+  /** How many messages it may hold now. */
+  readonly limit: number;
+  /** The id with which the server has pinned this reader, or empty. */
+  readonly pinId: string;
+  /** Frees the places of this many messages. */
+  release(count: number): void;
+  /** While paused it asks for nothing new. What it has asked for still arrives. */
+  setPaused(paused: boolean): void;
+  /** Asks until the owner holds this many, beyond the window and while paused too. Zero ends that. */
+  holdAtLeast(count: number): void;
+  /** Looks for the consumer as after a fault, but leaves open pulls as they are. */
+  checkConsumer(): void;
+  /**
+   * Withdraws its pulls. `onMessage` gets what was on its way. Resolves when nothing more can come and the server
+   * has dropped the pulls: a nak sent before that could be delivered to one of them, and wait out `ack_wait`.
+   */
+  stop(): Promise<void>;
+  /** Resolves when it has ended, with the error that ended it, if one did. */
+  closed(): Promise<void | Error>;
+}
+
+/** Stands between a consume and its user. Neither method throws. */
+export interface MessageFilter {
+  /**
+   * Sees each message just before the user would. False keeps it from the user: the filter then settles it, or later
+   * passes it to `readmit`, which screens it again or, if the consume has ended, hands it back.
+   */
+  screen(message: Delivery, readmit: (message: Delivery) => void): boolean;
+  onSettled(message: Delivery, settlement: Settlement): void;
+  /** The consume has ended. The filter passes what it still keeps to `readmit`. */
+  onEnd?(): void;
+}
