@@ -54,7 +54,7 @@ export const enum CommandWord {
   Limit = 8,
   /** The keep-alive that it ends. */
   Lease = 9,
-  /** The number by which its answer is found. */
+  /** The number by which its answer is found, or the messages that a pull expects. */
   Call = 10,
   /** The consumer of a cumulative ack. */
   Consumer = 11,
@@ -81,7 +81,10 @@ export const enum Op {
   PublishUnbuffered = 2,
   /** The same for a user's message, which a close must see sent. */
   PublishAtMostOnce = 3,
-  /** An unbuffered pull request, after which at most `limit` messages are due on subscription `id`. */
+  /**
+   * An unbuffered pull request, after which at most `call` messages are due on subscription `id`. If that was made
+   * without keep-alive, its later messages get the keep-alive of this command, given as in `Subscribe`.
+   */
   Pull = 4,
   /** `reply` is the queue group. A keep-alive has `duration`, `limit` and `consumer` as in `ExtendKeepAlive`, and its guard as `sequence`. */
   Subscribe = 5,

@@ -21,6 +21,11 @@ uint32_t Leases::Open(const Record& message, KeepAlive terms, Time now) {
   const Time earliest = next_renewal();
   const auto [group, created] = groups_.try_emplace(terms.owner == 0 ? message.id : OwnerKey(terms.owner));
   if (created) group->second = {terms, message.id, now, now + terms.interval, {}};
+  if (!created && terms.owner == 0) {
+    // The subscription's last pull may have changed them.
+    if (terms.interval < group->second.terms.interval) group->second.next_pass = now;
+    group->second.terms = terms;
+  }
   next_renewal_ = std::min(earliest, group->second.next_pass);
   BySequence& leases = group->second.leases;
   const auto lease = leases.emplace_hint(leases.end(), message.numbers[0],

@@ -112,16 +112,20 @@ void OutboundQueue::Execute(const Command& command) {
       return Sent(session_->Publish(command), command.subject);
     case Op::kPull:
       if (const auto puller = subscriptions_.find(ToInteger(command.id)); puller != subscriptions_.end()) {
-        puller->second.requested = command.limit;
+        puller->second.requested = command.call;
+        if (puller->second.terms_follow_pulls) puller->second.keep_alive = KeepAliveOf(command);
       }
       [[fallthrough]];
     case Op::kPublishUnbuffered:
       session_->Publish(command);
       return;
-    case Op::kSubscribe:
+    case Op::kSubscribe: {
+      const KeepAlive terms = KeepAliveOf(command);
       subscriptions_[ToInteger(command.id)] = {std::string(command.subject), std::string(command.reply),
-                                               KeepAliveOf(command), Counted<&LiveCounts::subscriptions>()};
+                                               terms, terms.interval.count() == 0,
+                                               Counted<&LiveCounts::subscriptions>()};
       return session_->Subscribe(ToInteger(command.id), command.subject.data(), command.reply.data());
+    }
     case Op::kUnsubscribe: {
       // JS counts towards a maximum itself, and unsubscribes outright when it is reached.
       const int64_t max = command.limit;

@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { jetstream, type JsMsg, KeepAliveExpiredError, liveObjects, nanos } from "nats-native";
 import { describe, expect, it } from "vitest";
+import type { Connection } from "../../lib/client/connection/connection.js";
 import { blockThread, startServer, until } from "../support/index.js";
 import { all, filled, nothingLive, open } from "./setup.js";
 
@@ -61,6 +62,43 @@ describe("keep-alive", () => {
     const from = await until(() => acks.indexOf("5 +ACK") + 1);
     await until(() => acks.length >= from + 3);
     expect(new Set(acks.slice(from))).toEqual(new Set(["6 +WPI"]));
+  });
+
+  it.each([
+    ["follows each pull on a subscription without terms", undefined, ["2 +WPI", "4 +WPI"]],
+    [
+      "ignores pulls on one with terms",
+      { interval: 50, max: 60_000 },
+      ["1 +WPI", "2 +WPI", "3 +WPI", "4 +WPI"],
+    ],
+  ])("%s", async (_, keepAlive, expected) => {
+    const { nc } = await open(server);
+    const { name } = await filled(nc, 4);
+    const { acks } = await watchAcks(name);
+    const core = (nc as Connection).protocol;
+    const releases: (() => void)[] = [];
+    const subscription = core.subscribeRecords(core.newInbox(), undefined, {
+      keepAlive,
+      onRecord: (batch, at) => void releases.push(() => core.acks.releaseKeepAlive(batch, at)),
+      onDropped: () => undefined,
+      onError: () => undefined,
+    });
+    // The last, shorter interval also holds for the lease that is open by then.
+    for (const terms of [
+      undefined,
+      { interval: 60_000, max: 60_000 },
+      undefined,
+      { interval: 50, max: 60_000 },
+    ]) {
+      const count = releases.length;
+      const subject = `$JS.API.CONSUMER.MSG.NEXT.${name}.c`;
+      subscription.pull(subject, Buffer.from("1"), subscription.getSubject(), 1, terms);
+      await until(() => releases.length > count);
+    }
+    await until(() => acks.filter((ack) => ack === "4 +WPI").length > 1);
+    expect([...new Set(acks)].sort()).toEqual(expected);
+    for (const release of releases) release();
+    await until(() => liveObjects().keepAlives === 0);
   });
 
   it("adds no traffic for messages that are settled promptly", async () => {

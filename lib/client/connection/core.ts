@@ -136,8 +136,11 @@ export interface RecordSubscription extends Subscription {
   /**
    * Sends a pull request, unbuffered. `expected` is how many messages will now come without another pull, or zero
    * if that is not known: the addon reads a backlog in larger pieces when it knows.
+   *
+   * If the sink has no keep-alive of its own, whatever arrives from now on gets `keepAlive`, whose `owner` is ignored,
+   * or none without it. Messages that are already kept alive stay so until they are settled or released.
    */
-  pull(subject: string, body: Uint8Array, reply: string, expected: number): void;
+  pull(subject: string, body: Uint8Array, reply: string, expected: number, keepAlive?: KeepAliveTerms): void;
   /** Subscribes to another subject instead. Nothing more arrives from the old one. */
   moveTo(subject: string): void;
 }

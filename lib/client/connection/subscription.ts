@@ -22,7 +22,7 @@ import {
   checkToken,
 } from "../../binding/errors/arguments";
 import { PacedQueue, refuseIteration } from "../../util/paced-queue";
-import type { CoreConnection, RecordSink, RecordSubscription } from "./core";
+import type { CoreConnection, KeepAliveTerms, RecordSink, RecordSubscription } from "./core";
 import { isThenable } from "./credentials";
 import type { LongLines } from "./long-lines";
 import { Message } from "./message";
@@ -164,8 +164,8 @@ export class NativeSubscription implements RecordSubscription {
     if (this.slow && !wasSlow) host.emit({ type: "slowConsumer", sub: this, pending: backlog.length });
   }
 
-  pull(subject: string, body: Uint8Array, reply: string, expected: number): void {
-    const message = commands.pull(subject, this.sid, expected);
+  pull(subject: string, body: Uint8Array, reply: string, expected: number, keepAlive?: KeepAliveTerms): void {
+    const message = commands.pull(subject, this.sid, expected, keepAlive);
     this.requestSubject = subject;
     this.host.send(message, this.host.fill(message, body), reply);
   }
