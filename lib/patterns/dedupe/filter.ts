@@ -3,14 +3,30 @@ import { invalid } from "../../binding/errors/arguments";
 import { asError } from "../../binding/errors/status";
 import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
 import type { Delivery, Settlement } from "../../client/jetstream/acks/message";
+import type { MessageFilter } from "../../client/jetstream/consumer/reader";
 import { checkAckPolicy, type DedupeOptions, parseDedupe } from "./options";
 import { IdWindow } from "./window";
 
-/** Keeps messages that were acked before from the user. Its two hooks fit `SessionHooks`. */
-export class DuplicateFilter {
+export type Readmit = (message: Delivery) => void;
+
+/** An id whose first copy is with the user. */
+export interface Claim {
+  /** The stream sequence of that copy. */
+  readonly seq: number;
+  readonly repeats: { message: Delivery; readmit: Readmit }[];
+}
+
+/**
+ * Lets one message of an id be with the user at a time, and none once one was acked.
+ *
+ * Its owner reports an outcome for each message that passed: "nak" for one that it lets go unsettled. Each repeat
+ * that had to wait is passed to its `readmit` once, already acked if the first copy was.
+ */
+export class DuplicateFilter implements MessageFilter {
   readonly window: IdWindow;
   /** Hears of each id that enters the window by an ack. */
   onAdded: ((id: string) => void) | undefined;
+  protected readonly claims = new Map<string, Claim>();
   /** Taken before the user has the message, who may change its headers or data. */
   private readonly ids = new WeakMap<Delivery, string>();
   private readonly identify: NonNullable<DedupeOptions["id"]>;
@@ -23,19 +39,37 @@ export class DuplicateFilter {
     this.identify = options.id ?? ((message) => message.headers?.get("Nats-Msg-Id"));
   }
 
-  /** False for a duplicate, which it has then acked. Ask as late as possible: the first copy may still be running. */
-  readonly screen = (message: Delivery): boolean => {
-    if (!message.hasMetadata || !this.window.has(this.idOf(message))) return true;
-    this.log.trace?.(`acking message ${message.seq} of ${message.info.stream} as a duplicate`);
-    this.ids.delete(message);
-    message.ack();
-    return false;
+  /** False for a message that is now settled, or that waits. Without `readmit`, none waits. */
+  readonly screen = (message: Delivery, readmit?: Readmit): boolean => {
+    if (!message.hasMetadata) return true;
+    if (message.settlement !== undefined) return false;
+    const id = this.idOf(message);
+    if (this.window.has(id)) {
+      this.ackDuplicate(message);
+      return false;
+    }
+    if (!readmit) return true;
+    let claim = this.claims.get(id);
+    if (!claim) this.claims.set(id, (claim = { seq: message.seq, repeats: [] }));
+    // A redelivery of the first copy passes: the user may have dropped the earlier delivery.
+    const passes = claim.seq === message.seq;
+    if (passes) this.onPassed?.(claim, message);
+    else this.hold(claim, message, readmit);
+    return passes;
   };
 
   readonly onSettled = (message: Delivery, settlement: Settlement): void => {
-    const id = settlement === "ack" ? this.ids.get(message) : undefined;
-    if (id !== undefined && this.window.add(id)) this.onAdded?.(id);
+    if (!message.hasMetadata) return;
+    const id = this.idOf(message);
+    const acked = settlement === "ack";
+    if (acked && this.window.add(id)) this.onAdded?.(id);
+    const claim = this.claims.get(id);
+    if (claim && (acked || claim.seq === message.seq)) this.endClaim(id, claim, acked);
   };
+
+  onEnd(): void {
+    for (const [id, claim] of [...this.claims]) this.endClaim(id, claim, false);
+  }
 
   /**
    * The two forms are stored in buckets, so they cannot change. The time tells a message from the one that had its
@@ -48,6 +82,24 @@ export class DuplicateFilter {
     id = given ? `i:${given}` : `s:${message.info.stream}:${message.seq}:${message.timestampNanos}`;
     this.ids.set(message, id);
     return id;
+  }
+
+  protected onPassed?(claim: Claim, message: Delivery): void;
+
+  protected hold(claim: Claim, message: Delivery, readmit: Readmit): void {
+    claim.repeats.push({ message, readmit });
+  }
+
+  protected endClaim(id: string, { repeats }: Claim, acked: boolean): void {
+    this.claims.delete(id);
+    // Here, and not when they are screened again: a stop in between would hand them back as unhandled.
+    if (acked) for (const { message } of repeats) this.ackDuplicate(message);
+    for (const { message, readmit } of repeats) readmit(message);
+  }
+
+  private ackDuplicate(message: Delivery): void {
+    this.log.trace?.(`acking message ${message.seq} of ${message.info.stream} as a duplicate`);
+    message.ack();
   }
 
   private givenId(message: Delivery): string {
@@ -73,7 +125,7 @@ export class DuplicateFilter {
 }
 
 /**
- * The filter that the `dedupe` option of a consume or a worker asks for, if any.
+ * The filter that the `dedupe` option of a worker asks for, if any.
  *
  * @throws InvalidArgumentError
  */
