@@ -15,13 +15,18 @@ const SMALL_PAYLOAD = 512;
 const POOL_SIZE = 65_536;
 const pool = { memory: new ArrayBuffer(0), longs: new BigInt64Array(0), used: 0 };
 
+/** 8 MiB for each connection. */
+const MAX_LOANED = 128;
+
 /** The bytes that a message takes in memory beside its subjects, headers and payload. */
 export const RECORD_OVERHEAD: number = Size.Record;
 
-/** The decoded subjects of one connection, by the keys that the addon gives them. */
+/** What the batches of one connection share: mainly its decoded subjects, by the keys that the addon gives them. */
 export class SubjectCache {
   readonly keys = new Float64Array(Size.Subjects);
   readonly subjects = new Array<string>(Size.Subjects).fill("");
+  /** How many of the connection's batches are on loan. */
+  loaned = 0;
 }
 
 /** Records from the addon, in plain JS memory. A record is named by `at`, the offset of its first byte. */
@@ -34,6 +39,7 @@ export class Batch {
   declare private readonly memory: ArrayBuffer;
   declare private readonly cache: SubjectCache;
   declare private longs: BigInt64Array | undefined;
+  declare private loans: number;
 
   /** `bytes` is the whole of its ArrayBuffer. */
   constructor(bytes: Buffer, cache: SubjectCache) {
@@ -47,6 +53,21 @@ export class Batch {
     this.memory = memory;
     this.cache = cache;
     this.longs = undefined;
+    this.loans = 0;
+  }
+
+  /** Lets a queue keep it alive for the sake of a few records, unless too many of the connection's are so kept. */
+  borrow(): boolean {
+    if (this.loans === 0) {
+      if (this.cache.loaned >= MAX_LOANED) return false;
+      this.cache.loaned++;
+    }
+    this.loans++;
+    return true;
+  }
+
+  giveBack(): void {
+    if (--this.loans === 0) this.cache.loaned--;
   }
 
   /** An empty batch for records of the same connection. */
