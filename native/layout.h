@@ -31,6 +31,7 @@ enum class Sleep : uint32_t {
 enum class Fed : uint32_t {
   kDelivers = 1,
   kFull = 2,
+  kOverrun = 4,
 };
 
 enum class CommandWord : uint32_t {
@@ -117,7 +118,7 @@ enum class Kind : uint32_t {
   kPong = 9,
   kPing = 10,
   kStale = 11,
-  kDropped = 12,
+  kTooLong = 12,
   kReturned = 13,
   kRefused = 14,
   kStored = 15,

@@ -43,6 +43,8 @@ export const enum Fed {
   Delivers = 1,
   /** Much waits to be parsed. JS is woken when there is room. */
   Full = 2,
+  /** More waited already than a server holds for a slow consumer. */
+  Overrun = 4,
 }
 
 /** A command is its header, then: subject, NUL, reply, NUL, headers, body. */
@@ -167,8 +169,8 @@ export const enum Kind {
   /** `first`: pings not yet answered. */
   Ping = 10,
   Stale = 11,
-  /** `id`: sid. `first`: messages dropped. */
-  Dropped = 12,
+  /** `id`: a subscription that has ended, since the server refuses its line. `first`: that line's length. */
+  TooLong = 12,
   /** `data`: an ack command that found no connection. */
   Returned = 13,
   /** A command that cnats refused. `first`: natsStatus. */

@@ -36,6 +36,8 @@ export interface SocketEvents {
   onServerError(text: string): void;
   onPing(pending: number): void;
   onStale(): void;
+  /** The lowest `max_payload` that may hold for the socket, from the handshake on. */
+  frameLimit(): number;
 }
 
 /** All other records. Both kinds come in the order in which things happened. */
@@ -43,7 +45,8 @@ export interface BridgeEvents {
   onMessage(sid: number, batch: Batch, at: number): void;
   /** Whether a subscription takes the replies to requests. */
   isInbox(sid: number): boolean;
-  onDropped(sid: number, count: number): void;
+  /** The addon has ended a subscription whose line of `length` bytes the server refuses. */
+  onTooLong(sid: number, length: number): void;
   /** An ack found no connection. */
   onReturned(ack: PreparedAck, guard: number): void;
   /** A socket was lost with this many acks and publishes written, but not confirmed. */
@@ -92,7 +95,7 @@ export class NativeBridge {
       dial: (dial) => native.dial(dial),
       dialRelayed: (dial) => {
         native.dial({ ...dial, url: "nats://relay", tlsFirst: undefined, relayed: true });
-        return (this.relay = new Relay(native, dispatcher.run));
+        return (this.relay = new Relay(native, dispatcher.run, () => socket.frameLimit()));
       },
       secure: (tls) => native.secure(tls),
       introduce: (line) => native.introduce(line),
@@ -206,8 +209,8 @@ export class NativeBridge {
         return socket.onPing(first);
       case Kind.Stale:
         return socket.onStale();
-      case Kind.Dropped:
-        return events.onDropped(id, first);
+      case Kind.TooLong:
+        return events.onTooLong(id, first);
       case Kind.Returned:
         return events.onReturned(...returnedAck(decodeCommand(batch.data(at))));
       case Kind.Refused:

@@ -1,12 +1,15 @@
 import type { NativeConnection } from "./addon";
+import { errorFor } from "./errors/status";
 import { Fed } from "./layout";
 
 /** A connection to a server that JS has opened. None of its methods throws. */
 export interface ByteStream {
-  write(bytes: Buffer<ArrayBuffer>): void;
+  /** The server takes at most `maxPayload` bytes in one frame, if the stream has frames. */
+  write(bytes: Buffer<ArrayBuffer>, maxPayload: number): void;
   /** How many bytes were written and have yet to leave. */
   buffered(): number;
-  pause(): void;
+  /** Absent if the stream cannot stop reading. */
+  pause?: (() => void) | undefined;
   resume(): void;
   /** Lets go of the connection without waiting for the server. */
   close(): void;
@@ -16,6 +19,8 @@ export interface ByteStream {
 const MAX_BUFFERED = 4 * 1024 * 1024;
 /** A WebSocket has no event for a buffer that has drained. */
 const DRAIN_POLL_MS = 5;
+
+const NOTHING = new Uint8Array(0);
 
 /** Moves bytes between a stream and the addon (native/io/relay.h), from one dial until its `Down`. */
 export class Relay {
@@ -32,6 +37,7 @@ export class Relay {
   constructor(
     private readonly native: Pick<NativeConnection, "feed" | "endInput" | "takeOutput" | "wake">,
     private readonly dispatch: () => void,
+    private readonly maxPayload: () => number,
   ) {}
 
   /** Sends to this stream from now on. It is closed at once if the attempt is over. */
@@ -46,7 +52,12 @@ export class Relay {
     const fed = this.native.feed(bytes);
     if (fed & Fed.Full && !this.paused) {
       this.paused = true;
-      this.stream?.pause();
+      this.stream?.pause?.();
+    }
+    if (fed & Fed.Overrun && this.stream && !this.stream.pause) {
+      // As the server would have done, had the stream held it back.
+      this.end(errorFor("NATS_SLOW_CONSUMER", "too many messages wait, and the WebSocket has no pause()"));
+      this.stream.close();
     }
     if (fed & Fed.Delivers) this.dispatch();
   }
@@ -68,8 +79,10 @@ export class Relay {
 
   /** The addon has output, or room for input. */
   onWake(): void {
-    if (this.paused) this.stream?.resume();
-    this.paused = false;
+    if (this.paused && !(this.native.feed(NOTHING) & Fed.Full)) {
+      this.paused = false;
+      this.stream?.resume();
+    }
     this.flush();
   }
 
@@ -89,7 +102,7 @@ export class Relay {
     const hasRoom = stream !== undefined && stream.buffered() < MAX_BUFFERED;
     const output = this.native.takeOutput(doorbell, hasRoom);
     if (output) this.onFrame?.("<", output);
-    if (output) stream?.write(output);
+    if (output) stream?.write(output, this.maxPayload());
     if (hasRoom || !stream) return;
     this.poll ??= setTimeout(() => {
       this.poll = undefined;

@@ -194,8 +194,9 @@ void NativeConnection::Spill(const Napi::CallbackInfo& info) {
 Napi::Value NativeConnection::Feed(const Napi::CallbackInfo& info) {
   const std::string_view bytes = ToBytes(info[0]);
   const Engine::Fed fed = engine_ ? engine_->Feed(bytes) : Engine::Fed();
-  return Napi::Number::New(info.Env(),
-                           (fed.delivers ? Number(Fed::kDelivers) : 0) | (fed.full ? Number(Fed::kFull) : 0));
+  return Napi::Number::New(info.Env(), (fed.delivers ? Number(Fed::kDelivers) : 0) |
+                                           (fed.full ? Number(Fed::kFull) : 0) |
+                                           (fed.overrun ? Number(Fed::kOverrun) : 0));
 }
 
 void NativeConnection::EndInput(const Napi::CallbackInfo& /*info*/) {
@@ -251,14 +252,16 @@ Napi::Value NativeConnection::AwaitAck(const Napi::CallbackInfo& info) {
   const Time deadline = Clock::now() + ToMillis(ToNumber(info[1]));
   Outcome outcome{NATS_CONNECTION_CLOSED, 0, "closed connection"};
   if (engine_) {
+    engine_->rendezvous.awaited = call;
     engine_->poller.Wake();
     // In slices, since worker.terminate() and process.exit() wait for this thread.
     constexpr Millis kSlice(50);
     std::optional<Outcome> answer;
     do {
       answer = engine_->rendezvous.Await(call, std::min(deadline, Clock::now() + kSlice));
-      if (!answer && IsEnding(info.Env())) return {};
-    } while (!answer && Clock::now() < deadline);
+    } while (!answer && Clock::now() < deadline && !IsEnding(info.Env()));
+    engine_->rendezvous.awaited = 0;
+    if (!answer && IsEnding(info.Env())) return {};
     outcome = answer.value_or(Outcome{NATS_TIMEOUT, 0, "timeout"});
   }
   Napi::Object result = Napi::Object::New(info.Env());

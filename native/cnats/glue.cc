@@ -126,7 +126,8 @@ natsStatus Session::Glue::Adopt(natsConnection* connection) {
     const Owned<natsMsg, natsMsg_free> taken(*message);
     *message = nullptr;
     Enter(closure, [&](Glue& glue) {
-      glue.Deliver(from, taken.get());
+      // Once a message is lost, none may follow it on this connection.
+      if (!glue.out_of_memory) glue.Deliver(from, taken.get());
       return NATS_OK;
     });
   };

@@ -1,6 +1,8 @@
 #include "cnats/session.h"
 
 #include <cstdlib>
+#include <cstring>
+#include <utility>
 
 #include "cnats/glue.h"
 
@@ -8,18 +10,20 @@ namespace nats_native {
 
 namespace {
 
-// Room for a run of commands with a message of the default max_payload at its end.
-constexpr int kIdleCapacity = 2 << 20;
+// What cnats begins with. A buffer may keep twice as much.
+constexpr int kInitialCapacity = 32 * 1024;
+constexpr int kIdleCapacity = 2 * kInitialCapacity;
 
+// By a new allocation: realloc would leave the buffer's start in the way of the next large one.
 void Shrink(natsBuffer* buffer, int kept) {
-  constexpr int kCapacity = 64 * 1024;
-  if (buffer->capacity <= kCapacity) return;
-  auto* data = static_cast<char*>(std::realloc(buffer->data, kCapacity));
+  if (buffer->capacity <= kIdleCapacity) return;
+  auto* data = static_cast<char*>(std::malloc(kInitialCapacity));
   if (data == nullptr) return;
-  buffer->data = data;
+  std::memcpy(data, buffer->data, static_cast<size_t>(kept));
+  std::free(std::exchange(buffer->data, data));
   buffer->pos = data + kept;
   buffer->len = kept;
-  buffer->capacity = kCapacity;
+  buffer->capacity = kInitialCapacity;
 }
 
 // OpenSSL judges a failed call by the thread's error queue, in which Node may have left errors of its own.
@@ -173,6 +177,13 @@ Outcome Session::Acknowledge(Op op, const char* subject, int64_t delay) {
 void Session::Subscribe(int64_t sid, const char* subject, const char* queue) {
   const ConnectionLock lock(connection_);
   natsConn_sendSubProto(connection_, subject, queue, sid);
+}
+
+void Session::SubscribeBetweenPings(int64_t sid, const char* subject, const char* queue) {
+  const ConnectionLock lock(connection_);  // So that no helper's line comes between them.
+  Ping();
+  Subscribe(sid, subject, queue);
+  Ping();
 }
 
 void Session::Unsubscribe(int64_t sid, int max) {

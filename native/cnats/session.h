@@ -78,6 +78,7 @@ class Session {
   Outcome Publish(const Command& command);
   Outcome Acknowledge(Op op, const char* subject, int64_t delay = 0);
   void Subscribe(int64_t sid, const char* subject, const char* queue);
+  void SubscribeBetweenPings(int64_t sid, const char* subject, const char* queue);
   void Unsubscribe(int64_t sid, int max);
   void Ping();
 

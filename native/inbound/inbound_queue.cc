@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
-#include <new>
 
 namespace nats_native {
 
 namespace {
 
 constexpr size_t kBatchSize = Number(Size::kBatch);
-constexpr size_t kEventAllowance = size_t{16} << 20U;
 
 char* Put(char* out, std::string_view bytes) {
   if (!bytes.empty()) std::memcpy(out, bytes.data(), bytes.size());
@@ -55,45 +53,27 @@ void Encode(const Record& record, char* out, size_t size) {
 
 }  // namespace
 
-bool InboundQueue::Offer(const Record& message) {
+bool InboundQueue::HasRoom(size_t allowance) {
   const std::lock_guard lock(mutex_);
-  try {
-    if (bytes_ < limit_) {
-      AppendDropped();
-      Append(message);
-      return true;
-    }
-  } catch (const std::bad_alloc&) {
-    // Dropped, like one past the limit.
-  }
-  dropped_[message.id] += 1;
-  return false;
+  const bool has_room = bytes_ < limit_ + allowance;
+  room_wanted_ |= !has_room;
+  return has_room;
 }
 
-bool InboundQueue::OfferEvent(const Record& event) {
-  {
-    const std::lock_guard lock(mutex_);
-    event_bytes_past_limit_ = bytes_ < limit_ ? 0 : event_bytes_past_limit_ + SizeOf(event);
-    if (event_bytes_past_limit_ > kEventAllowance) return false;
-    Append(event);
-  }
-  Notify();
-  return true;
+void InboundQueue::Add(const Record& message) {
+  const std::lock_guard lock(mutex_);
+  Append(message);
 }
 
 void InboundQueue::Post(const Record& event) {
-  {
-    const std::lock_guard lock(mutex_);
-    AppendDropped();
-    Append(event);
-  }
+  Add(event);
   Notify();
 }
 
 void InboundQueue::Notify() {
   {
     const std::lock_guard lock(mutex_);
-    if (awake_ || (batches_.empty() && dropped_.empty())) return;
+    if (awake_ || batches_.empty()) return;
     awake_ = true;
   }
   wake_();
@@ -106,15 +86,10 @@ bool InboundQueue::ClaimWakeUp() {
 
 std::string_view InboundQueue::Take() {
   std::optional<Batch> done = std::exchange(taken_, std::nullopt);  // Freed after the lock is released.
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (done && !spare_ && done->block.capacity() == kBatchSize) {
     done->block.Clear();
     spare_ = std::move(done->block);
-  }
-  try {
-    AppendDropped();
-  } catch (const std::bad_alloc&) {
-    // They stay counted until the next record.
   }
   if (batches_.empty()) {
     awake_ = false;
@@ -123,6 +98,11 @@ std::string_view InboundQueue::Take() {
   const Block& block = taken_.emplace(std::move(batches_.front())).block;
   batches_.pop_front();
   bytes_ -= block.size();
+  if (room_wanted_ && bytes_ < limit_) {
+    room_wanted_ = false;
+    lock.unlock();
+    on_room_();
+  }
   return {block.data(), block.size()};
 }
 
@@ -145,12 +125,6 @@ std::optional<Time> InboundQueue::oldest() {
   const std::lock_guard lock(mutex_);
   if (batches_.empty()) return std::nullopt;
   return batches_.front().begun;
-}
-
-void InboundQueue::AppendDropped() {
-  for (auto entry = dropped_.begin(); entry != dropped_.end(); entry = dropped_.erase(entry)) {
-    Append(Record::Event(Kind::kDropped, entry->first, entry->second));
-  }
 }
 
 void InboundQueue::Append(const Record& record) {

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <map>
 #include <mutex>
 #include <new>
 #include <optional>
@@ -24,18 +23,19 @@ namespace nats_native {
 // is held only while one record is copied.
 class InboundQueue {
  public:
-  // `wake` asks for a call of Take() on the JS thread. It does not block.
-  InboundQueue(size_t limit, std::function<void()> wake) : limit_(limit), wake_(std::move(wake)) {}
+  // `wake` asks for a call of Take() on the JS thread, and `on_room` tells the reader of the socket to go on.
+  // Neither blocks.
+  InboundQueue(size_t limit, std::function<void()> wake, std::function<void()> on_room)
+      : limit_(limit), wake_(std::move(wake)), on_room_(std::move(on_room)) {}
 
-  // Adds a message, or counts it as dropped if the limit is reached or there is no memory for it. JS hears of
-  // either at the next Notify().
-  bool Offer(const Record& message);
+  // Whether less than the limit and `allowance` waits. If not, `on_room` is called once less than the limit
+  // does. Nothing is refused: it is for the caller to stop reading.
+  bool HasRoom(size_t allowance = 0);
 
-  // Post() for an event that comes at the server's will or the clock's. Past the limit these have a small
-  // allowance, and then are refused.
-  bool OfferEvent(const Record& event);
+  // Adds a message, of which JS hears at the next Notify(). Throws std::bad_alloc.
+  void Add(const Record& message);
 
-  // Adds an event, whatever the limit, and notifies. Throws std::bad_alloc.
+  // Adds an event, and notifies. Throws std::bad_alloc.
   void Post(const Record& event);
 
   // For the addon's own threads, where an event must not be lost. While there is no memory they wait for JS
@@ -84,19 +84,17 @@ class InboundQueue {
   };
 
   void Append(const Record& record);
-  void AppendDropped();
 
   const size_t limit_;
   const std::function<void()> wake_;
+  const std::function<void()> on_room_;
   std::mutex mutex_;
   std::deque<Batch> batches_;
   std::optional<Batch> taken_;
   std::optional<Block> spare_;
-  // By sid. One record tells of a whole run of drops, or the records would grow where the messages may not.
-  std::map<double, double> dropped_;
   size_t bytes_ = 0;
   uint64_t received_ = 0;
-  size_t event_bytes_past_limit_ = 0;
+  bool room_wanted_ = false;
   bool awake_ = false;
   std::atomic<bool> abandoned_{false};
 };

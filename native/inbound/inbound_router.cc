@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <new>
 
 namespace nats_native {
 
@@ -18,7 +19,12 @@ void InboundRouter::Accept(Record& message) {
       message.lease = leases_.Open(message, subscription.keep_alive, Clock::now());
     }
   }
-  if (!inbound_.Offer(message)) leases_.Close(message.lease);
+  try {
+    inbound_.Add(message);
+  } catch (const std::bad_alloc&) {
+    leases_.Close(message.lease);
+    throw;
+  }
 }
 
 double InboundRouter::KeyOf(std::string_view subject) {

@@ -11,7 +11,7 @@
 
 namespace nats_native {
 
-// Offers arriving messages to the inbound, each with its subject key and lease. Guarded by the handover's
+// Adds arriving messages to the inbound queue, each with its subject key and lease. Guarded by the handover's
 // lock.
 class InboundRouter {
  public:

@@ -19,6 +19,10 @@ namespace {
 // Reads in a row before writes get their turn.
 constexpr int kMaxReads = 4;
 
+// How far past the inbound limit the socket is read for an answer that JS cannot wait for in any other way. A
+// server holds 64 MiB for a client at most, and the kernels the rest.
+constexpr size_t kReadAhead = size_t{80} << 20U;
+
 // On a relayed stream, the parts of a ping interval in each of which JS must have run. After four, it has
 // looked at its socket at least one part after it sent the ping.
 constexpr int kRelayPingSteps = 4;
@@ -40,7 +44,8 @@ void PrepareThread() {
 
 Engine::Engine(const EngineSettings& settings, char* ring_memory, const std::function<void(Wake)>& wake_js)
     : ring(ring_memory),
-      inbound(settings.inbound_limit, [wake_js] { wake_js(Wake::kRecords); }),
+      inbound(
+          settings.inbound_limit, [wake_js] { wake_js(Wake::kRecords); }, [this] { poller.Wake(); }),
       relay(poller, [wake_js] { wake_js(Wake::kRelay); }),
       settings_(settings),
       thread_([this] { Run(); }) {}
@@ -109,7 +114,6 @@ Outcome Engine::Attempt(const DialSettings& dial, double& unconfirmed) {
   std::optional<Session> session;
   Handover::Lock lock = handover_.Acquire();
   Outcome outcome = UnlessOutOfMemory([&] {
-    overrun_ = false;
     relayed_ = dial.relayed;
     Listener& listener = *this;
     session.emplace(listener, poller, relayed_ ? &relay : nullptr);
@@ -119,6 +123,7 @@ Outcome Engine::Attempt(const DialSettings& dial, double& unconfirmed) {
     return Serve(*session, lock);
   });
   idle_session_ = nullptr;
+  paused_ = false;
   handover_.Reclaim();
   unconfirmed = static_cast<double>(outbound_.unconfirmed());
   if (session) session->Close();
@@ -138,21 +143,23 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
   readable_ = true;  // TLS may have read past the handshake.
   bool blocked = false;
   bool leaving = false;
-  bool closing = false;
 
   for (;;) {
     if (!failure_.ok()) return failure_;
-    if (readable_) {
+    const bool paused = readable_ && !MayRead();
+    if (readable_ && !paused) {
       if (Outcome outcome = Receive(session); !outcome.ok()) return outcome;
     }
+    paused_ = paused;
+    paused_since_ping_ |= paused;
 
     // Commands from before the order to leave still go out; later ones are for the next connection, unless
     // there is to be none.
     const auto [leave_by, closes] =
         mailbox.Open([](const Orders& orders) { return std::pair(orders.leave_by(), orders.closing()); });
-    if (!leaving || closes != closing) outbound_.Collect();
+    if (!leaving || closes != closing_) outbound_.Collect();
     leaving = leave_by != kNever;
-    closing = closes;
+    closing_ = closes;
 
     const Time now = Clock::now();
     if (!blocked) {
@@ -174,9 +181,9 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
     bool listens = true;
     // A helper takes cnats's lock, for which JS must not wait, and its caller may be blocked until it is
     // answered.
-    const bool shared = !blocked && !leaving && !outbound_.has_blocking_calls();
+    const bool shared = !blocked && !leaving && !paused && !outbound_.has_blocking_calls();
     if (!shared) handover_.Reclaim();
-    if (readable_ || (!blocked && !outbound_.empty())) {
+    if ((readable_ && (!paused || closing_)) || (!blocked && !outbound_.empty())) {
       until = now;
     } else if (!blocked && !leaving) {
       if (cork_asked_.exchange(false)) pace_.Cork(now);
@@ -186,20 +193,34 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
       until = ring.Announce(sleep_ = rest.sleep) ? std::min(until, rest.until) : now;
       if (shared) idle_session_ = &session;
     }
-    const bool has_input = handover_.Wait(lock, poller, session.socket(), {listens, blocked}, until);
+    // A poll reports a socket that has failed whatever it is asked, and would not wait.
+    const Socket socket = paused && !blocked ? kNoSocket : session.socket();
+    const bool has_input = handover_.Wait(lock, poller, socket, {listens && !paused, blocked}, until);
     readable_ |= has_input || (relayed_ && relay.readable());
     idle_session_ = nullptr;
     ring.Announce(Sleep::kAwake);
   }
 }
 
+// At the inbound limit the socket is left unread, so that TCP holds the server back and nothing is lost here.
+// Writing goes on. Whoever waits for an answer waits for JS to make room, but for two cases: JS cannot do so
+// while it is blocked in a call, and a close has no more use for the messages.
+bool Engine::MayRead() {
+  if (closing_ || inbound.HasRoom()) return true;
+  const uint32_t call = rendezvous.awaited;
+  if (call == 0) return false;
+  if (inbound.HasRoom(kReadAhead)) return true;
+  rendezvous.Complete(call,
+                      {NATS_SLOW_CONSUMER, 0, "the answer is behind too many unread messages to block for"});
+  return false;
+}
+
 Outcome Engine::Receive(Session& session) {
   Outcome outcome;
   readable_ = true;
-  for (int reads = 0; readable_ && outcome.ok() && reads < kMaxReads; ++reads) {
+  for (int reads = 0; readable_ && outcome.ok() && reads < kMaxReads && MayRead(); ++reads) {
     outcome = session.Read(readable_);
     inbound.Notify();  // Once per read, not per message.
-    if (overrun_) outcome = {NATS_SLOW_CONSUMER, 0, "the server's errors and notices are not being read"};
   }
   if (relayed_) PostMarkers(relay.OnParsed());
   const Time now = Clock::now();
@@ -214,7 +235,12 @@ Outcome Engine::Receive(Session& session) {
 
 Outcome Engine::Send(Session& session) {
   Outcome outcome = session.Write();
-  if (!outcome.ok()) Receive(session);  // The server may have said why.
+  if (outcome.ok()) return outcome;
+  // This is the last chance for what has arrived, in which the server may have said why.
+  for (bool more = true; more && inbound.HasRoom(kReadAhead);) {
+    if (!session.Read(more).ok() || Discards()) break;
+  }
+  inbound.Notify();
   return outcome;
 }
 
@@ -233,7 +259,9 @@ bool Engine::PingIfDue(Time now) {
     ping_steps_ = 0;
   }
 
-  inbound.OfferEvent(Record::Event(Kind::kPing, 0, static_cast<double>(pings_out_ + 1)));
+  // The answers may be among what is unread. Pings still leave, as a sign of life for the server.
+  if (std::exchange(paused_since_ping_, false)) pings_out_ = 0;
+  if (!paused_) inbound.Post(Record::Event(Kind::kPing, 0, static_cast<double>(pings_out_ + 1)));
   if (pings_out_ >= settings_.max_pings_out) {
     inbound.Post(Record::Event(Kind::kStale));
     return false;
@@ -243,8 +271,13 @@ bool Engine::PingIfDue(Time now) {
   return true;
 }
 
+void Engine::OnMessage(Record& message) {
+  ++messages_read_;
+  if (!Discards()) router_.Accept(message);
+}
+
 void Engine::OnEvent(const Record& event) {
-  overrun_ |= !inbound.OfferEvent(event);
+  if (!Discards()) inbound.Post(event);
   if (event.kind == Kind::kServerError) outbound_.OnServerError(event.subject);
 }
 

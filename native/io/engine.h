@@ -39,6 +39,7 @@ class Engine final : private Listener {
   struct Fed {
     bool delivers = false;  // The caller must deliver the records.
     bool full = false;      // It should stop reading until it is woken for the relay.
+    bool overrun = false;   // So much waited already that a stream which cannot stop must be given up.
   };
 
   // `ring_memory` and whatever `wake_js` uses must last until Join() has returned.
@@ -69,7 +70,10 @@ class Engine final : private Listener {
   Fed Feed(std::string_view bytes);
   std::deque<Block> TakeOutput(bool doorbell, bool has_room);
 
-  Clock::duration silence() const { return Clock::now() - heard_.load(std::memory_order_relaxed); }
+  // A server that is not being listened to is not silent.
+  Clock::duration silence() const {
+    return paused_ ? Clock::duration() : Clock::now() - heard_.load(std::memory_order_relaxed);
+  }
 
   const Poller poller;
   Mailbox mailbox{poller};
@@ -83,6 +87,7 @@ class Engine final : private Listener {
   std::optional<DialSettings> AwaitDial();
   Outcome Attempt(const DialSettings& dial, double& unconfirmed);
   Outcome Serve(Session& session, Handover::Lock& lock);
+  bool MayRead();
   Outcome Receive(Session& session);
   Outcome Send(Session& session);
   bool ReceiveInline();
@@ -93,10 +98,9 @@ class Engine final : private Listener {
   Clock::duration ping_step() const;
   bool PingIfDue(Time now);
 
-  void OnMessage(Record& message) override {
-    ++messages_read_;
-    router_.Accept(message);
-  }
+  // JS has ended its subscriptions before it closes, and may not run again to take what arrives.
+  bool Discards() { return closing_ && !inbound.HasRoom(); }
+  void OnMessage(Record& message) override;
   void OnEvent(const Record& event) override;
   void OnPong() override;
 
@@ -116,7 +120,9 @@ class Engine final : private Listener {
   Time next_ping_ = kNever;
   int ping_steps_ = 0;
   size_t pings_out_ = 0;
-  bool overrun_ = false;  // The inbound has refused an event, so this connection must end.
+  bool closing_ = false;
+  bool paused_since_ping_ = false;
+  std::atomic<bool> paused_{false};  // The socket is left unread, since the inbound queue is full.
   std::atomic<bool> cork_asked_{false};
   std::atomic<Time> heard_{Clock::now()};
 

@@ -13,6 +13,9 @@ namespace {
 constexpr int kInlineShare = 50;
 constexpr Millis kInlineWindow(100);
 
+// The default max_pending of a server.
+constexpr uint64_t kMaxUnread = uint64_t{64} << 20U;
+
 }  // namespace
 
 template <typename Work>
@@ -28,7 +31,9 @@ void Engine::InlineOrWake(Work work) {
 
 Engine::Fed Engine::Feed(std::string_view bytes) {
   Fed fed;
+  fed.overrun = relay.unread() >= kMaxUnread;
   fed.full = !relay.Feed(bytes);
+  if (bytes.empty()) return fed;
   InlineOrWake([&] {
     const Handover::Lock lock = handover_.TryAcquire();
     if (!lock || idle_session_ == nullptr) return false;

@@ -28,15 +28,20 @@ void Relay::Open() {
 }
 
 bool Relay::Feed(std::string_view bytes) {
-  if (bytes.empty()) return true;
-  Block block = CopyOf(bytes);
+  std::optional<Block> block;
+  if (!bytes.empty()) block = CopyOf(bytes);
   const std::lock_guard lock(mutex_);
   if (ended_) return true;
-  input_.push_back(std::move(block));
+  if (block) input_.push_back(std::move(*block));
   fed_ += bytes.size();
   // Only Read() clears it, since a paused stream may still feed what it had read.
   paused_ |= fed_ - read_ >= kCapacity;
   return !paused_;
+}
+
+uint64_t Relay::unread() {
+  const std::lock_guard lock(mutex_);
+  return fed_ - read_;
 }
 
 void Relay::End() {

@@ -29,6 +29,7 @@ class Relay {
   // JS thread: adds what the server sent. False if JS should stop reading until it is next woken. The caller
   // sees to it that the bytes are read.
   bool Feed(std::string_view bytes);
+  uint64_t unread();
 
   // Any thread: nothing more will be fed or taken. The session ends once it has read what is left.
   void End();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
@@ -12,9 +13,12 @@
 namespace nats_native {
 
 // Where the JS thread waits for the outcome of an ackSync. Calls are numbered upwards, because the outcome of
-// one that timed out can come at any time. `mutex_` guards all of it.
+// one that timed out can come at any time. `mutex_` guards the outcome.
 class Rendezvous {
  public:
+  // The call for which the JS thread is blocked, or zero.
+  std::atomic<uint32_t> awaited{0};
+
   void Complete(uint32_t call, Outcome outcome) {
     const std::lock_guard lock(mutex_);
     if (outcome_ && static_cast<int32_t>(call - call_) < 0) return;

@@ -1,6 +1,7 @@
 #include "outbound/outbound_queue.h"
 
 #include <algorithm>
+#include <cctype>
 #include <climits>
 #include <cstdlib>
 #include <new>
@@ -15,6 +16,9 @@ constexpr uint32_t kRunBytes = 128 * 1024;
 
 constexpr uint32_t kShortRunBytes = 32 * 1024;
 
+// A server that has accepted a CONNECT line accepts any of this length.
+constexpr size_t kShortLine = 128;
+
 const char* const kDisconnected = "connection disconnected";
 
 Record FailedRead(double call, const Outcome& outcome) {
@@ -25,15 +29,25 @@ KeepAlive KeepAliveOf(const Command& command) {
   return {ToMillis(command.duration), Millis(command.limit), command.consumer, ToInteger(command.sequence)};
 }
 
+// What the server compares with its max_control_line.
+size_t LineLength(int64_t sid, const Subscription& subscription) {
+  return subscription.subject.size() + 1 + subscription.queue.size() + 1 + std::to_string(sid).size();
+}
+
+bool IsLineRefusal(std::string_view error) {
+  constexpr std::string_view kRefusal = "maximum control line";
+  const auto same = [](unsigned char given, unsigned char wanted) { return std::tolower(given) == wanted; };
+  return std::search(error.begin(), error.end(), kRefusal.begin(), kRefusal.end(), same) != error.end();
+}
+
 }  // namespace
 
 void OutboundQueue::Attach(Session& session) {
   HoldAndSleep();  // The last of what JS issued during the handshake.
   session_ = &session;
   ring_.Announce(Sleep::kAwake);
-  for (const auto& [sid, subscription] : subscriptions_) {
-    session.Subscribe(sid, subscription.subject.c_str(), subscription.queue.c_str());
-  }
+  longest_line_ = kShortLine;
+  for (const auto& [sid, subscription] : subscriptions_) Subscribe(sid, subscription);
   MoveHeld(queue_);
   held_count_ = 0;
 }
@@ -121,10 +135,10 @@ void OutboundQueue::Execute(const Command& command) {
       return;
     case Op::kSubscribe: {
       const KeepAlive terms = KeepAliveOf(command);
-      subscriptions_[ToInteger(command.id)] = {std::string(command.subject), std::string(command.reply),
-                                               terms, terms.interval.count() == 0,
-                                               Counted<&LiveCounts::subscriptions>()};
-      return session_->Subscribe(ToInteger(command.id), command.subject.data(), command.reply.data());
+      Subscription& added = subscriptions_[ToInteger(command.id)];
+      added = {std::string(command.subject), std::string(command.reply), terms, terms.interval.count() == 0,
+               Counted<&LiveCounts::subscriptions>()};
+      return Subscribe(ToInteger(command.id), added);
     }
     case Op::kUnsubscribe: {
       // JS counts towards a maximum itself, and unsubscribes outright when it is reached.
@@ -156,6 +170,32 @@ void OutboundQueue::Execute(const Command& command) {
     case Op::kAckSync:
     case Op::kRequestSync:
       return StartSyncCall(command);
+  }
+}
+
+// A server closes the connection for a line above its max_control_line, and names neither the limit nor the
+// line. A subscription is sent again on each connection, so one that is too long must be found and ended.
+// Each that is the longest so far goes between two pings: a refusal between their answers can only be for it.
+void OutboundQueue::Subscribe(int64_t sid, const Subscription& subscription) {
+  const size_t line = LineLength(sid, subscription);
+  const char* const subject = subscription.subject.c_str();
+  if (line <= longest_line_) return session_->Subscribe(sid, subject, subscription.queue.c_str());
+  longest_line_ = line;
+  session_->SubscribeBetweenPings(sid, subject, subscription.queue.c_str());
+  pings_.push_back({0, sent_});
+  pings_.push_back({0, sent_, line});
+}
+
+void OutboundQueue::EndSubscriptionsFrom(size_t line) {
+  for (auto entry = subscriptions_.begin(); entry != subscriptions_.end();) {
+    const size_t length = LineLength(entry->first, entry->second);
+    if (length < line) {
+      ++entry;
+      continue;
+    }
+    inbound_.Post(
+        Record::Event(Kind::kTooLong, static_cast<double>(entry->first), static_cast<double>(length)));
+    entry = subscriptions_.erase(entry);
   }
 }
 
@@ -212,8 +252,10 @@ void OutboundQueue::StartSyncCall(const Command& command) {
   if (!helpers_.Run(job)) rendezvous_.Complete(command.call, {NATS_SYS_ERROR, 0, "cannot start a thread"});
 }
 
-// cnats does not connect an -ERR with the request that caused it, and JS is blocked and cannot.
 void OutboundQueue::OnServerError(std::string_view text) {
+  if (!pings_.empty() && pings_.front().line > 0 && IsLineRefusal(text))
+    EndSubscriptionsFrom(pings_.front().line);
+  // cnats does not connect an -ERR with the request that caused it, and JS is blocked and cannot.
   if (sync_refusal_.empty() || text.find(sync_refusal_) == std::string_view::npos) return;
   rendezvous_.Complete(sync_call_, {NATS_NOT_PERMITTED, 0, std::exchange(sync_refusal_, {})});
 }

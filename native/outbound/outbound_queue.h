@@ -78,6 +78,7 @@ class OutboundQueue {
   struct SentPing {
     double id;
     uint64_t sent;
+    size_t line = 0;  // The length of the SUB line, if that is all that lies between this ping and the last.
   };
   struct CumulativeAck {
     uint32_t consumer;
@@ -92,6 +93,8 @@ class OutboundQueue {
   void MoveHeld(CommandQueue& to);
   void Withdraw(int64_t request);
   void Execute(const Command& command);
+  void Subscribe(int64_t sid, const Subscription& subscription);
+  void EndSubscriptionsFrom(size_t line);
   void ExtendKeepAlive(const Command& command);
   void Sent(const Outcome& outcome, std::string_view subject);
   void Collapse(const Command& ack);
@@ -113,6 +116,7 @@ class OutboundQueue {
   std::unordered_set<int64_t> withdrawn_;  // held requests whose callers have given up
   std::vector<CumulativeAck> collapsed_;
   std::deque<SentPing> pings_;
+  size_t longest_line_ = 0;  // of this session's subscriptions
   uint32_t sync_call_ = 0;
   std::string sync_refusal_;  // How the server would refuse that call.
   uint64_t sent_ = 0;

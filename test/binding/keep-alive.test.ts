@@ -80,7 +80,6 @@ describe("keep-alive", () => {
     const subscription = core.subscribeRecords(core.newInbox(), undefined, {
       keepAlive,
       onRecord: (batch, at) => void releases.push(() => core.acks.releaseKeepAlive(batch, at)),
-      onDropped: () => undefined,
       onError: () => undefined,
     });
     // The last, shorter interval also holds for the lease that is open by then.

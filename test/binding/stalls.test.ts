@@ -34,24 +34,6 @@ describe("with the JS thread blocked", () => {
     await Promise.all([proxy.refuse(), proxy.cut()]);
     expect(String(await proxy.wire()).match(/\+ACK/g)).toHaveLength(50);
   });
-
-  it("holds no more than the inbound limit, and counts every message that it drops", async () => {
-    const { nc, statuses } = await open(server, { limits: { inboundBytes: 1000 } });
-    let received = 0;
-    nc.subscribe("flood", { callback: () => void received++ });
-    await nc.flush();
-    const before = liveObjects().bufferBytes;
-    // One at a time, so that each is a read of its own.
-    for (let count = 0; count < 3000; count++) {
-      nc.publish("flood");
-      blockThread(0.2);
-    }
-    expect(liveObjects().bufferBytes - before).toBeLessThanOrEqual(192 * 1024);
-    const dropped = () =>
-      statuses.reduce((sum, each) => sum + ("dropped" in each ? Number(each.dropped) : 0), 0);
-    await until(() => received + dropped() === 3000);
-    expect(dropped()).toBeGreaterThan(0);
-  });
 });
 
 describe("with the server stalled", () => {
@@ -95,9 +77,11 @@ describe("on the wire", () => {
 describe("native resources", () => {
   it("gives back the write buffer that a large message took", async () => {
     const { nc } = await open(server);
-    nc.publish("large", new Uint8Array(8_000_000));
-    await nc.flush();
-    await until(() => liveObjects().bufferBytes < 1 << 20);
+    for (const size of [8_000_000, 500_000]) {
+      nc.publish("large", new Uint8Array(size));
+      await nc.flush();
+      await until(() => liveObjects().bufferBytes < 256 * 1024);
+    }
   });
 
   it.runIf(process.platform === "linux")(

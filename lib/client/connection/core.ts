@@ -125,8 +125,6 @@ export interface ExpectedReply {
 /** Takes a subscription's records as they are, in place of a callback. */
 export interface RecordSink {
   onRecord(batch: Batch, at: number): void;
-  /** Messages arrived, but were past the inbound limit. */
-  onDropped(count: number): void;
   /** The server refused the subscription, or one of its pulls. */
   onError(error: Error): void;
   readonly keepAlive: KeepAliveTerms | undefined;

@@ -1,3 +1,4 @@
+import { getHeapStatistics } from "node:v8";
 import { type ConnectionOptions as OfficialOptions, InvalidArgumentError } from "@nats-io/nats-core";
 import {
   checkCount,
@@ -17,18 +18,24 @@ import { checkWebSocket, type WebSocketSettings } from "./stream/options";
 import { checkTlsOptions, type TlsOptions } from "./tls";
 import type { Authenticator, FirstConnectFn } from "./types";
 
-/** Bounds on what a connection queues. */
+/**
+ * Bounds on what a connection queues. Each default is a share of V8's heap limit, which Node derives from the memory
+ * of the machine or container, but at least 48 MiB and at most 512.
+ */
 export interface Limits {
   /**
-   * Bytes that have arrived and wait for the JS thread; 512 MiB by default. Past it, messages are dropped and
-   * counted in a `slowConsumer` status.
+   * Bytes that have arrived and wait for the JS thread; an eighth of the heap limit by default. At this limit the
+   * connection stops reading until there is room, and drops nothing.
    */
   inboundBytes: number;
-  /** The same for the messages that wait in one core subscription's iterator; 512 MiB by default. */
+  /**
+   * Bytes that wait in one core subscription's iterator; a quarter of the heap limit by default. Past it, messages
+   * are dropped and counted in a `slowConsumer` status, and in the log or else a process warning.
+   */
   subscriptionBytes: number;
   /**
-   * Bytes that wait to be sent, also while disconnected; 512 MiB by default. Past it, a publish throws a
-   * `NatsStatusError` with `NATS_INSUFFICIENT_BUFFER`. Acks are never refused.
+   * Bytes that wait to be sent, also while disconnected; half of the heap limit by default. Past it, a publish throws
+   * a `NatsStatusError` with `NATS_INSUFFICIENT_BUFFER`. Acks are never refused.
    */
   outboundBytes: number;
 }
@@ -72,7 +79,9 @@ export interface Settings {
   closeTimeout: number;
 }
 
-const DEFAULT_LIMIT = 512 * 1024 * 1024;
+/** The least has room for all that a connection's pulls may have asked for. */
+const MIN_DEFAULT_LIMIT = 48 * 2 ** 20;
+const MAX_DEFAULT_LIMIT = 512 * 2 ** 20;
 const DURATIONS = ["pingInterval", "reconnectJitter", "reconnectJitterTLS", "reconnectTimeWait", "timeout"];
 const COUNTS = { maxPingOut: [0], maxReconnectAttempts: [-1], port: [0, 65535] };
 const TEXTS = ["name", "user", "pass", "token"];
@@ -90,9 +99,6 @@ export function parseSettings(given: ConnectionOptions | undefined, byWsconnect 
   }
   const checkedTls = checkTlsOptions(tls);
   checkSchemes(addresses, { tls: checkedTls, webSocket });
-  const chosen = checkKnownOptions(limits, ["inboundBytes", "subscriptionBytes", "outboundBytes"], "limits");
-  const limit = (name: keyof Limits): number =>
-    checkCount(`limits.${name}`, chosen[name] ?? DEFAULT_LIMIT, 1, 2 ** 31 - 1);
 
   return {
     addresses,
@@ -101,11 +107,7 @@ export function parseSettings(given: ConnectionOptions | undefined, byWsconnect 
     log: createLog(
       log ?? (official.debug && typeof official.debug !== "function" ? { level: "trace" } : undefined),
     ),
-    limits: {
-      inboundBytes: limit("inboundBytes"),
-      subscriptionBytes: limit("subscriptionBytes"),
-      outboundBytes: limit("outboundBytes"),
-    },
+    limits: checkLimits(limits),
     closeTimeout: checkDuration("closeTimeout", closeTimeout),
     options: {
       ...withOfficialDefaults({
@@ -116,6 +118,20 @@ export function parseSettings(given: ConnectionOptions | undefined, byWsconnect 
       tls,
       authenticator: buildAuthenticator(official),
     },
+  };
+}
+
+function checkLimits(given: Partial<Limits> | undefined): Limits {
+  const chosen = checkKnownOptions(given, ["inboundBytes", "subscriptionBytes", "outboundBytes"], "limits");
+  const heapLimit = getHeapStatistics().heap_size_limit;
+  const limit = (name: keyof Limits, share: number): number => {
+    const byDefault = Math.min(Math.max(Math.floor(heapLimit * share), MIN_DEFAULT_LIMIT), MAX_DEFAULT_LIMIT);
+    return checkCount(`limits.${name}`, chosen[name] ?? byDefault, 1, 2 ** 31 - 1);
+  };
+  return {
+    inboundBytes: limit("inboundBytes", 1 / 8),
+    subscriptionBytes: limit("subscriptionBytes", 1 / 4),
+    outboundBytes: limit("outboundBytes", 1 / 2),
   };
 }
 

@@ -35,10 +35,10 @@ import {
 } from "../../binding/errors/status";
 import { within } from "../../util/waiting";
 import type { AckKeeper, ConnectionListener, CoreConnection, RecordSink, RecordSubscription } from "./core";
+import { Drops } from "./drops";
 import { Flushes } from "./flushes";
 import { encodeHeaders } from "./headers";
 import type { Log } from "./log";
-import { LongLines, probeSettings, SHORT_LINE } from "./long-lines";
 import type { FullOptions, Limits, Settings } from "./options";
 import { payloadLength } from "./payload";
 import { type Inbox, SharedInbox } from "./replies";
@@ -46,7 +46,7 @@ import { nextSerial, PendingReply, type Withdraw } from "./request";
 import { State } from "./state";
 import { NativeSubscription } from "./subscription";
 import { Transport } from "./transport";
-import type { SlowConsumerStatus, Status } from "./types";
+import type { Status } from "./types";
 
 /** Each read through cnats takes a thread. */
 const MAX_STORED_READS = 4;
@@ -69,17 +69,13 @@ export class Protocol implements CoreConnection, BridgeEvents {
   readonly listeners = new Set<ConnectionListener>();
   readonly subscriptions = new Map<number, NativeSubscription>();
   readonly sharedInbox: SharedInbox = new SharedInbox(this);
-  readonly longLines = new LongLines(
-    this,
-    () => new Protocol(probeSettings(this.settings, this.transport.loop.server)),
-  );
   ackKeeper: AckKeeper | undefined;
   lastSid = 0;
   private stateBeforeClose = State.Open;
   private storedReads = 0;
   private lostInDrain = 0;
   private readonly statusQueues = new Set<OfficialQueue<Status>>();
-  private readonly dropped = new Map<Subscription, number>();
+  private readonly drops = new Drops(this);
   private readonly unsent = deferred<[acks: number, publishes: number, unconfirmed: number]>();
 
   constructor(private readonly settings: Settings) {
@@ -217,18 +213,6 @@ export class Protocol implements CoreConnection, BridgeEvents {
   /** Sends a message straight after `fill`. */
   send(message: commands.Publication, length: number, reply = ""): void {
     if (!this.writable) return;
-    if (this.longLines.pending && message.subject.length > SHORT_LINE)
-      return this.sendLater(message, length, reply);
-    this.sendNow(message, length, reply);
-  }
-
-  private sendLater(message: commands.Publication, length: number, reply: string): void {
-    // The caller may reuse its buffer.
-    if (typeof message.body !== "string") message.body = Buffer.from(message.body);
-    this.longLines.enqueue(() => (this.writable ? this.sendNow(message, length, reply) : undefined));
-  }
-
-  private sendNow(message: commands.Publication, length: number, reply: string): void {
     message.reply = reply;
     this.stats.outMsgs++;
     this.stats.outBytes += length + headerLength(message);
@@ -312,14 +296,7 @@ export class Protocol implements CoreConnection, BridgeEvents {
   }
 
   flush(): Promise<void> {
-    const { pending } = this.longLines;
-    if (!pending) return this.flushes.start();
-    return pending.then(() => (this.writable ? this.flush() : Promise.reject(new ClosedConnectionError())));
-  }
-
-  onLineRefused(): void {
-    this.longLines.accepted = SHORT_LINE;
-    for (const each of this.subscriptions.values()) if (each.lineLength > SHORT_LINE) each.checkLength();
+    return this.flushes.start();
   }
 
   afterArrivals(callback: () => void): void {
@@ -358,25 +335,13 @@ export class Protocol implements CoreConnection, BridgeEvents {
     this.sharedInbox.onPermissionViolation(error);
   }
 
-  onDropped(sid: number, count: number): void {
-    const subscription = this.subscriptions.get(sid);
-    if (!subscription) return;
-    this.reportDropped(subscription, count);
-    subscription.onDropped(count);
+  onTooLong(sid: number, length: number): void {
+    const problem = `makes a protocol line of ${length} bytes, above the server's 'max_control_line'`;
+    this.subscriptions.get(sid)?.refuse(InvalidArgumentError.format("subject", problem));
   }
 
-  /** One status per subscription tells of all that it lost in a pass of the event loop. */
   reportDropped(subscription: Subscription, count: number): void {
-    if (this.dropped.size === 0) setImmediate(() => this.emitDropped());
-    this.dropped.set(subscription, (this.dropped.get(subscription) ?? 0) + count);
-  }
-
-  private emitDropped(): void {
-    for (const [sub, dropped] of this.dropped) {
-      this.log.error?.(`dropped ${dropped} messages for ${sub.getSubject()}: the application is too slow`);
-      this.emit({ type: "slowConsumer", sub, pending: sub.getPending(), dropped } as SlowConsumerStatus);
-    }
-    this.dropped.clear();
+    this.drops.add(subscription, count);
   }
 
   onReturned(ack: PreparedAck, guard: number): void {
@@ -420,8 +385,6 @@ export class Protocol implements CoreConnection, BridgeEvents {
     this.notify("onClose");
     // The shared inbox goes last: acks that were held over a reconnect may still wait for their stream's info.
     for (const each of this.subscriptions.values()) if (each !== this.sharedInbox.subscription) each.close();
-    // What waits for a probe is sent now.
-    if (this.longLines.pending) await within(this.longLines.cancel(), deadline);
     const released = this.ackKeeper?.released();
     if (released) await within(released, deadline);
     for (const each of this.subscriptions.values()) each.close();
@@ -431,7 +394,7 @@ export class Protocol implements CoreConnection, BridgeEvents {
     const counts = await this.unsent;
     const unsent = counts.some((count) => count > 0) ? new UnsentError(...counts) : undefined;
     this.flushes.failAll();
-    this.emitDropped();
+    this.drops.report();
     if (unsent) this.report(unsent);
     if (cause) this.log.error?.(`closed: ${cause.message}`);
     else this.log.info?.("closed");

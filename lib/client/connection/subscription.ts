@@ -24,7 +24,6 @@ import {
 import { PacedQueue, refuseIteration } from "../../util/paced-queue";
 import type { CoreConnection, KeepAliveTerms, RecordSink, RecordSubscription } from "./core";
 import { isThenable } from "./credentials";
-import type { LongLines } from "./long-lines";
 import { Message } from "./message";
 import type { Msg, Status, SubscriptionOptions } from "./types";
 
@@ -34,7 +33,6 @@ export interface SubscriptionHost extends CoreConnection {
   readonly bridge: NativeBridge;
   /** By sid. Each subscription enters and removes itself. */
   readonly subscriptions: Map<number, NativeSubscription>;
-  readonly longLines: LongLines;
   lastSid: number;
   emit(status: Status): void;
   onThrow(thrown: unknown, where: string): void;
@@ -48,7 +46,10 @@ export class NativeSubscription implements RecordSubscription {
   readonly closed = deferred<void | Error>();
   readonly backlog = new PacedQueue<Message>({
     onFinished: (message) => this.held.remove(message),
-    onEnd: () => this.stop(),
+    onEnd: () => {
+      this.held.clear();
+      this.stop();
+    },
   });
   callback: MsgCallback<OfficialMsg>;
   /** Where the requests go whose replies arrive here. If the server refuses that subject, this subscription ends. */
@@ -95,25 +96,8 @@ export class NativeSubscription implements RecordSubscription {
     const { host, subject } = this;
     this.sid = ++host.lastSid;
     host.subscriptions.set(this.sid, this);
-    const command = commands.subscribe(subject, this.sid, this.queue, this.sink?.keepAlive);
-    if (this.lineLength <= host.longLines.accepted) host.write(command);
-    else this.checkLength(() => host.write(command));
+    host.write(commands.subscribe(subject, this.sid, this.queue, this.sink?.keepAlive));
     host.log.debug?.(`subscribing to ${subject}`);
-  }
-
-  /** Of the arguments of its SUB. */
-  get lineLength(): number {
-    return Buffer.byteLength(`${this.subject} ${this.queue ?? ""} ${this.sid}`);
-  }
-
-  /** Ends it if the server would not take its SUB. */
-  checkLength(onAccepted?: () => void): void {
-    this.host.longLines.check(this.lineLength, (error) => {
-      if (!this.host.subscriptions.has(this.sid) || this.drained) return;
-      if (!error) return onAccepted?.();
-      this.host.report(error);
-      this.refuse(error);
-    });
   }
 
   receive(batch: Batch, at: number): void {
@@ -121,7 +105,7 @@ export class NativeSubscription implements RecordSubscription {
     if (this.sink) return this.sink.onRecord(batch, at);
     if (this.timer) this.cancelTimeout();
     this.call(null, new Message(batch, at, this.host.publisher));
-    if (this.max !== undefined) this.endAtMax();
+    if (this.max !== undefined && this.received >= this.max) this.unsubscribe();
   }
 
   /** A callback that throws or rejects is reported, and the subscription goes on. */
@@ -138,17 +122,6 @@ export class NativeSubscription implements RecordSubscription {
     const queue = this.queue ? ` (queue "${this.queue}")` : "";
     this.host.onThrow(thrown, `subscription callback for "${this.subject}"${queue}`);
   };
-
-  /** Messages were dropped at the inbound limit. The server has counted them towards `max`. */
-  onDropped(count: number): void {
-    if (this.sink) return this.sink.onDropped(count);
-    this.received += count;
-    this.endAtMax();
-  }
-
-  private endAtMax(): void {
-    if (this.max !== undefined && this.received >= this.max) this.unsubscribe();
-  }
 
   private enqueue(error: Error | null, message: OfficialMsg): void {
     const { host, backlog, held } = this;

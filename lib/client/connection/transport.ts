@@ -13,7 +13,7 @@ import { noFeatures } from "../compat/core";
 import { type PoolServer, resolveServer, ServerPool } from "../compat/server-pool";
 import type { NatsStatus } from "../../binding/errors/codes";
 import { socketError } from "../../binding/errors/socket";
-import { asError, errorFor, withStatus } from "../../binding/errors/status";
+import { asError, errorFor, NatsStatusError, withStatus } from "../../binding/errors/status";
 import { type Address, parseAddresses } from "./addresses";
 import { connectTimeout, Handshake, parseInfo } from "./handshake";
 import type { Log } from "./log";
@@ -34,8 +34,6 @@ export interface TransportOwner {
   report(error: Error): void;
   notify(event: "onReconnect" | "onDisconnect" | "onServerLeft"): void;
   onPermissionViolation(error: PermissionViolationError): void;
-  /** The server found a protocol line too long. */
-  onLineRefused(): void;
 }
 
 /** Gets and keeps a socket to a server: the handshake, INFO, -ERR and reconnects. It sees no messages. */
@@ -161,6 +159,12 @@ export class Transport implements SocketEvents, Dialer {
     }
   }
 
+  frameLimit(): number {
+    // An account's own limit is announced only after the handshake, when held publishes are already leaving.
+    const limits = [this.maxPayload, Number(this.handshake?.info?.max_payload)];
+    return Math.min(...limits.filter((limit) => limit >= 1));
+  }
+
   onGreeting(json: string): void {
     this.handshake?.onGreeting(json);
   }
@@ -197,6 +201,8 @@ export class Transport implements SocketEvents, Dialer {
     const orderly = status === "NATS_OK" || status === "NATS_CONNECTION_CLOSED";
     const silent = orderly || status === "NATS_STALE_CONNECTION";
     const cause = silent ? undefined : socketError(status, text, this.loop.server.listen);
+    if (streamFailure instanceof NatsStatusError && streamFailure.natsStatus === "NATS_SLOW_CONSUMER")
+      owner.report(streamFailure);
     if (cause && status !== "NATS_IO_ERROR") owner.report(cause);
     owner.emit({ type: "disconnect", server: pool.current.listen });
     if (!this.settings.options.reconnect) return void owner.close(this.serverError ?? cause ?? streamFailure);
@@ -238,7 +244,6 @@ export class Transport implements SocketEvents, Dialer {
     this.log.error?.(`the server reported: ${text}`);
     const error = parseServerError(text.replace(/^'(.*)'$/s, "$1"));
     if (error instanceof PermissionViolationError) this.owner.onPermissionViolation(error);
-    if (isLineRefusal(error) && this.connected) this.owner.onLineRefused();
     const pending = this.handshake?.authenticatorTime();
     if (pending !== undefined && error instanceof AuthorizationError)
       this.owner.emit({ type: "authenticatorPending", server: this.loop.server.listen, pending });
@@ -291,10 +296,6 @@ function parseServerError(text: string): Error {
     AuthorizationError.parse(text) ??
     new ProtocolError(text)
   );
-}
-
-export function isLineRefusal(error: Error | undefined): boolean {
-  return error instanceof ProtocolError && /maximum control line/i.test(error.message);
 }
 
 function isAuthError(error: Error | undefined): boolean {

@@ -1,8 +1,8 @@
 import { jetstream, jetstreamManager, NatsStatusError, type Status } from "nats-native";
-import { beforeAll, expect, test } from "vitest";
-import { collect, failure, official, watch } from "../../conformance/clients.js";
-import { type NatsServer, startServer, until } from "../../support/index.js";
-import { behindProxy, LONG, numbers, open, witness } from "./setup.js";
+import { beforeAll, expect, test, vi } from "vitest";
+import { failure, official, watch } from "../../conformance/clients.js";
+import { cleanup, type NatsServer, startServer, until } from "../../support/index.js";
+import { behindProxy, numbers, open, witness } from "./setup.js";
 
 let server: NatsServer;
 beforeAll(async () => {
@@ -29,30 +29,26 @@ test("past subscriptionBytes an iterator's messages are dropped and counted, and
   expect([dropped(events, slow), dropped(events, quick)]).toEqual([90, 0]);
 });
 
-test("past inboundBytes messages are dropped and counted, and still count towards `max`", async () => {
-  const nc = await open({ servers: server.url, limits: { inboundBytes: 20_000 } });
+test.each([false, true])("a drop is never silent, and warns once (log: %s)", async (logs) => {
+  const warn = vi.spyOn(process, "emitWarning").mockImplementation(() => {});
+  cleanup(() => warn.mockRestore());
+  const lines: string[] = [];
+  const log = logs
+    ? { level: "error" as const, listener: (_: string, text: string) => lines.push(text) }
+    : undefined;
+  const nc = await open({ servers: server.url, limits: { subscriptionBytes: 1 }, log });
   const events = watch(nc.status());
-  const js = jetstream(nc);
-  await (await jetstreamManager(nc)).streams.add({ name: "BARRIER", subjects: ["barrier"] });
-  await js.publish("barrier");
-  const consumer = await js.consumers.get(
-    "BARRIER",
-    (
-      await (
-        await js.jetstreamManager()
-      ).consumers.add("BARRIER", { durable_name: "c", ack_policy: "explicit" })
-    ).name,
+  const unread = nc.subscribe("unread");
+  nc.publish("unread");
+  for (const count of [1, 2, 3]) {
+    nc.publish("unread");
+    await until(() => dropped(events, unread) === count);
+  }
+  const text = expect.stringMatching(/dropped 1 messages for unread.*limits.subscriptionBytes/);
+  expect(lines).toEqual(logs ? [text, text, text] : []);
+  expect(warn.mock.calls).toEqual(
+    logs ? [] : [[text, expect.objectContaining({ code: "NATS_MESSAGES_DROPPED" })]],
   );
-  const barrier = (await consumer.next())!;
-
-  const sub = nc.subscribe("burst", { max: 500 });
-  for (const text of numbers(500)) nc.publish("burst", text.padEnd(1000));
-  // Its reply comes behind the burst, and until then this thread takes nothing in.
-  barrier.ackSync({ timeout: LONG });
-  const kept = await collect(sub, (m) => m.string().trim());
-  expect(kept.length).toBeLessThan(25);
-  expect(kept).toEqual(numbers(kept.length));
-  await until(() => dropped(events, sub) === 500 - kept.length);
 });
 
 test("past outboundBytes a publish throws and an ack does not, and what was accepted arrives", async () => {

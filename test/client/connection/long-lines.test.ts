@@ -1,61 +1,55 @@
-import { InvalidArgumentError } from "nats-native";
+import { InvalidArgumentError, liveObjects } from "nats-native";
 import { expect, test } from "vitest";
 import { collect, open } from "../../patterns/rig.js";
 import { startServer, until } from "../../support/index.js";
 
-async function subscribed(length: number, config = "") {
-  const { nc } = await open((await startServer({ config, jetstream: false })).url);
+async function connected(config = "") {
+  const server = await startServer({ config, jetstream: false });
+  const { nc } = await open(server.url);
   const statuses = collect(nc.status(), ({ type }) => type);
-  const subject = "x".repeat(length);
-  const [other, long] = ["other", subject].map((each) =>
-    collect(nc.subscribe(each), (message) => message.string()),
-  );
-  return { nc, subject, statuses, other, long };
+  const listen = (subject: string) => collect(nc.subscribe(subject), (message) => message.string());
+  const reconnects = () => statuses.items.filter((type) => type === "reconnect").length;
+  return { server, nc, listen, reconnects };
 }
 
-test("a subscription above max_control_line gets one error, and the connection stays up", async () => {
-  const { nc, statuses, other, long } = await subscribed(5000);
-  const error = await long.end;
-  expect(error).toBeInstanceOf(InvalidArgumentError);
-  expect(error.message).toContain("max_control_line");
-  nc.publish("other", "alive");
-  await other.reach(1);
-  expect(statuses.items).toEqual(["error"]);
+test.each([
+  ["the default", 4096, ""],
+  ["a lowered", 512, "max_control_line: 512"],
+])("subscriptions above %s max_control_line end, at the cost of one reconnect", async (_, limit, config) => {
+  const { server, nc, listen, reconnects } = await connected(config);
+  // One that is made after the refusal would cost another reconnect.
+  server.pause();
+  // With two spaces and a sid of one digit, the first is exactly at the limit.
+  const fitting = "f".repeat(limit - 3);
+  const [fits, ...long] = [fitting, `${fitting}x`, `${fitting}y`, fitting + fitting].map(listen);
+  await until(() => liveObjects().subscriptions === 4);
+  server.resume();
+  for (const { end } of long) {
+    expect(await end).toBeInstanceOf(InvalidArgumentError);
+    expect((await end).message).toContain("max_control_line");
+  }
+  await until(reconnects);
+  nc.publish(fitting, "alive");
+  expect(await fits.reach(1)).toEqual(["alive"]);
+  expect(reconnects()).toBe(1);
 });
 
-test("under a raised limit it works, and gets what is published right after it", async () => {
-  const { nc, subject, long } = await subscribed(5000, "max_control_line: 8192");
-  const payload = Buffer.from("first");
-  nc.publish(subject, payload);
-  payload.fill("!");
-  await nc.flush();
-  nc.publish(subject, "second");
-  expect(await long.reach(2)).toEqual(["first", "second"]);
+test("under a raised limit a long subscription works, and publishes keep their order", async () => {
+  const { nc, listen, reconnects } = await connected("max_control_line: 8192");
+  const subject = "x".repeat(5000);
+  const [all, long] = ["*", subject].map(listen);
+  nc.publish(subject, "first");
+  nc.publish("short", "second");
+  expect([await long.reach(1), await all.reach(2)]).toEqual([["first"], ["first", "second"]]);
+  expect(reconnects()).toBe(0);
 });
 
-test("under a lowered limit it ends too, and the connection recovers", async () => {
-  const { nc, other, long } = await subscribed(1000, "max_control_line: 512");
-  expect(await long.end).toBeInstanceOf(InvalidArgumentError);
-  await until(() =>
-    nc.flush().then(
-      () => true,
-      () => false,
-    ),
-  );
-  nc.publish("other", "alive");
-  await other.reach(1);
-});
-
-test("a close sends what waits for the answer about a long subscription", async () => {
-  const server = await startServer({ jetstream: false });
-  const [{ nc }, listener] = [await open(server.url, { closeTimeout: 20_000 }), await open(server.url)];
-  const subject = "y".repeat(300);
-  const heard = collect(listener.nc.subscribe(subject));
-  await listener.nc.flush();
-  nc.subscribe("x".repeat(5000));
-  nc.publish(subject);
-  await nc.close();
-  expect(await nc.closed()).toBeUndefined();
-  await heard.reach(1);
-  await until(async () => (await server.connz()).num_connections === 1);
+test("a publish that is too long ends no subscription", async () => {
+  const { nc, listen, reconnects } = await connected();
+  const subject = "x".repeat(3000);
+  const long = listen(subject);
+  nc.publish("y".repeat(5000));
+  await until(reconnects);
+  nc.publish(subject, "alive");
+  expect(await long.reach(1)).toEqual(["alive"]);
 });

@@ -3,6 +3,7 @@ import { describe, expect, it } from "vitest";
 import { WebSocket } from "ws";
 import { connect, InvalidArgumentError, jetstreamManager, wsconnect } from "nats-native";
 import type { ConnectionOptions, NatsConnection } from "nats-native";
+import { watch } from "../../conformance/clients.js";
 import {
   cleanup,
   makeCertificates,
@@ -175,12 +176,32 @@ it("resumes a socket that gave another frame after it was paused", async () => {
   };
   const nc = await closing(wsconnect({ servers: `ws://127.0.0.1:${server.ws.port}`, wsFactory }));
   const sub = nc.subscribe("frames", { callback() {} });
-  // Any output resumes it too, so the server's first PING must be over.
-  await new Promise((resolve) => socket.on("message", (data) => String(data).includes("PING") && resolve(0)));
   await nc.flush();
   const frame = (size: number) => Buffer.from(`MSG frames ${sub.getID()} ${size}\r\n${"x".repeat(size)}\r\n`);
   socket.emit("message", Buffer.concat(Array(11).fill(frame(100_000))), true);
   socket.emit("message", frame(1), true);
   await until(() => sub.getReceived() === 12);
   await until(() => calls.join() === "pause,resume");
+});
+
+it("replaces a socket without pause() once more waits than a server would hold", async () => {
+  const sockets: WebSocket[] = [];
+  const wsFactory = async (url: string) => {
+    sockets.push(Object.assign(new WebSocket(url), { pause: undefined, resume: undefined }));
+    return { socket: sockets.at(-1)! };
+  };
+  const nc = await closing(
+    wsconnect({ servers: server.ws.url, wsFactory, limits: { inboundBytes: 1 }, ...QUICK }),
+  );
+  const events = watch(nc.status());
+  const sub = nc.subscribe("frames", { callback() {} });
+  await nc.flush();
+  const frame = Buffer.from(`MSG frames ${sub.getID()} ${2 ** 20}\r\n${"x".repeat(2 ** 20)}\r\n`);
+  for (let count = 0; count < 100; count++) sockets[0].emit("message", frame, true);
+  await until(() => events.some(({ type }) => type === "reconnect"));
+  expect(events.find(({ type }) => type === "error")).toMatchObject({
+    error: { natsStatus: "NATS_SLOW_CONSUMER" },
+  });
+  expect(sub.getReceived()).toBeGreaterThan(64);
+  expect(sub.getReceived()).toBeLessThan(70);
 });

@@ -49,9 +49,12 @@ export function carryWebSocket(
   );
   socket.addEventListener("close", () => relay.end());
   relay.attach({
-    write: (bytes) => socket.send(bytes),
+    write(bytes, maxPayload) {
+      // The server closes the connection if a frame inflates past its limit. A message may span frames.
+      for (let at = 0; at < bytes.length; at += maxPayload) socket.send(bytes.subarray(at, at + maxPayload));
+    },
     buffered: () => socket.bufferedAmount,
-    pause: () => socket.pause?.(),
+    pause: socket.pause?.bind(socket),
     resume: () => socket.resume?.(),
     close() {
       socket.close(NORMAL_CLOSURE);
