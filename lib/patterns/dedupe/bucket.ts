@@ -1,29 +1,47 @@
 // The ids of a receiver in a KV bucket. The keys and values are read by later releases: docs/deduplication.md
 // describes them, and any change that an earlier release would misread needs a new `version`.
-import { JetStreamError } from "@nats-io/jetstream";
-import type { KV } from "@nats-io/kv";
-import type { Host } from "../../client/jetstream/api";
+import { JetStreamApiCodes, JetStreamError } from "@nats-io/jetstream";
+import type { KV, KvEntry } from "@nats-io/kv";
+import { nuid, type QueuedIterator } from "@nats-io/nats-core";
+import { asError } from "../../binding/errors/status";
+import { hasCode, type Host } from "../../client/jetstream/api";
 import type { IdWindow } from "./window";
 
 const VERSION = 1;
 /** Left of `max_payload` for the rest of the value and for headers. */
 const OVERHEAD = 512;
 
-interface Chunk {
-  slot: number;
-  count: number;
+const CONFLICT = [
+  JetStreamApiCodes.StreamWrongLastSequence,
+  JetStreamApiCodes.StreamWrongLastSequenceUnknown,
+];
+
+/** What is known of a key's last write. */
+interface Slot {
+  revision: number;
+  /** The window's `added` once that write's ids were in it. */
+  added: number;
+}
+
+interface Value {
+  ids: string[];
+  writer?: unknown;
 }
 
 /**
  * Each write holds the ids of one batch. It goes to a key whose ids have all left the window, or else to a new one,
  * so nothing need be deleted and no write grows with the window.
+ *
+ * The replicas of a receiver share its keys. A write names the revision that it replaces, so none overwrites ids that
+ * it has not read. Each watches the keys, and adds the others' ids to its own window.
  */
 export class IdBucket {
-  /** The writes that reach into the window, oldest first, and how many ids they have. */
-  private readonly chunks: Chunk[] = [];
-  private count = 0;
-  private readonly free: number[] = [];
+  /** By number, least recently written first. */
+  private readonly slots = new Map<number, Slot>();
   private nextSlot = 0;
+  /** Marks its own values, whose ids the watch must not add again. */
+  private readonly writer = nuid.next();
+  private watch: QueuedIterator<KvEntry> | undefined;
   private unsaved: string[] = [];
   private saving: Promise<unknown> = Promise.resolve();
 
@@ -32,10 +50,10 @@ export class IdBucket {
     private readonly kv: KV,
     private readonly name: string,
     private readonly prefix: string,
-    private readonly capacity: number,
+    private readonly window: IdWindow,
   ) {}
 
-  /** Makes the bucket if it is missing, and fills `window` from it. */
+  /** Makes the bucket if it is missing, and fills `window` from it until `close()`. */
   static async open(
     host: Host,
     { name, owner, replicas }: { name: string; owner: string; replicas: number },
@@ -45,8 +63,10 @@ export class IdBucket {
     const { Kvm } = require("@nats-io/kv") as typeof import("@nats-io/kv");
     const kv = await new Kvm(host).create(name, { history: 1, replicas });
     const prefix = `dedupe.${Buffer.from(owner).toString("base64url")}`;
-    const bucket = new IdBucket(host, kv, name, prefix, window.capacity);
-    await bucket.load(window);
+    const bucket = new IdBucket(host, kv, name, prefix, window);
+    const revision = await bucket.load();
+    bucket.watch = await kv.watch({ key: `${prefix}.*`, resumeFromRevision: revision + 1 });
+    void bucket.follow(bucket.watch);
     return bucket;
   }
 
@@ -56,7 +76,8 @@ export class IdBucket {
 
   add(id: string): void {
     // While the bucket is out of reach, only the last window's worth matters.
-    if (this.unsaved.push(id) >= this.capacity * 2) this.unsaved = this.unsaved.slice(-this.capacity);
+    const { capacity } = this.window;
+    if (this.unsaved.push(id) >= capacity * 2) this.unsaved = this.unsaved.slice(-capacity);
   }
 
   /** Writes the ids added so far: at once, unless they exceed `max_payload`. What fails is kept for the next call. */
@@ -66,71 +87,117 @@ export class IdBucket {
     return saved;
   }
 
+  /** Stops watching. It can still save. */
+  close(): void {
+    this.watch?.stop();
+  }
+
   /** Deletes this owner's keys, and leaves the bucket to the others. */
   async purge(): Promise<void> {
+    this.close();
     this.unsaved = [];
     await this.saving;
     const { streams } = await this.host.jetstreamManager(false);
     await streams.purge(`KV_${this.name}`, { filter: `$KV.${this.name}.${this.prefix}.*` });
   }
 
-  private async load(window: IdWindow): Promise<void> {
+  /** Resolves with the last revision that it has read. */
+  private async load(): Promise<number> {
+    const { window } = this;
     // By slot, in the order of their last writes. A bucket that someone else made may keep earlier ones too.
-    const latest = new Map<number, string[]>();
+    const latest = new Map<number, { revision: number; ids: string[] }>();
+    let revision = 0;
     for await (const entry of await this.kv.history({ key: `${this.prefix}.*` })) {
-      const token = entry.key.slice(this.prefix.length + 1);
-      const ids = entry.operation === "PUT" ? parseValue(entry.string()) : [];
-      if (!ids || !/^(0|[1-9]\d{0,8})$/.test(token)) {
-        throw new JetStreamError(
-          `'dedupe.bucket' ${this.name} has the key ${entry.key}, which is not in format version ${VERSION}: ` +
-            "use the release that wrote it, or delete the key",
-        );
-      }
-      latest.delete(Number(token));
-      latest.set(Number(token), ids);
+      const [slot, { ids }] = this.parse(entry);
+      ({ revision } = entry);
+      latest.delete(slot);
+      latest.set(slot, { revision, ids });
     }
     // An id that left the window and came again is in two values, and its age is that of the later.
-    const newestFirst = [...new Set([...latest.values()].flat().reverse())];
-    for (const id of newestFirst.slice(0, this.capacity).reverse()) window.add(id);
-    for (const [slot, ids] of latest) {
-      this.nextSlot = Math.max(this.nextSlot, slot + 1);
-      this.record({ slot, count: ids.length });
+    const newestFirst = new Set<string>();
+    const writes = [...latest].reverse().map(([slot, write]) => {
+      const newer = newestFirst.size;
+      for (const id of write.ids.reverse()) if (newestFirst.size < window.capacity) newestFirst.add(id);
+      return { slot, revision: write.revision, newer };
+    });
+    for (const id of [...newestFirst].reverse()) window.add(id);
+    for (const write of writes.reverse()) this.record(write.slot, write.revision, window.added - write.newer);
+    return revision;
+  }
+
+  private async follow(entries: AsyncIterable<KvEntry>): Promise<void> {
+    for await (const entry of entries) {
+      try {
+        const [slot, { ids, writer }] = this.parse(entry);
+        if (writer !== this.writer) for (const id of ids) this.window.add(id);
+        if (this.slots.get(slot)?.revision !== entry.revision) this.record(slot, entry.revision);
+      } catch (error) {
+        // Its revision stays unknown, so the key is never overwritten.
+        this.host.context.core.log.error?.(asError(error).message);
+      }
     }
+  }
+
+  private parse(entry: KvEntry): [slot: number, value: Value] {
+    const token = entry.key.slice(this.prefix.length + 1);
+    const value = entry.operation === "PUT" ? parseValue(entry.string()) : { ids: [] };
+    if (value && /^(0|[1-9]\d{0,8})$/.test(token)) return [Number(token), value];
+    throw new JetStreamError(
+      `'dedupe.bucket' ${this.name} has the key ${entry.key}, which is not in format version ${VERSION}: ` +
+        "use the release that wrote it, or delete the key",
+    );
   }
 
   private async write(timeout: number): Promise<void> {
     while (this.dirty) {
-      const ids = this.unsaved.splice(0, fitting(this.unsaved, this.host.context.core.maxPayload - OVERHEAD));
-      const slot = this.free.pop() ?? this.nextSlot++;
+      const room = this.host.context.core.maxPayload - OVERHEAD;
+      const ids = this.unsaved.splice(0, fitting(this.unsaved, room));
       try {
-        await this.kv.put(`${this.prefix}.${slot}`, JSON.stringify({ version: VERSION, ids }), { timeout });
+        await this.put(JSON.stringify({ version: VERSION, ids, writer: this.writer }), timeout);
       } catch (error) {
-        this.free.push(slot);
         // An id that no value can hold would otherwise block all later ones.
-        if (fits(ids[0], this.host.context.core.maxPayload - OVERHEAD))
-          this.unsaved = ids.concat(this.unsaved);
+        if (sizeOf(ids[0]) <= room) this.unsaved = ids.concat(this.unsaved);
         throw error;
       }
-      this.record({ slot, count: ids.length });
     }
   }
 
-  private record(chunk: Chunk): void {
-    this.chunks.push(chunk);
-    this.count += chunk.count;
-    while (this.count - this.chunks[0].count >= this.capacity) {
-      const [{ slot, count }] = this.chunks.splice(0, 1);
-      this.count -= count;
-      this.free.push(slot);
+  /** Tries one key after another, until no one else has written to it first. */
+  private async put(value: string, timeout: number): Promise<void> {
+    for (;;) {
+      const [slot, previousSeq] = this.chooseSlot();
+      try {
+        return this.record(
+          slot,
+          await this.kv.put(`${this.prefix}.${slot}`, value, { previousSeq, timeout }),
+        );
+      } catch (error) {
+        if (!hasCode(error, ...CONFLICT)) throw error;
+        // The watch brings it back, with its new revision.
+        if (this.slots.get(slot)?.revision === previousSeq) this.slots.delete(slot);
+        this.nextSlot = Math.max(this.nextSlot, slot + 1);
+      }
     }
+  }
+
+  private chooseSlot(): [slot: number, revision: number] {
+    const oldest = this.slots.entries().next().value;
+    const expired = oldest && this.window.added - oldest[1].added >= this.window.capacity;
+    return expired ? [oldest[0], oldest[1].revision] : [this.nextSlot, 0];
+  }
+
+  private record(slot: number, revision: number, added = this.window.added): void {
+    this.slots.delete(slot);
+    this.slots.set(slot, { revision, added });
+    this.nextSlot = Math.max(this.nextSlot, slot + 1);
   }
 }
 
-function parseValue(text: string): string[] | undefined {
+function parseValue(text: string): Value | undefined {
   try {
-    const { version, ids } = JSON.parse(text) as { version?: unknown; ids?: unknown };
+    const { version, ids, writer } = JSON.parse(text) as Record<string, unknown>;
     const known = version === VERSION && Array.isArray(ids) && ids.every((id) => typeof id === "string");
-    return known ? ids : undefined;
+    return known ? { ids, writer } : undefined;
   } catch {
     return undefined;
   }
@@ -138,10 +205,6 @@ function parseValue(text: string): string[] | undefined {
 
 function sizeOf(id: string): number {
   return Buffer.byteLength(JSON.stringify(id)) + 1;
-}
-
-function fits(id: string, bytes: number): boolean {
-  return sizeOf(id) <= bytes;
 }
 
 /** How many of the first ids fit, and one at least. */

@@ -16,15 +16,19 @@ export interface DedupeOptions {
 
 /** A receiver's duplicate filter. */
 export interface StoredDedupeOptions extends DedupeOptions {
-  /** A KV bucket, made if it is missing, that keeps the ids across restarts under the receiver's `id`. */
+  /**
+   * A KV bucket, made if it is missing, that keeps the ids across restarts. Receivers with the same `id` share their
+   * ids through it.
+   */
   bucket?: string;
 }
 
 /** The `dedupe` option. */
 export interface DedupeOption {
   /**
-   * Acks, and does not hand over, a message whose id is among the last `window` that were acked. One that was
-   * nak'd, terminated or never settled does come again. The consumer must ack explicitly.
+   * Acks, and does not hand over, a message whose id is among the last `window` that were acked. A repeat of a
+   * message that is still being handled waits, and is handed over if that one is nak'd, terminated or never settled.
+   * The consumer must ack explicitly.
    */
   dedupe?: DedupeOptions;
 }

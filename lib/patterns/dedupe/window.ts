@@ -1,5 +1,7 @@
 /** The last `capacity` distinct ids that were added. Adding one that it has does not renew it. */
 export class IdWindow implements Iterable<string> {
+  /** How many ids have entered. One has left once `capacity` more have. */
+  added = 0;
   private readonly members = new Set<string>();
   /** A ring once it is full. Taking a Set's first member again and again would rescan its deleted slots. */
   private readonly order: string[] = [];
@@ -26,6 +28,7 @@ export class IdWindow implements Iterable<string> {
       this.oldest = (this.oldest + 1) % this.capacity;
     }
     this.members.add(id);
+    this.added++;
     return true;
   }
 

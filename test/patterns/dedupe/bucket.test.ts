@@ -1,6 +1,8 @@
 import { Kvm } from "@nats-io/kv";
 import { type JsMsg, type Receiver } from "nats-native";
 import { describe, expect, test } from "vitest";
+import { IdBucket } from "../../../lib/patterns/dedupe/bucket";
+import { IdWindow } from "../../../lib/patterns/dedupe/window";
 import { runFixture, startServer, until } from "../../support/index.js";
 import { nextBatch, receiving, texts } from "../worker/receiver/rig.js";
 import { collect, numbered, occurrences } from "../rig.js";
@@ -27,8 +29,12 @@ async function setUp(window: number, identify: typeof byText | null = byText) {
       await receiver.close();
       return seen;
     },
+    /** Each value, without the random name of its writer. */
     async contents() {
-      const entries = collect(await (await kv()).history(), (entry) => [entry.key, entry.string()]);
+      const entries = collect(await (await kv()).history(), (entry) => [
+        entry.key,
+        entry.string().replace(/,"writer":"\w+"}$/, "}"),
+      ]);
       await entries.end;
       return Object.fromEntries(entries.items);
     },
@@ -75,6 +81,20 @@ describe("format version 1", () => {
     expect(await pass(["a", "c", "d", "b", "e"])).toEqual(["b", "e"]);
   });
 
+  test("opens as release 0.1.0 wrote it, and goes on in its keys", async () => {
+    const { kv, pass, contents } = await setUp(4);
+    const bucket = await kv();
+    await bucket.put("dedupe.T1JERVJTOmM.1", '{"version":1,"ids":["i:c","i:d"]}');
+    await bucket.put("dedupe.T1JERVJTOmM.2", '{"version":1,"ids":["i:e","i:f"]}');
+    await bucket.put("dedupe.T1JERVJTOmM.0", '{"version":1,"ids":["i:é \\"g\\"","i:h"]}');
+    expect(await pass(["e", "f", "h", "d"], "ORDERS:c")).toEqual(["d"]);
+    expect(await contents()).toEqual({
+      "dedupe.T1JERVJTOmM.2": '{"version":1,"ids":["i:e","i:f"]}',
+      "dedupe.T1JERVJTOmM.0": '{"version":1,"ids":["i:é \\"g\\"","i:h"]}',
+      "dedupe.T1JERVJTOmM.1": '{"version":1,"ids":["i:d"]}',
+    });
+  });
+
   test.each(['{"version":2,"ids":[]}', '{"version":1,"ids":[1]}', "null", "text"])(
     "refuses, and keeps, the value %s",
     async (value) => {
@@ -93,6 +113,48 @@ test("keeps ids across restarts, for their receiver only", async () => {
   expect(await pass(["a"], "another")).toEqual(["a"]);
 });
 
+describe("two replicas with the default id", () => {
+  async function replicas(window: number) {
+    const it = await setUp(window);
+    const options = { dedupe: { window, id: byText, bucket: it.bucket }, maxBatchSize: 2, maxBatchWait: 0 };
+    const start = () => Promise.all([it.receiver(options), it.receiver(options, it.admin.js)]);
+    /** The keys that hold ids. */
+    const stored = async () => Object.values(await it.contents()).map((value) => JSON.parse(value).ids);
+    return { ...it, start, stored };
+  }
+
+  test("let no repeat pass after a restart, and keep a bounded number of keys", async () => {
+    const { start, put, allSettled, stored } = await replicas(60);
+    const before = await start();
+    const first = before.map(drain);
+    await put(...numbered(300, "o")).then(allSettled);
+    await put(...numbered(50)).then(allSettled);
+    await Promise.all(before.map((each) => each.close()));
+    expect(first.map((seen) => seen.length > 0)).toEqual([true, true]);
+    expect((await stored()).flat().length).toBeLessThan(120);
+
+    const second = (await start()).map(drain);
+    await put(...numbered(51)).then(allSettled);
+    expect(second.flat()).toEqual(["m51"]);
+  });
+
+  test("overwrite nothing that they have not read, and learn each other's ids", async () => {
+    const { admin, js, bucket, proxy, stored } = await replicas(10);
+    const [near, far] = [new IdWindow(10), new IdWindow(10)];
+    const open = (host, window) => IdBucket.open(host, { name: bucket, owner: "r", replicas: 1 }, window);
+    const [one, other] = [await open(admin.js, near), await open(js, far)];
+    const save = (to: IdBucket, id: string) => (to.add(id), to.save(10_000));
+    proxy.stall("toClient");
+    await save(one, "a");
+    await save(one, "b");
+    const saved = save(other, "c");
+    proxy.resume("toClient");
+    await saved;
+    expect(await stored()).toEqual([["a"], ["b"], ["c"]]);
+    await until(() => near.has("c") && far.has("a") && far.has("b"));
+  });
+});
+
 test("writes once for each batch, before its acks, to a bounded number of keys", async () => {
   const { receiver, put, proxy, bucket, contents, pass } = await setUp(10);
   await put(...numbered(40));
@@ -109,7 +171,7 @@ test("writes once for each batch, before its acks, to a bounded number of keys",
     .toString()
     .match(/PUB \$KV|PUB \$JS.ACK|PUB \$JS.API.STREAM/g);
   expect(commands?.join("")).toBe(`PUB $KV${"PUB $JS.ACK".repeat(4)}`.repeat(10));
-  expect(Object.keys(await contents())).toHaveLength(4);
+  expect(Object.keys(await contents())).toHaveLength(3);
   await it.close();
   expect(await pass(["m31", "m40", "m30"])).toEqual(["m30"]);
 });
