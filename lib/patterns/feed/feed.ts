@@ -81,7 +81,7 @@ class SubjectFeed implements Feed, ConnectionListener {
       onReset: () => this.reset(),
       // Later, so that the loop's body has seen the last message by then.
       onReady: () => void setImmediate(() => this.becomeReady()),
-      onRoom: () => this.source?.pull(),
+      onTaken: () => this.source?.onTaken(),
       onEnd: () => void this.end(),
     });
     this.timeline = new Timeline(this.queue, () => this.replaceSource());
@@ -208,7 +208,7 @@ class SubjectFeed implements Feed, ConnectionListener {
     } finally {
       if (!attached) void this.discard(info);
     }
-    this.source?.pull();
+    this.source?.start();
   }
 
   /** Goes on from the timeline's position with a new consumer, which is no outage unless it fails. */

@@ -9,19 +9,20 @@ export interface QueueEvents {
   onReset(): void;
   /** The initial messages have been taken. Called at least once. */
   onReady(): void;
-  /** It is no longer full. */
-  onRoom(): void;
+  /** The reader has taken one of the `stored` messages. */
+  onTaken(): void;
   /** The reader is gone. */
   onEnd(): void;
 }
-
-/** How many messages may wait for the reader before the feed stops pulling. */
-export const QUEUE_LIMIT = 256;
 
 /** The messages of a feed that wait for its reader. */
 export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage> {
   /** The bytes of the direct messages that wait. No pull limit bounds those. */
   directBytes = 0;
+  /** How many messages wait that take a place in a pull's window: those that are neither direct nor conflated. */
+  stored = 0;
+  /** How many such messages have ever been added. */
+  storedEver = 0;
   private readonly queue = new PacedQueue<Item>({
     admits: (item) => this.take(item),
     onEnd: () => this.events.onEnd(),
@@ -30,17 +31,12 @@ export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage>
   private readonly latest = new Map<string, Item>();
   /** Direct messages that came during a snapshot or history, held back so that its older values do not follow them. */
   private early: Item[] | undefined = [];
-  private stored = 0;
   private initial = 0;
 
   constructor(
     private readonly conflate: boolean,
     private readonly events: QueueEvents,
   ) {}
-
-  get full(): boolean {
-    return this.stored >= QUEUE_LIMIT;
-  }
 
   get length(): number {
     return this.queue.length;
@@ -57,7 +53,10 @@ export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage>
     const live = isLive(item);
     if (live && this.conflate) return this.replace(item.detach());
     if (!live) this.initial++;
-    if (item.seq !== undefined) this.stored++;
+    if (item.seq !== undefined) {
+      this.stored++;
+      this.storedEver++;
+    }
     // A history is mostly kept, and was picked from among others.
     this.queue.push(item.type === "historical" ? item.detach() : item);
   }
@@ -105,8 +104,9 @@ export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage>
       if (this.latest.get(item.subject) === item) this.latest.delete(item.subject);
     } else if (item.seq === undefined) {
       this.directBytes -= weight(item);
-    } else if (--this.stored === QUEUE_LIMIT - 1) {
-      this.events.onRoom();
+    } else {
+      this.stored--;
+      this.events.onTaken();
     }
     if (!isLive(item) && --this.initial === 0 && !this.early) this.events.onReady();
     return true;

@@ -3,12 +3,12 @@ import { nanos } from "@nats-io/nats-core";
 import type { Delivery } from "../../client/jetstream/acks/message";
 import type { JetStreamContext } from "../../client/jetstream/api";
 import { PullHandle } from "../../client/jetstream/consumer/consumers";
-import type { PullSession } from "../../client/jetstream/consumer/pull-session";
+import type { Reader } from "../../client/jetstream/consumer/reader";
 import type { StoredAt } from "../../client/jetstream/stream-identity";
 import { nanosOf } from "../../client/jetstream/time";
 import { ConsumerWatch } from "../watch";
 import { Item } from "./message";
-import { type FeedQueue, QUEUE_LIMIT } from "./queue";
+import type { FeedQueue } from "./queue";
 import type { Timeline } from "./timeline";
 
 /** Also how often an idle feed learns how far its consumer has looked. */
@@ -17,6 +17,9 @@ const HEARTBEAT_MS = 2000;
 /** More than a heartbeat can be behind the clock that is reckoned from the consumer's creation. */
 const CLOCK_MARGIN_MS = 100;
 
+/** A source starts once fewer than this many messages wait, so that outages cannot pile one window on another. */
+const FEW = 100;
+
 export interface SourceOwner {
   /** The sequence of the subject's first message after this one, by the stream's leader. */
   nextMatch(sequence: number): Promise<number>;
@@ -24,21 +27,21 @@ export interface SourceOwner {
 }
 
 /**
- * Reads one consumer as an ordered one, but leaves its replacement to the feed: a session that replaced it would
+ * Reads one consumer as an ordered one, but leaves its replacement to the feed: a reader that replaced it would
  * silently skip what had been removed meanwhile.
  */
 export class Source {
   readonly consumer: PullHandle;
   readonly watch: ConsumerWatch;
-  private session: PullSession | undefined;
+  private reader: Reader | undefined;
   private readonly startedAt = performance.now();
   /** The last message, or a sequence of another subject and a time by which it had been stored. */
   private last: { seq: number; timestampNanos: bigint } | undefined;
   /** The next message that is known to come. `Infinity` while that is being asked. */
   private awaited = 0;
   private stopped = false;
-  /** Their credit returns when the reader has made room. */
-  private readonly withheld: Delivery[] = [];
+  /** How many messages at the front of the queue came from earlier sources, and so have no place in the window. */
+  private inherited: number;
 
   constructor(
     context: JetStreamContext,
@@ -49,47 +52,51 @@ export class Source {
   ) {
     const ordered = { namePrefix: "", deliverPrefix: undefined };
     this.consumer = new PullHandle(context, { api, info, bound: false, ordered });
-    this.watch = new ConsumerWatch(this.consumer, { isBusy: () => queue.full });
+    this.watch = new ConsumerWatch(this.consumer, { isBusy: () => queue.stored >= FEW });
+    this.inherited = queue.stored;
   }
 
   get seen(): StoredAt | undefined {
     return this.last && { sequence: this.last.seq, time: this.last.timestampNanos };
   }
 
-  /** Starts or goes on, if the queue has room. */
-  pull(): void {
-    if (this.queue.full) return;
-    this.session ??= this.consume();
-    for (const message of this.withheld.splice(0)) this.session.release(message);
+  /** Starts, unless it has or many messages still wait. */
+  start(): void {
+    if (this.reader || this.inherited >= FEW) return;
+    this.reader = this.consumer.openReader(
+      { minimum: 1, pull: { idle_heartbeat: HEARTBEAT_MS } },
+      {
+        onMessage: (message) => this.onMessage(message),
+        onNotification: (notification) => this.onNotification(notification),
+        onLost: this.owner.onLost,
+      },
+    );
+    void this.reader.closed().then((error) => this.owner.onLost(error ?? undefined));
+  }
+
+  /** The loop has taken one of the queue's `stored` messages. */
+  onTaken(): void {
+    if (this.inherited === 0) return this.reader?.release(1);
+    this.inherited--;
+    this.start();
   }
 
   stop(): void {
     this.stopped = true;
     this.watch.stop();
-    this.session?.stop();
-  }
-
-  private consume(): PullSession {
-    const session = this.consumer.startConsume(
-      {
-        max_messages: QUEUE_LIMIT,
-        idle_heartbeat: HEARTBEAT_MS,
-        callback: (message) => this.onMessage(message as Delivery),
-      },
-      { managed: true, onLost: this.owner.onLost, onNotification: (each) => this.onNotification(each) },
-    );
-    void session.closed().then((error) => this.owner.onLost(error ?? undefined));
-    return session;
+    void this.reader?.stop();
   }
 
   private onMessage(message: Delivery): void {
+    if (this.stopped) return;
+    const { queue } = this;
+    const { storedEver } = queue;
     this.watch.note(message);
     this.last = message;
     this.timeline.accept(message.seq, new Item(message));
     if (message.seq < this.timeline.target && message.batch.pending(message.at) === 0)
       void this.checkCaughtUp(message.seq);
-    if (this.queue.full) this.withheld.push(message);
-    else this.session?.release(message);
+    if (queue.storedEver === storedEver) this.reader?.release(1);
   }
 
   /** The server's count of what is pending is only a hint that the subject has no more up to the target. */
@@ -104,7 +111,7 @@ export class Source {
   }
 
   private onNotification(notification: ConsumerNotification): void {
-    if (notification.type !== "heartbeat") return;
+    if (this.stopped || notification.type !== "heartbeat") return;
     const { lastConsumerSequence, lastStreamSequence } = notification;
     if (lastConsumerSequence !== this.consumer.cursor?.deliverySequence) return;
     if (lastStreamSequence > Math.max(this.timeline.position, this.last?.seq ?? 0)) {

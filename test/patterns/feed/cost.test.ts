@@ -25,22 +25,20 @@ test.each([
 });
 
 test.each([{ snapshot: true }, { history: 2 }])(
-  "with %j, a slow reader and a cut it holds 512 messages at most",
+  "with %j, a stuck reader and repeated cuts it holds no more than at first",
   async (options) => {
     const { js, admin, name, goDown, proxy } = await rig(server);
     const subjects = numbered(3000, `${name}.`);
     await Promise.all(subjects.map((subject) => admin.js.publish(subject, "x")));
     const feed = await js.feed(`${name}.>`, options);
-    const seen: string[] = [];
-    let most = 0;
-    for await (const { subject } of feed) {
-      if (seen.push(subject) === subjects.length) break;
-      if (seen.length === 10) await goDown().then(() => proxy.accept());
-      if (seen.length % 500 === 0) await until(() => feed.health().inFlight >= 256 || seen.length > 2600);
-      most = Math.max(most, feed.health().inFlight);
+    const statuses = collect(feed.status());
+    await until(() => feed.health().inFlight >= 100);
+    for (let cuts = 1; cuts <= 3; cuts++) {
+      await goDown().then(() => proxy.accept());
+      await statuses.reach(3 * cuts);
     }
-    expect(seen).toEqual(subjects);
-    expect(most).toBeLessThanOrEqual(512);
+    expect(feed.health().inFlight).toBeLessThan(200);
+    expect(await collect(feed, ({ subject }) => subject).reach(subjects.length)).toEqual(subjects);
   },
 );
 

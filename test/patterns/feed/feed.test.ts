@@ -9,7 +9,6 @@ import {
   StreamConfigError,
 } from "nats-native";
 import { describe, expect, test } from "vitest";
-import { QUEUE_LIMIT } from "../../../lib/patterns/feed/queue";
 import { startServer, until } from "../../support/index.js";
 import { collect, numbered, rig } from "../rig.js";
 
@@ -137,9 +136,9 @@ test("holds a bounded number for a slow reader, and loses none", async () => {
   const { js, name, put, admin } = await rig(server, { storage: StorageType.Memory });
   const feed = await js.feed(`${name}.*`);
   await put(...numbered(3000));
-  await until(() => feed.health().inFlight >= QUEUE_LIMIT);
+  await until(() => feed.health().inFlight >= 100);
   const [{ delivered }] = await admin.jsm.consumers.list(name).next();
-  expect(delivered.consumer_seq).toBeLessThanOrEqual(2 * QUEUE_LIMIT);
+  expect(delivered.consumer_seq).toBeLessThanOrEqual(512);
   expect(await collect(feed, (message) => message.string()).reach(3000)).toEqual(numbered(3000));
 });
 

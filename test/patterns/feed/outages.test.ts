@@ -1,6 +1,5 @@
 import { jetstream, RetentionPolicy, StreamConfigError, TimeoutError } from "nats-native";
 import { expect, test } from "vitest";
-import { QUEUE_LIMIT } from "../../../lib/patterns/feed/queue";
 import { blockThread, startMockServer, startServer, until } from "../../support/index.js";
 import { collect, numbered, occurrences, open, rig } from "../rig.js";
 
@@ -133,12 +132,12 @@ test("ends with what onReset throws", async () => {
 
 test("finishes a snapshot that an outage interrupted", async () => {
   const { js, name, admin, goDown, proxy } = await rig(server);
-  const subjects = numbered(QUEUE_LIMIT * 3);
+  const subjects = numbered(768);
   const publish = (value: string) =>
     subjects.map((each) => admin.js.publish(`${name}.${each}`, `${value} ${each}`));
   await Promise.all([...publish("old"), ...publish("new")]);
   const feed = await js.feed(`${name}.*`, { snapshot: true });
-  await until(() => feed.health().inFlight >= QUEUE_LIMIT);
+  await until(() => feed.health().inFlight >= 100);
   await goDown();
   await Promise.all(publish("newer"));
   await proxy.accept();
