@@ -1,7 +1,9 @@
 // Usage: npm run test:memory [-- names]
-// Long runs that fail if the resident size keeps growing, or if a native object outlives its connection.
+// Long runs that fail if the resident size keeps growing, or if a native object outlives its connection. Then the
+// loads of memory-loads.mjs, which fail above a resident size.
 import { createRequire } from "node:module";
 import { NatsServer } from "./lib/nats-server.mjs";
+import { checkLoad, loads, residentMib } from "./memory-loads.mjs";
 
 /** @type {typeof import("../lib/index.js")} */
 const { AckPolicy, connect, jetstream, jetstreamManager, liveObjects, StorageType } = createRequire(
@@ -81,16 +83,12 @@ const runs = {
   },
 };
 
-async function residentMib() {
-  for (let pass = 0; pass < 2; pass++) {
-    globalThis.gc?.();
-    await new Promise(setImmediate);
-  }
-  return process.memoryUsage.rss() / 2 ** 20;
-}
-
 try {
-  for (const name of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(runs)) {
+  for (const name of process.argv.length > 2 ? process.argv.slice(2) : Object.keys({ ...runs, ...loads })) {
+    if (name in loads) {
+      if (!(await checkLoad(name))) process.exitCode = 1;
+      continue;
+    }
     const nc = await connect({ servers: server.url });
     const sizes = [];
     const seconds = [];

@@ -95,7 +95,10 @@ export class RingAckWriter implements AckWriter {
   }
 
   releaseKeepAlive(batch: Batch, at: number): void {
-    this.release(batch.lease(at));
+    const lease = batch.lease(at);
+    // Written as an ack is, which makes no object and rings no doorbell.
+    if (lease !== 0 && !this.bridge.ring.acknowledge(Op.EndKeepAlive, batch, at, 0, 0, 0))
+      this.release(lease);
   }
 
   extendKeepAlive({ interval, max, owner = 0 }: KeepAliveTerms): void {

@@ -46,9 +46,10 @@ export class Relay {
     this.stream = stream;
   }
 
+  /** Keeps no reference to `bytes`. */
   receive(bytes: Uint8Array): void {
     if (this.ended || bytes.length === 0) return;
-    this.onFrame?.(">", bytes);
+    this.onFrame?.(">", Buffer.from(bytes));
     const fed = this.native.feed(bytes);
     if (fed & Fed.Full && !this.paused) {
       this.paused = true;

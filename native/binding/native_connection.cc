@@ -7,6 +7,7 @@
 
 #include "binding/arguments.h"
 #include "cnats/library.h"
+#include "util/bursts.h"
 
 namespace nats_native {
 
@@ -226,6 +227,7 @@ Napi::Value NativeConnection::Take(const Napi::CallbackInfo& info) {
   const auto at = static_cast<size_t>(ToInteger(ToNumber(info[1])));
   const std::string_view batch = engine_ ? engine_->inbound.Take() : std::string_view();
   if (batch.empty()) {
+    if (engine_ && bursts.IsDue()) engine_->poller.Wake();
     WatchIfLent();
     return Napi::Number::New(info.Env(), 0);
   }

@@ -5,6 +5,7 @@
 
 #include "cnats/library.h"
 #include "io/dialer.h"
+#include "util/bursts.h"
 
 #ifndef _WIN32
 #include <pthread.h>
@@ -177,7 +178,8 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
     if (leaving && (now >= leave_by || (outbound_.empty() && outbound_.unconfirmed() == 0 && !blocked)))
       return {};
 
-    Time until = std::min({next_ping_, leave_by, blocked ? kNever : leases_.next_renewal()});
+    Time until =
+        std::min({next_ping_, leave_by, blocked ? kNever : leases_.next_renewal(), bursts.Check(now)});
     bool listens = true;
     // A helper takes cnats's lock, for which JS must not wait, and its caller may be blocked until it is
     // answered.

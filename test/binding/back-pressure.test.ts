@@ -1,6 +1,6 @@
 // At `limits.inboundBytes` a connection stops reading. Nothing is lost, and nothing that waits for the server hangs.
 import { type ConnectionOptions, liveObjects, nanos, type NatsConnection } from "nats-native";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, vi } from "vitest";
 import { WebSocket } from "ws";
 import {
   blockThread,
@@ -51,11 +51,10 @@ describe("at the inbound limit", () => {
   });
 
   it("a WebSocket stays paused while the client goes on writing", async () => {
-    let socket!: WebSocket;
-    // The server sends small frames to browsers.
-    const headers = { "User-Agent": "Mozilla/5.0" };
-    const wsFactory = async (url: string) => ({ socket: (socket = new WebSocket(url, { headers })) });
-    const { nc } = await open(server.ws, { limits, wsFactory });
+    const send = vi.spyOn(WebSocket.prototype, "send");
+    const { nc } = await open(server.ws, { limits });
+    const socket = send.mock.contexts[0] as WebSocket;
+    send.mockRestore();
     const state = flood(nc, 1500, (await open(server)).nc);
     let [frames, most] = [0, 0];
     socket.on("message", (frame: Buffer) => (frames += frame.length));

@@ -20,7 +20,7 @@ import type { Batch } from "../../binding/batch";
 import type { Command } from "../../binding/command";
 import * as commands from "../../binding/commands";
 import { type BridgeEvents, NativeBridge, type SocketControl } from "../../binding/native-bridge";
-import { decodeStored, encodeQuery, type StoredQuery, type StoredRecord } from "../../binding/stored";
+import type { StoredQuery, StoredRecord } from "../../binding/stored";
 import { OfficialQueue, type ServerFeatures } from "../compat/core";
 import { OfficialPublisher } from "../compat/publisher";
 import { checkOptions, checkSubject } from "../../binding/errors/arguments";
@@ -44,12 +44,10 @@ import { payloadLength } from "./payload";
 import { type Inbox, SharedInbox } from "./replies";
 import { nextSerial, PendingReply, type Withdraw } from "./request";
 import { State } from "./state";
+import { StoredReads } from "./stored-reads";
 import { NativeSubscription } from "./subscription";
 import { Transport } from "./transport";
 import type { Status } from "./types";
-
-/** Each read through cnats takes a thread. */
-const MAX_STORED_READS = 4;
 
 /** The connection behind the user's `NatsConnection`: its state, what it sends, and where what arrives goes. */
 export class Protocol implements CoreConnection, BridgeEvents {
@@ -72,9 +70,9 @@ export class Protocol implements CoreConnection, BridgeEvents {
   ackKeeper: AckKeeper | undefined;
   lastSid = 0;
   private stateBeforeClose = State.Open;
-  private storedReads = 0;
   private lostInDrain = 0;
   private readonly statusQueues = new Set<OfficialQueue<Status>>();
+  private readonly storedReads = new StoredReads(this);
   private readonly drops = new Drops(this);
   private readonly unsent = deferred<[acks: number, publishes: number, unconfirmed: number]>();
 
@@ -282,17 +280,7 @@ export class Protocol implements CoreConnection, BridgeEvents {
   }
 
   readStored(query: StoredQuery): Promise<StoredRecord> | undefined {
-    if (this.storedReads >= MAX_STORED_READS || !this.connected || this.isClosed()) return undefined;
-    this.storedReads++;
-    // The pending reply gets no message: it gives the read the timeout, refusals and close of any request.
-    const pending = this.expectReply(`${query.prefix}.STREAM.MSG.GET.${query.stream}`, query.timeout);
-    let record: StoredRecord;
-    this.bridge.call(encodeQuery(query), (batch, at) => {
-      this.storedReads--;
-      record = decodeStored(batch, at);
-      pending.onReply({} as Msg);
-    });
-    return pending.reply().then(() => record);
+    return this.storedReads.start(query);
   }
 
   flush(): Promise<void> {

@@ -1,5 +1,5 @@
 import { AsyncLocalStorage } from "node:async_hooks";
-import { liveObjects } from "nats-native";
+import { liveObjects, type NatsConnection } from "nats-native";
 import { beforeAll, expect, test, vi } from "vitest";
 import { collect, failure, watch } from "../../conformance/clients.js";
 import {
@@ -122,20 +122,21 @@ function detach(buffer: ArrayBuffer) {
   else void reader.read(new Uint8Array(buffer)).catch(() => {});
 }
 
+async function held(nc: NatsConnection) {
+  await nc.flush();
+  // Buffers are freed some time after the collection that finds them dead, and at the latest by the next.
+  gc!();
+  gc!();
+  return process.memoryUsage().arrayBuffers;
+}
+
 test.each([10, 10_000])("subscriptionBytes bounds what unread messages of %d bytes hold", async (size) => {
   const limit = 1 << 20;
   const nc = await open({ servers: server.url, limits: { subscriptionBytes: limit } });
   const events = watch(nc.status());
   const unread = nc.subscribe("unread");
   nc.subscribe("busy", { callback() {} });
-  const held = async () => {
-    await nc.flush();
-    // Buffers are freed some time after the collection that finds them dead, and at the latest by the next.
-    gc!();
-    gc!();
-    return process.memoryUsage().arrayBuffers;
-  };
-  const before = await held();
+  const before = await held(nc);
   const filler = Buffer.alloc(size * 2 + 2000);
   let sent = 0;
   while (!events.some(({ type }) => type === "slowConsumer")) {
@@ -145,11 +146,28 @@ test.each([10, 10_000])("subscriptionBytes bounds what unread messages of %d byt
     }
     await nc.flush();
   }
-  expect((await held()) - before).toBeLessThan(1.5 * limit);
+  expect((await held(nc)) - before).toBeLessThan(1.5 * limit);
   expect(liveObjects().bufferBytes).toBeLessThan(limit);
 
   const kept = unread.getPending();
   expect(kept).toBeGreaterThanOrEqual(limit / (size + 256));
   unread.unsubscribe();
   expect(await collect(unread, (m) => m.string().trim())).toEqual(numbers(kept));
+});
+
+test("many iterators with a few messages each hold memory in proportion to them", async () => {
+  const nc = await open({ servers: server.url });
+  const subs = Array.from({ length: 300 }, (_, n) => nc.subscribe(`few.${n}`));
+  nc.subscribe("busy", { callback() {} });
+  const before = await held(nc);
+  for (const text of numbers(3)) {
+    for (const sub of subs) {
+      nc.publish(sub.getSubject(), text);
+      nc.publish("busy", Buffer.alloc(33_000));
+    }
+    await nc.flush();
+  }
+  expect((await held(nc)) - before).toBeLessThan(10 << 20);
+  for (const sub of subs) sub.unsubscribe();
+  for (const sub of subs) expect(await collect(sub, (m) => m.string())).toEqual(numbers(3));
 });

@@ -1,8 +1,13 @@
+import { getHeapStatistics } from "node:v8";
 import { jetstream, jetstreamManager, NatsStatusError, type Status } from "nats-native";
 import { beforeAll, expect, test, vi } from "vitest";
+import { parseSettings } from "../../../lib/client/connection/options.js";
 import { failure, official, watch } from "../../conformance/clients.js";
 import { cleanup, type NatsServer, startServer, until } from "../../support/index.js";
 import { behindProxy, numbers, open, witness } from "./setup.js";
+
+vi.mock("node:v8", { spy: true });
+const heapLimit = vi.mocked(getHeapStatistics);
 
 let server: NatsServer;
 beforeAll(async () => {
@@ -84,4 +89,14 @@ test("past outboundBytes a publish throws and an ack does not, and what was acce
   await nc.flush();
   expect(await arrived()).toEqual(numbers(11));
   await until(async () => (await jsm.consumers.info("ACKS", "c")).ack_floor.stream_seq === 2);
+});
+
+test.each([
+  [100, [48, 48, 50]],
+  [800, [100, 200, 400]],
+  [8000, [512, 512, 512]],
+])("with a heap limit of %d MiB the default limits are %j", (heap, expected) => {
+  heapLimit.mockReturnValueOnce({ heap_size_limit: heap * 2 ** 20 } as never);
+  const { inboundBytes, subscriptionBytes, outboundBytes } = parseSettings({}).limits;
+  expect([inboundBytes, subscriptionBytes, outboundBytes].map((bytes) => bytes / 2 ** 20)).toEqual(expected);
 });

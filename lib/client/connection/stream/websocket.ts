@@ -1,3 +1,4 @@
+import { EventEmitter } from "node:events";
 import type { ConnectionOptions as NodeTlsOptions } from "node:tls";
 import { ConnectionError } from "@nats-io/nats-core";
 import type { Relay } from "../../../binding/relay";
@@ -26,12 +27,34 @@ export interface WebSocketLike {
 
 const NORMAL_CLOSURE = 1000;
 
+/**
+ * A frame is held whole before any of it can be read, and holds all that the server had pending: up to 64 MiB for a
+ * client that is behind. Only to a user agent that begins like a browser's does the server send small ones.
+ */
+const USER_AGENT = "Mozilla/5.0 (compatible; nats-native)";
+const SMALL_FRAME = 4096;
+const MAX_JOINED = 128 * 1024;
+let joined: Uint8Array | undefined;
+
 /** By the `ws` package: Node 20 has no WebSocket, and the standard one takes no TLS options. */
 export function createWebSocket(url: string, tls: NodeTlsOptions | undefined): WebSocketLike {
   // eslint-disable-next-line @typescript-eslint/no-require-imports -- loaded only by those who use WebSocket
   const { WebSocket } = require("ws") as typeof import("ws");
-  // A frame holds all that the server had pending, which only its own configuration bounds.
-  return new WebSocket(url, { ...(tls as object), maxPayload: 0 });
+  // A compressed message is not split, and only the server's own configuration bounds it.
+  return new WebSocket(url, { ...(tls as object), maxPayload: 0, headers: { "User-Agent": USER_AGENT } });
+}
+
+/** The result lasts until the next call: a new buffer for each read would cost more than the copy. */
+function join(frames: Uint8Array[]): Uint8Array {
+  const length = frames.reduce((sum, frame) => sum + frame.length, 0);
+  if (length > MAX_JOINED) return Buffer.concat(frames);
+  const target = (joined ??= new Uint8Array(MAX_JOINED));
+  let at = 0;
+  for (const frame of frames) {
+    target.set(frame, at);
+    at += frame.length;
+  }
+  return target.subarray(0, length);
 }
 
 /** Returns whether the socket is encrypted. */
@@ -41,13 +64,28 @@ export function carryWebSocket(
   wssOnly: boolean | null | undefined,
 ): boolean {
   if (socket.binaryType !== "nodebuffer") socket.binaryType = "arraybuffer";
-  socket.addEventListener("message", ({ data }) =>
-    relay.receive(ArrayBuffer.isView(data) ? (data as Uint8Array) : Buffer.from(data as ArrayBuffer)),
-  );
+  // The small frames of one read go to the addon together.
+  const frames: Uint8Array[] = [];
+  const passOn = (): void => {
+    if (frames.length > 0) relay.receive(frames.length === 1 ? frames.pop()! : join(frames.splice(0)));
+  };
+  const end = (failure?: Error): void => {
+    passOn();
+    relay.end(failure);
+  };
+  const onFrame = (data: unknown): void => {
+    const frame = ArrayBuffer.isView(data) ? (data as Uint8Array) : Buffer.from(data as ArrayBuffer);
+    frames.push(frame);
+    if (frame.length !== SMALL_FRAME) passOn();
+    else if (frames.length === 1) void Promise.resolve().then(passOn);
+  };
+  // The listeners of `ws` itself are spared an event object for each frame.
+  if (socket instanceof EventEmitter && socket.binaryType === "nodebuffer") socket.on("message", onFrame);
+  else socket.addEventListener("message", ({ data }) => onFrame(data));
   socket.addEventListener("error", ({ error, message }: { error?: Error; message?: string }) =>
-    relay.end(streamError(error?.message ? error : new Error(message || "the WebSocket failed"))),
+    end(streamError(error?.message ? error : new Error(message || "the WebSocket failed"))),
   );
-  socket.addEventListener("close", () => relay.end());
+  socket.addEventListener("close", () => end());
   relay.attach({
     write(bytes, maxPayload) {
       // The server closes the connection if a frame inflates past its limit. A message may span frames.
