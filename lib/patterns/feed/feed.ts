@@ -21,6 +21,8 @@ import type { StoredAt } from "../../client/jetstream/stream-identity";
 import { nanosOf } from "../../client/jetstream/time";
 import { Broadcast } from "../../util/broadcast";
 import { type Health, healthOf } from "../health";
+import { storesOnly } from "./config";
+import { GapCheck } from "./gaps";
 import { Item } from "./message";
 import { FeedQueue } from "./queue";
 import { Source } from "./source";
@@ -61,6 +63,8 @@ class SubjectFeed implements Feed, ConnectionListener {
   /** As the last source found it. */
   private stream: StreamInfo | undefined;
   private source: Source | undefined;
+  /** That of the last source. What it has left unverified is checked before the next source starts. */
+  private gaps: GapCheck | undefined;
   /** The latest message that the stream is known to have had. */
   private seen: StoredAt | undefined;
   private readonly obsolete: ConsumerName[] = [];
@@ -157,19 +161,23 @@ class SubjectFeed implements Feed, ConnectionListener {
     void this.core.closed.then((error) => this.end(error ?? undefined));
   }
 
-  private async connect(timeout: number, signal: AbortSignal): Promise<void> {
+  /** `skipped`: the last consumer has passed over a message, going by the stream's config as it was then. */
+  private async connect(timeout: number, signal: AbortSignal, skipped = false): Promise<void> {
     const { timeline, stream: before } = this;
     const queries = new StreamQueries(this.context, this.subject, timeout);
-    let stream = await queries.find();
+    let stream = await queries.find(before);
     void this.discard();
     const { name } = stream.config;
     const afterOutage = before !== undefined && this.state !== "up";
+    const verified = Math.min(timeline.position, this.gaps?.unverified ?? Infinity);
     const intact =
-      !afterOutage ||
+      !before ||
       timeline.untouched ||
-      (await queries.isIntact(before, stream, timeline.position, this.seen));
+      !(afterOutage || skipped) ||
+      (!(skipped && storesOnly(stream.config, this.subject)) &&
+        (await queries.isIntact(before, stream, verified, this.seen)));
     if (signal.aborted) return;
-    if (!intact) timeline.resync();
+    if (!intact) this.resync();
     else if (!before && !timeline.untouched) timeline.beginLive(stream.state.last_seq);
 
     const start = timeline.start();
@@ -188,7 +196,19 @@ class SubjectFeed implements Feed, ConnectionListener {
       const from = start === "latest" ? 0 : start - 1;
       const empty = info.num_pending === 0 && (await queries.nextMatch(name, from)) > lastSequence;
       if (signal.aborted) return;
-      const source: Source = new Source(this.context, { api: this.api, info }, timeline, this.queue, {
+      // What the stream removed before the first consumer was made is no loss.
+      if (!before && timeline.isLive)
+        timeline.beginLive(Math.max(timeline.position, info.delivered.stream_seq));
+      const patient = new StreamQueries(this.context, this.subject, this.context.timeout);
+      const gaps = new GapCheck(patient, name, this.core.maxPayload, () => {
+        this.resync();
+        this.replaceSource();
+      });
+      const source: Source = new Source(this.context, { api: this.api, info, stream }, timeline, this.queue, {
+        subject: this.subject,
+        onSkipped: () => this.replaceSource(true),
+        onStuck: () => this.replaceSource(),
+        onDoubt: (doubt) => gaps.add(doubt),
         nextMatch: (sequence) => queries.nextMatch(name, sequence),
         onLost: (error) => {
           if (this.source !== source) return;
@@ -196,7 +216,7 @@ class SubjectFeed implements Feed, ConnectionListener {
           else this.onDown();
         },
       });
-      this.source = source;
+      [this.source, this.gaps] = [source, gaps];
       attached = true;
       if (this.state === "down") {
         this.announce("server-up");
@@ -211,13 +231,19 @@ class SubjectFeed implements Feed, ConnectionListener {
     this.source?.start();
   }
 
+  /** After an outage the status waits for `server-up`. */
+  private resync(): void {
+    this.timeline.resync();
+    if (this.state === "up") this.announce("data-resync");
+  }
+
   /** Goes on from the timeline's position with a new consumer, which is no outage unless it fails. */
-  private replaceSource(): void {
+  private replaceSource(skipped = false): void {
     const stopped = this.stopSource();
     const { signal } = this.attempt;
     // The stream may have room for only one more consumer.
     stopped
-      .then(() => this.connect(this.context.timeout, signal))
+      .then(() => this.connect(this.context.timeout, signal, skipped))
       .catch(() => signal.aborted || this.onDown());
   }
 
@@ -255,6 +281,7 @@ class SubjectFeed implements Feed, ConnectionListener {
     this.source = undefined;
     this.seen = source?.seen ?? this.seen;
     source?.stop();
+    this.gaps?.stop();
     await this.discard(source?.consumer.cached);
   }
 

@@ -27,6 +27,12 @@ export class Item implements FeedMessage {
     return (this.#headers ??= decodeHeaders(this.#rawHeaders));
   }
 
+  get removed(): boolean {
+    const headers = this.seq !== undefined && this.data.length === 0 ? this.headers : undefined;
+    if (!headers) return false;
+    return headers.has("Nats-Marker-Reason") || ["DEL", "PURGE"].includes(headers.get("KV-Operation"));
+  }
+
   get time(): Date | undefined {
     return this.#nanos === undefined ? undefined : dateOf(this.#nanos);
   }

@@ -1,4 +1,4 @@
-import type { ConsumerAPI, ConsumerInfo, ConsumerNotification } from "@nats-io/jetstream";
+import type { ConsumerAPI, ConsumerInfo, ConsumerNotification, StreamInfo } from "@nats-io/jetstream";
 import { nanos } from "@nats-io/nats-core";
 import type { Delivery } from "../../client/jetstream/acks/message";
 import type { JetStreamContext } from "../../client/jetstream/api";
@@ -7,6 +7,8 @@ import type { Reader } from "../../client/jetstream/consumer/reader";
 import type { StoredAt } from "../../client/jetstream/stream-identity";
 import { nanosOf } from "../../client/jetstream/time";
 import { ConsumerWatch } from "../watch";
+import { replacesValues, storesOnly } from "./config";
+import type { Doubt } from "./gaps";
 import { Item } from "./message";
 import type { FeedQueue } from "./queue";
 import type { Timeline } from "./timeline";
@@ -20,7 +22,17 @@ const CLOCK_MARGIN_MS = 100;
 /** A source starts once fewer than this many messages wait, so that outages cannot pile one window on another. */
 const FEW = 100;
 
+/** With fewer messages than this held, the consumer has a pull to serve. */
+const ROOMY = 50;
+
 export interface SourceOwner {
+  readonly subject: string;
+  /** The consumer has passed over a message of the subject. What came next was not accepted. */
+  onSkipped(): void;
+  /** It may have. */
+  onDoubt(doubt: Doubt): void;
+  /** The consumer is no use for the rest of the snapshot. */
+  onStuck(): void;
   /** The sequence of the subject's first message after this one, by the stream's leader. */
   nextMatch(sequence: number): Promise<number>;
   readonly onLost: (error?: Error) => void;
@@ -42,10 +54,20 @@ export class Source {
   private stopped = false;
   /** How many messages at the front of the queue came from earlier sources, and so have no place in the window. */
   private inherited: number;
+  /** Messages that did not go to the queue, and whose places are about to be released. */
+  private passed = 0;
+  /** The consumer's backlog after its last delivery or heartbeat. */
+  private backlog: number;
+  /** Whether it then had no backlog, and a pull to serve. */
+  private waiting: boolean;
+  /** No message that it has yet to deliver is older than this. */
+  private since: bigint;
+  private readonly replaces: boolean;
+  private readonly wholeStream: boolean;
 
   constructor(
     context: JetStreamContext,
-    { api, info }: { api: ConsumerAPI; info: ConsumerInfo },
+    { api, info, stream }: { api: ConsumerAPI; info: ConsumerInfo; stream: StreamInfo },
     private readonly timeline: Timeline<Item>,
     private readonly queue: FeedQueue,
     private readonly owner: SourceOwner,
@@ -54,6 +76,12 @@ export class Source {
     this.consumer = new PullHandle(context, { api, info, bound: false, ordered });
     this.watch = new ConsumerWatch(this.consumer, { isBusy: () => queue.stored >= FEW });
     this.inherited = queue.stored;
+    this.backlog = info.num_pending;
+    this.waiting = this.backlog === 0 && this.inherited < FEW;
+    const readsOlder = (info.config.opt_start_seq ?? Infinity) <= stream.state.last_seq;
+    this.since = readsOlder ? 0n : nanosOf(info.created);
+    this.replaces = replacesValues(stream.config);
+    this.wholeStream = storesOnly(stream.config, owner.subject);
   }
 
   get seen(): StoredAt | undefined {
@@ -88,15 +116,44 @@ export class Source {
   }
 
   private onMessage(message: Delivery): void {
-    if (this.stopped) return;
     const { queue } = this;
     const { storedEver } = queue;
+    const { seq, timestampNanos } = message;
+    const backlog = message.batch.pending(message.at);
+    if (this.stopped || !this.goesOnAt(seq, backlog, 1)) return;
     this.watch.note(message);
     this.last = message;
-    this.timeline.accept(message.seq, new Item(message));
-    if (message.seq < this.timeline.target && message.batch.pending(message.at) === 0)
-      void this.checkCaughtUp(message.seq);
-    if (queue.storedEver === storedEver) this.reader?.release(1);
+    if (timestampNanos > this.since) this.since = timestampNanos;
+    this.timeline.accept(seq, new Item(message));
+    if (seq < this.timeline.target && backlog === 0) void this.checkCaughtUp(seq);
+    if (queue.storedEver === storedEver && this.passed++ === 0) queueMicrotask(() => this.releasePassed());
+  }
+
+  private releasePassed(): void {
+    this.reader?.release(this.passed);
+    this.passed = 0;
+  }
+
+  /**
+   * Accounts for the sequences before `next`, after a delivery or a heartbeat. False if the feed has lost a message.
+   *
+   * On a part of a stream, most gaps are other subjects' messages. A consumer that was waiting before one, and has no
+   * backlog after it, has had each message as it was stored. For any other gap the stream is asked.
+   */
+  private goesOnAt(next: number, backlog: number, delivered: 0 | 1): boolean {
+    const { timeline, queue } = this;
+    const gap = timeline.gapBefore(next);
+    const removed = gap !== undefined && (gap.matched || this.wholeStream);
+    if (removed && !this.replaces) {
+      this.owner.onSkipped();
+      return false;
+    }
+    const shrunk = timeline.isLive && !this.wholeStream && backlog < this.backlog - delivered;
+    if (removed || shrunk || (gap && !(this.waiting && backlog === 0)))
+      this.owner.onDoubt({ sequence: gap?.after ?? timeline.position, time: this.since, shrunk });
+    this.backlog = backlog;
+    this.waiting = backlog === 0 && queue.stored - this.inherited + this.passed < ROOMY;
+    return true;
   }
 
   /** The server's count of what is pending is only a hint that the subject has no more up to the target. */
@@ -114,10 +171,13 @@ export class Source {
     if (this.stopped || notification.type !== "heartbeat") return;
     const { lastConsumerSequence, lastStreamSequence } = notification;
     if (lastConsumerSequence !== this.consumer.cursor?.deliverySequence) return;
-    if (lastStreamSequence > Math.max(this.timeline.position, this.last?.seq ?? 0)) {
-      const age = BigInt(Math.ceil(nanos(performance.now() - this.startedAt + CLOCK_MARGIN_MS)));
-      this.last = { seq: lastStreamSequence, timestampNanos: nanosOf(this.consumer.cached.created) + age };
-    }
+    // Where a message that the server picked has been removed since, it goes on by only one pick a heartbeat.
+    if (this.timeline.serverPicks && lastStreamSequence < this.timeline.target) return this.owner.onStuck();
+    if (!this.goesOnAt(lastStreamSequence + 1, 0, 0)) return;
+    const age = BigInt(Math.ceil(nanos(performance.now() - this.startedAt)));
+    this.since = nanosOf(this.consumer.cached.created) + age;
+    if (lastStreamSequence > Math.max(this.timeline.position, this.last?.seq ?? 0))
+      this.last = { seq: lastStreamSequence, timestampNanos: this.since + BigInt(nanos(CLOCK_MARGIN_MS)) };
     this.timeline.caughtUp(lastStreamSequence);
   }
 }

@@ -18,13 +18,18 @@ import {
   type JetStreamContext,
   streamsOf,
 } from "../../client/jetstream/api";
-import { filtersOverlap, subjectMatches } from "../../util/subjects";
+import { movesAway, transformsInto } from "./config";
 import type { Start } from "./timeline";
 
 /** The server lists deleted sequences one by one. With more than this, messages are taken to be missing. */
 const MAX_DELETED = 100_000;
 /** After this long without a pull the server removes the consumer. The feed makes another if it is still there. */
 const INACTIVE_THRESHOLD_MS = 60_000;
+
+interface StreamPage {
+  total: number;
+  streams?: StreamInfo[] | null;
+}
 
 export type ConsumerName = Pick<ConsumerInfo, "stream_name" | "name">;
 
@@ -36,20 +41,21 @@ export class StreamQueries {
     private readonly timeout: number,
   ) {}
 
-  /** @throws StreamNotFoundError, StreamConfigError, or InvalidArgumentError if there are several. */
-  async find(): Promise<StreamInfo> {
-    const names = await streamsOf(this.context, this.subject, this.timeout);
-    if (names.length > 1) {
-      throw InvalidArgumentError.format(
-        "subject",
-        `${this.subject} spans the streams ${names.join(", ")}: open a feed for each`,
-      );
-    }
-    const info = await this.info(names[0]);
-    this.checkTransform(info);
+  /**
+   * The stream that stores the subject. `before` is the one that did when the feed last looked.
+   *
+   * @throws StreamNotFoundError, StreamConfigError, or InvalidArgumentError if there are several.
+   */
+  async find(before: StreamInfo | undefined): Promise<StreamInfo> {
+    const info = await this.findListener().catch(async (error: unknown) => {
+      const elsewhere = classify(error) === "missing" || error instanceof StreamConfigError;
+      const found = elsewhere ? await this.findTransformer(before) : undefined;
+      if (found) return found;
+      throw error;
+    });
     if (info.config.retention !== RetentionPolicy.Workqueue) return info;
     throw new StreamConfigError(
-      names[0],
+      info.config.name,
       "retention",
       "is a work queue, whose messages go to one consumer only: use js.receiver(), or a stream with limits retention",
     );
@@ -59,26 +65,62 @@ export class StreamQueries {
     return this.ask(`STREAM.INFO.${stream}`, {});
   }
 
-  /** A feed would wait for ever on a subject that the stream takes in, but stores under another. */
-  private checkTransform({ config }: StreamInfo): void {
-    const { src, dest } = config.subject_transform ?? {};
-    if (!dest || !subjectMatches(src || ">", this.subject)) return;
-    // Some functions give several tokens.
-    if (filtersOverlap(dest.replace(/(\{\{|\$\d).*/, ">").replace(/[^.]+>$/, ">"), this.subject)) return;
-    const text = `has a 'subject_transform' that stores ${this.subject} as ${dest}: use a consumer with that filter`;
-    throw new StreamConfigError(config.name, "subject_transform", text);
+  /** The stream that takes the subject in. */
+  private async findListener(): Promise<StreamInfo> {
+    const names = await streamsOf(this.context, this.subject, this.timeout);
+    this.checkSingle(names);
+    const info = await this.info(names[0]);
+    if (!movesAway(info.config, this.subject)) return info;
+    const { dest } = info.config.subject_transform!;
+    const text = `has a 'subject_transform' that stores ${this.subject} as ${dest}: open the feed on that subject`;
+    throw new StreamConfigError(names[0], "subject_transform", text);
   }
 
-  /** Whether every message after `position` is still there. The subject of one that is not cannot be known. */
+  /** The stream that transforms other subjects into this one. The server has no query for that. */
+  private async findTransformer(before: StreamInfo | undefined): Promise<StreamInfo | undefined> {
+    const fits = ({ config }: StreamInfo): boolean => transformsInto(config, this.subject);
+    if (before && !fits(before)) return undefined;
+    const unlessRefused = (error: unknown): undefined => {
+      if (classify(error) !== "missing" && classify(error) !== "forbidden") throw error;
+    };
+    const same = before && (await this.info(before.config.name).catch(unlessRefused));
+    if (same && fits(same)) return same;
+
+    const names: string[] = [];
+    for (let offset = 0, total = 1; offset < total;) {
+      const page = await this.ask<StreamPage>("STREAM.LIST", { offset }).catch(unlessRefused);
+      if (!page?.streams?.length) break;
+      names.push(...page.streams.filter(fits).map(({ config }) => config.name));
+      [offset, total] = [offset + page.streams.length, page.total];
+    }
+    this.checkSingle(names);
+    return names.length > 0 ? this.info(names[0]) : undefined;
+  }
+
+  private checkSingle(names: string[]): void {
+    if (names.length <= 1) return;
+    throw InvalidArgumentError.format(
+      "subject",
+      `${this.subject} spans the streams ${names.join(", ")}: open a feed for each`,
+    );
+  }
+
+  /**
+   * Whether it is the same stream, and every message after `position` is still there.
+   * The subject of one that is not cannot be known.
+   */
   async isIntact(
     before: StreamInfo,
     now: StreamInfo,
     position: number,
     message: StoredAt | undefined,
   ): Promise<boolean> {
-    const { config, state } = now;
     const seen = { time: nanosOf(before.created), sequence: position, message };
-    if (config.name !== before.config.name || wasRecreated(identityOf(now), seen)) return false;
+    if (now.config.name !== before.config.name || wasRecreated(identityOf(now), seen)) return false;
+    return this.hasAllAfter(now, position);
+  }
+
+  async hasAllAfter({ config, state }: StreamInfo, position: number): Promise<boolean> {
     if (state.last_seq <= position) return true;
     if (state.first_seq > position + 1) return false;
     if (!state.num_deleted) return true;

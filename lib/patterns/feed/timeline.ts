@@ -4,6 +4,7 @@ import type { FeedMessageType } from "./types";
 export interface Entry {
   type: FeedMessageType;
   readonly subject: string;
+  readonly removed: boolean;
 }
 
 /** Where a timeline's messages go. */
@@ -23,6 +24,14 @@ export interface Bounds {
   lastSequence: number;
 }
 
+/** Sequences that a consumer has passed over. */
+export interface Gap {
+  /** The sequence before them. */
+  after: number;
+  /** Whether one of them is known to have had the feed's subject. */
+  matched: boolean;
+}
+
 /** Where a consumer must start: at the last message of each subject, or at a sequence. */
 export type Start = "latest" | number;
 
@@ -35,8 +44,8 @@ interface Initial {
   readonly given: Set<string>;
   /** The last sequences of each subject, during a scan. */
   scanned: Map<string, number[]> | undefined;
-  /** What a scan has picked and is yet to be given. With neither, the server picks. */
-  picked: Set<number> | undefined;
+  /** What a scan has picked and is yet to be given, last first. With neither, the server picks. */
+  picked: number[] | undefined;
 }
 
 /**
@@ -53,6 +62,8 @@ export class Timeline<T extends Entry> {
   private initial: Initial | undefined;
   private bounds: Bounds = { lastMatch: 0, lastSequence: 0 };
   private recoveredUntil = 0;
+  /** The live messages are those after this sequence. */
+  private liveAfter = 0;
   /** False from the end of a scan until the next consumer. */
   private attached = false;
 
@@ -75,6 +86,15 @@ export class Timeline<T extends Entry> {
   /** How far the consumer must have looked before the feed has caught up. */
   get target(): number {
     return this.initial?.end ?? this.bounds.lastMatch;
+  }
+
+  /** Whether the consumer is delivering the server's own choice of the last message of each subject. */
+  get serverPicks(): boolean {
+    return this.initial !== undefined && !this.initial.scanned && !this.initial.picked;
+  }
+
+  get isLive(): boolean {
+    return this.initial === undefined;
   }
 
   beginLive(lastSequence: number): void {
@@ -109,10 +129,21 @@ export class Timeline<T extends Entry> {
     if (afterOutage) this.recoveredUntil = this.untouched ? 0 : bounds.lastMatch;
     if (initial) {
       initial.scanned = this.needsScan ? new Map() : undefined;
-      if (this.untouched) [this.position, initial.end] = [0, bounds.lastMatch];
+      if (this.untouched)
+        [this.position, initial.end, this.liveAfter] = [0, bounds.lastMatch, bounds.lastSequence];
     }
     if (bounds.lastMatch === 0) this.caughtUp(bounds.lastSequence);
     else this.advance(this.position);
+  }
+
+  /** What the consumer has passed over if `seq` comes next. A snapshot, and a history until it begins, miss nothing. */
+  gapBefore(seq: number): Gap | undefined {
+    const { initial } = this;
+    if (!this.attached || initial?.scanned) return undefined;
+    const picked = initial?.type === "historical" && initial.given.size > 0 && initial.picked?.at(-1);
+    if (picked && picked < seq) return { after: picked - 1, matched: true };
+    const after = Math.max(this.position, this.liveAfter);
+    return seq > after + 1 ? { after, matched: false } : undefined;
   }
 
   accept(seq: number, entry: T): void {
@@ -133,11 +164,11 @@ export class Timeline<T extends Entry> {
       scanned.set(entry.subject, sequences);
       // Trimmed in bulk, since taking one from the front of a long array moves all the others.
       if (sequences.push(seq) >= depth * 2) sequences.splice(0, depth);
-    } else if (this.initial.picked?.delete(seq) ?? true) {
+    } else if (!this.initial.picked || takePicked(this.initial.picked, seq)) {
       this.initial.given.add(entry.subject);
       this.flushReset();
       entry.type = this.initial.type;
-      this.sink.push(entry);
+      if (entry.type !== "snapshot" || !entry.removed) this.sink.push(entry);
     }
     this.advance(seq);
   }
@@ -167,9 +198,9 @@ export class Timeline<T extends Entry> {
     }
     const picked = [...initial.scanned.values()]
       .flatMap((each) => each.slice(-initial.depth))
-      .sort((a, b) => a - b);
-    Object.assign(initial, { scanned: undefined, picked: new Set(picked), end: picked.at(-1) ?? 0 });
-    if (picked.length > 0) this.position = picked[0] - 1;
+      .sort((a, b) => b - a);
+    Object.assign(initial, { scanned: undefined, picked, end: picked.at(0) ?? 0 });
+    if (picked.length > 0) this.position = picked[picked.length - 1] - 1;
     this.attached = false;
     this.onScanned();
   }
@@ -178,4 +209,11 @@ export class Timeline<T extends Entry> {
     if (this.resetPending) this.sink.reset();
     this.resetPending = false;
   }
+}
+
+/** Drops the sequences up to `seq`, and says whether that one was among them. */
+function takePicked(picked: number[], seq: number): boolean {
+  let last;
+  while ((picked.at(-1) ?? Infinity) <= seq) last = picked.pop();
+  return last === seq;
 }

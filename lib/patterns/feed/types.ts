@@ -31,6 +31,11 @@ export interface FeedMessage {
   /** May share its memory with other messages, 64 KiB at most. Copy what you keep for long. */
   readonly data: Buffer;
   readonly headers: MsgHdrs | undefined;
+  /**
+   * True for a delete marker, which has no payload: the subject's value has expired or was deleted. A snapshot leaves
+   * such subjects out.
+   */
+  readonly removed: boolean;
   /** Its stream sequence. A direct message has none. */
   readonly seq: number | undefined;
   /** When it was stored. A direct message never was. */
@@ -44,7 +49,8 @@ export interface FeedMessage {
 /**
  * `server-down`: the feed has lost its connection, its stream or its consumer. `server-up`: it has them again, and
  * one of the other two follows. `data-sync`: nothing stored meanwhile was removed, and it comes as `recovered`.
- * `data-resync`: something was, so a snapshot comes instead.
+ * `data-resync`: something was, so a snapshot comes instead. It also comes alone, when the stream has removed
+ * messages that a connected feed had yet to read.
  */
 export interface FeedStatus {
   type: "server-down" | "server-up" | "data-sync" | "data-resync";

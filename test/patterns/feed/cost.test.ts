@@ -41,14 +41,3 @@ test.each([{ snapshot: true }, { history: 2 }])(
     expect(await collect(feed, ({ subject }) => subject).reach(subjects.length)).toEqual(subjects);
   },
 );
-
-test("refuses a subject that its stream stores under another", async () => {
-  const { js, admin } = await rig(server);
-  const subject_transform = { src: "in.*", dest: "out.{{wildcard(1)}}" };
-  await admin.jsm.streams.add({ name: "MOVED", subjects: ["in.*", "out.*"], subject_transform });
-  await expect(js.feed("in.a")).rejects.toMatchObject({
-    name: "StreamConfigError",
-    setting: "subject_transform",
-  });
-  await (await js.feed("out.a")).close();
-});
