@@ -25,7 +25,7 @@ async function sendAndBill(js, stream, orders) {
   const orderOf = (/** @type {import("nats-native").JsMsg} */ message) =>
     /** @type {{ order: number }} */ (message.json()).order;
   const dedupe = { window: 10_000, id: orderOf, bucket: stream };
-  const receiver = await js.receiver(stream, { durable_name: "billing" }, { id: "billing-1", dedupe });
+  const receiver = await js.receiver(stream, { durable_name: "billing" }, { dedupe });
   /** @type {number[]} */
   const billed = [];
   for await (const batch of receiver) {
