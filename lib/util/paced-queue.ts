@@ -9,8 +9,8 @@ export interface QueueOwner<T> {
   admits?: ((item: T) => boolean) | undefined;
   /** The reader has come back from this item, for the next. */
   onFinished?(item: T): void;
-  /** The reader is gone: at the end, or by `break` or a throw, which leaves `unread`. Called once. */
-  onEnd(unread: T[]): void;
+  /** The reader is gone: at the end, or by `break` or a throw, which leaves `current` and `unread`. Called once. */
+  onEnd(unread: T[], current: T | undefined): void;
 }
 
 interface Waiter<T> {
@@ -32,9 +32,10 @@ export class PacedQueue<T extends object> implements AsyncIterable<T> {
   /** Items that wait. */
   length = 0;
   state: "unread" | "reading" | "over" = "unread";
+  /** The item that the reader has. */
+  current: T | undefined;
   private entries: (T | Action | undefined)[] = [];
   private front = 0;
-  private current: T | undefined;
   private readonly waiters: Waiter<T>[] = [];
   private deferred = false;
   private ended = false;
@@ -63,11 +64,16 @@ export class PacedQueue<T extends object> implements AsyncIterable<T> {
     if (!this.deferred) this.serve();
   }
 
-  /** Removes the items that wait, and returns them. */
-  clear(): T[] {
-    const items = this.entries.filter((entry): entry is T => typeof entry === "object");
-    this.entries = [];
-    this.front = this.length = 0;
+  get waiting(): T[] {
+    return this.entries.filter((entry): entry is T => typeof entry === "object");
+  }
+
+  /** Removes the items that wait, but for the first `kept`, and returns them. Actions are dropped. */
+  clear(kept = 0): T[] {
+    const items = this.waiting;
+    this.entries = items.splice(0, kept);
+    this.front = 0;
+    this.length = this.entries.length;
     return items;
   }
 
@@ -171,12 +177,13 @@ export class PacedQueue<T extends object> implements AsyncIterable<T> {
   }
 
   private leave(): void {
+    const { current } = this;
     const first = this.state !== "over";
     this.state = "over";
     this.ended = true;
     this.failure = this.current = undefined;
     const unread = this.clear();
-    if (first) this.owner.onEnd(unread);
+    if (first) this.owner.onEnd(unread, current);
     for (const waiter of this.waiters.splice(0)) waiter.resolve(DONE);
   }
 }

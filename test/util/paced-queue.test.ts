@@ -23,7 +23,7 @@ test("hands over every item in order, also those that come while it compacts", a
   });
   expect(seen).toEqual(Array.from({ length: 20_000 }, (_, n) => n));
   expect(finished).toEqual(seen);
-  expect([queue.handed, queue.length, queue.state, onEnd.mock.calls]).toEqual([20_000, 0, "over", [[[]]]]);
+  expect([queue.handed, queue.length, queue.state, onEnd.mock.calls]).toEqual([20_000, 0, "over", [[[], undefined]]]);
 });
 
 test("an item is finished when the reader comes back, not before", async () => {
@@ -72,7 +72,7 @@ test("an action runs when the reader reaches it", async () => {
 test("break gives the unread items to the owner, and leaves the current one unfinished", async () => {
   const { queue, finished, onEnd } = queueOf(4);
   for await (const { n } of queue) if (n === 1) break;
-  expect([finished, onEnd.mock.calls, queue.length]).toEqual([[0], [[[{ n: 2 }, { n: 3 }]]], 0]);
+  expect([finished, onEnd.mock.calls, queue.length]).toEqual([[0], [[[{ n: 2 }, { n: 3 }], { n: 1 }]], 0]);
 });
 
 test("return() releases a next() that waits", async () => {

@@ -3,7 +3,8 @@ import type * as official from "@nats-io/jetstream";
 import { PullHandle, PushHandle } from "../jetstream/consumer/consumers";
 import type { ConsumerHandle } from "../jetstream/consumer/handle";
 import type { ConsumerMessages } from "../jetstream/consumer/session";
-import type { CallbackOption, KeepAliveOption, SessionHooks } from "../jetstream/consumer/session-options";
+import type { MessageFilter } from "../jetstream/consumer/reader";
+import type { CallbackOption, KeepAliveOption } from "../jetstream/consumer/session-options";
 import type { JsMsg } from "../jetstream/acks/message";
 import type { DedupeOption } from "../../patterns/dedupe/options";
 import type {
@@ -34,7 +35,10 @@ export type PushConsumerOptions = Extended<official.PushConsumerOptions, Consume
 
 /** The pull consumer of nats.js. */
 export interface Consumer extends Omit<official.Consumer, "consume" | "fetch" | "next"> {
-  /** Pulls without end, holding no more than `max_messages` or `max_bytes` that the user has not finished. */
+  /**
+   * Pulls without end. With `max_messages` or `max_bytes` it holds no more than that which the user has not finished.
+   * Without, its window follows the round trip and the user's pace.
+   */
   consume(options?: ConsumeOptions): Promise<ConsumerMessages>;
   /** Pulls once, and ends when it has them all or `expires` has passed. */
   fetch(options?: FetchOptions): Promise<ConsumerMessages>;
@@ -61,17 +65,16 @@ export interface PushConsumer extends Omit<official.PushConsumer, "consume"> {
   consume(options?: PushConsumerOptions): Promise<ConsumerMessages>;
 }
 
-function hooksFor(options: DedupeOption | undefined, consumer: ConsumerHandle): SessionHooks | undefined {
+function filterFor(options: DedupeOption | undefined, consumer: ConsumerHandle): MessageFilter | undefined {
   if (options?.dedupe === undefined) return undefined;
-  const filter = patterns.dedupe().duplicateFilter(options.dedupe, consumer);
-  return filter && { screen: filter.screen, onSettled: filter.onSettled };
+  return patterns.dedupe().duplicateFilter(options.dedupe, consumer);
 }
 
 /* eslint-disable @typescript-eslint/require-await -- async, so that a wrong option rejects */
 
 export class PullConsumerImpl extends PullHandle implements Consumer {
   async consume(options?: ConsumeOptions): Promise<ConsumerMessages> {
-    return this.startConsume(options, hooksFor(options, this));
+    return this.startConsume(options, filterFor(options, this));
   }
 
   async fetch(options?: FetchOptions): Promise<ConsumerMessages> {
@@ -89,6 +92,6 @@ export class PullConsumerImpl extends PullHandle implements Consumer {
 
 export class PushConsumerImpl extends PushHandle implements PushConsumer {
   async consume(options?: PushConsumerOptions): Promise<ConsumerMessages> {
-    return this.startConsume(options, hooksFor(options, this));
+    return this.startConsume(options, filterFor(options, this));
   }
 }

@@ -1,8 +1,8 @@
-// A fetch ends by its deadline, and a close does not wait for itself.
+// A fetch ends by its deadline, and a close ends after its loop.
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { collect, native, watch } from "../../conformance/clients.js";
-import { acked, range, withStream } from "../../conformance/streams.js";
+import { acked, withStream } from "../../conformance/streams.js";
 import { cleanup, startProxy, startServer, until } from "../../support/index.js";
 import { eager } from "./reading.js";
 
@@ -46,21 +46,18 @@ describe("next and fetch", () => {
 });
 
 describe("close", () => {
-  test("that the loop awaits lets it go on to what is buffered, directly or through a function", async () => {
-    const { consumer, allAcked } = await withStream(native, server, { messages: 20 });
+  test("that the loop starts without awaiting it resolves after the loop, so no ack is lost", async () => {
+    const { nc, consumer, stream } = await withStream(native, server, { messages: 3 });
     const messages = await (await consumer()).consume();
-    async function shutDown() {
-      await sleep(1);
-      await messages.close();
-    }
-    const seen: number[] = [];
+    let shutDown;
     for await (const message of messages) {
-      await until(() => messages.getReceived() === 20);
-      if (seen.push(acked(message)) % 2) await messages.close();
-      else await shutDown();
+      shutDown ??= messages.close().then(() => nc.close());
+      await sleep(message.seq === 1 ? 1200 : 0);
+      message.ack();
     }
-    expect(seen).toEqual(range(1, 20));
-    await allAcked();
+    await shutDown;
+    const other = await native.jetstreamManager(await native.connect({ servers: server.url }));
+    await until(async () => (await other.consumers.info(stream, "c")).ack_floor.stream_seq === 3);
   });
 
   test("from elsewhere waits for a loop that is slow", async () => {

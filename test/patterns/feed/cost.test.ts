@@ -1,4 +1,5 @@
 // What a feed downloads and holds.
+import { StorageType } from "nats-native";
 import { expect, test } from "vitest";
 import { startServer, until } from "../../support/index.js";
 import { collect, numbered, rig } from "../rig.js";
@@ -41,3 +42,20 @@ test.each([{ snapshot: true }, { history: 2 }])(
     expect(await collect(feed, ({ subject }) => subject).reach(subjects.length)).toEqual(subjects);
   },
 );
+
+test("passes a backlog of 300 MB without a cut, and holds a part of it", async () => {
+  const { admin, name } = await rig(server, { storage: StorageType.Memory });
+  const payload = Buffer.alloc(1_000_000);
+  for (let n = 0; n < 300; n++) await admin.js.publish(`${name}.${n}`, payload);
+  const feed = await admin.js.feed(`${name}.>`, { snapshot: true });
+  const statuses = collect(feed.status());
+  await until(() => feed.health().inFlight >= 16);
+  let [count, most] = [0, 0];
+  for await (const { seq } of feed) {
+    most = Math.max(most, feed.health().inFlight);
+    if (seq !== ++count || count === 300) break;
+  }
+  await admin.jsm.streams.delete(name);
+  expect([count, statuses.items]).toEqual([300, []]);
+  expect(most).toBeLessThan(150);
+});

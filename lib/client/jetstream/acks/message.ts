@@ -26,12 +26,12 @@ export type { JsMsg, Settlement };
 /** What the messages of one consume or fetch have in common. */
 export interface Origin {
   readonly core: CoreConnection;
-  /** While it withdraws a pull, naks wait for that. */
-  readonly consumer: { readonly withdrawal: { hold(nak: () => void): void } | undefined };
   readonly guard: StaleAckGuard;
   readonly ackTimeout: number;
   /** Names the consumer if its acks are cumulative, so that a run of them can collapse. Zero otherwise. */
   cumulative: number;
+  /** How many have had a final ack. */
+  settled: number;
   /** Whether `data` is a copy. */
   preserves: boolean;
   onSettled: ((message: Delivery, settlement: Settlement) => void) | undefined;
@@ -133,9 +133,7 @@ export class Delivery extends MessageView implements JsMsg {
   nak(millis?: number): void {
     const delay = Math.ceil(checkDuration("millis", millis ?? 0, 0, MAX_NAK_DELAY));
     if (!this.settle("nak")) return;
-    const { withdrawal } = this.origin.consumer;
-    if (withdrawal) withdrawal.hold(this.send.bind(this, "nak", delay, 0));
-    else this.send("nak", delay, 0);
+    this.send("nak", delay, 0);
     this.announce("nak");
   }
 
@@ -240,6 +238,7 @@ export class Delivery extends MessageView implements JsMsg {
   private settle(settlement: Settlement): boolean {
     if (!this.isOpen()) return false;
     this.settlement = settlement;
+    this.origin.settled++;
     return true;
   }
 

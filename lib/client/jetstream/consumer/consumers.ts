@@ -1,14 +1,15 @@
-import type { ConsumerAPI, ConsumerInfo } from "@nats-io/jetstream";
+import { AckPolicy, type ConsumerAPI, type ConsumerInfo } from "@nats-io/jetstream";
 import { ClosedConnectionError, InvalidArgumentError, InvalidOperationError } from "@nats-io/nats-core";
 import { checkOptions } from "../../../binding/errors/arguments";
 import type { JetStreamContext } from "../api";
 import { ConsumerHandle } from "./handle";
-import { type SessionHooks, type SessionOptions, parseSessionOptions } from "./session-options";
+import { type SessionOptions, parseSessionOptions } from "./session-options";
 import type { Delivery } from "../acks/message";
-import { PullSession } from "./pull-session";
-import { parsePullOptions, type PullRequestOptions, usesGroups } from "./pull-options";
+import { PatternSession } from "./pattern-session";
+import { parsePullOptions, type PullRequestOptions, type PullSettings, usesGroups } from "./pull-options";
 import { limitsOf } from "./pull-limits";
-import type { Reader, ReaderOptions, ReaderOwner } from "./reader";
+import type { MessageFilter, Reader, ReaderOptions, ReaderOwner } from "./reader";
+import { UserSession } from "./user-session";
 import { PushSession } from "./push-session";
 
 export type PullSessionOptions = SessionOptions & PullRequestOptions;
@@ -23,7 +24,7 @@ export class PullHandle extends ConsumerHandle {
   }
 
   /** Starts to consume. */
-  startConsume(options: PullSessionOptions | undefined, hooks: SessionHooks = {}): PullSession {
+  startConsume(options: PullSessionOptions | undefined, filter?: MessageFilter): UserSession {
     if (this.orderedUse) {
       throw new InvalidOperationError(
         this.orderedUse === "consume"
@@ -31,71 +32,23 @@ export class PullHandle extends ConsumerHandle {
           : "ordered consumer initialized as fetch",
       );
     }
-    const session = this.start(options, true, hooks);
+    const session = this.start(options, true, filter);
     if (this.cursor) this.orderedUse = "consume";
     return session;
   }
 
   openReader(options: ReaderOptions, owner: ReaderOwner): Reader {
-    const { minimum, prefetch, keepAlive, Message } = options;
-    const size = prefetch ?? Math.max(minimum, 100);
-    const pin = { id: "" };
-    let [paused, atLeast] = [false, 0];
-    const onMessage = (message: Delivery): void =>
-      message.hasMetadata ? owner.onMessage(message) : session.free(1);
-    const session: PullSession = this.startConsume(
-      {
-        ...options.pull,
-        max_messages: size,
-        keepAlive: keepAlive && { max: keepAlive.max },
-        callback: (message) => onMessage(message as Delivery),
-      },
-      {
-        managed: true,
-        pin,
-        Message,
-        keepAliveOwner: keepAlive?.owner,
-        shortPulls: this.expectsAcks && !this.isLocal ? "always" : undefined,
-        onLate: onMessage,
-        onSettled: owner.onSettled?.bind(owner),
-        onNotification: owner.onNotification?.bind(owner),
-        onLost: owner.onLost?.bind(owner),
-        findConsumer: owner.findConsumer?.bind(owner),
-      },
-    );
-    const adjust = (): void => {
-      const limit = Math.max(atLeast, paused ? 0 : size);
-      session.setLimit(
-        limit,
-        Math.max(Math.floor(limit * 0.75), Math.min(limit, Math.max(minimum, atLeast)) - 1),
-      );
-    };
-    adjust();
-    return {
-      get healthy() {
-        return session.healthy;
-      },
-      get pinId() {
-        return pin.id;
-      },
-      limit: size,
-      release: (count) => session.free(count),
-      setPaused: (value) => ((paused = value), adjust()),
-      holdAtLeast: (count) => ((atLeast = count), adjust()),
-      checkConsumer: () => session.checkConsumer(),
-      stop: () => (session.stop(), session.settled().catch(() => undefined)),
-      closed: () => session.closed(),
-    };
+    return new PatternSession(this, options, this.parsePull(options.pull ?? {}, true), owner).start();
   }
 
-  startFetch(options: PullSessionOptions | undefined, hooks: SessionHooks = {}): PullSession {
+  startFetch(options: PullSessionOptions | undefined, ): UserSession {
     if (this.orderedUse === "consume") {
       throw new InvalidOperationError("ordered consumer already initialized as consume");
     }
     if (this.orderedUse === "fetching") {
       throw new InvalidOperationError("ordered consumer doesn't support concurrent fetch");
     }
-    const session = this.start(options, false, hooks);
+    const session = this.start(options, false);
     if (this.cursor) {
       this.orderedUse = "fetching";
       void session.closed().then(() => (this.orderedUse = "fetched"));
@@ -112,7 +65,7 @@ export class PullHandle extends ConsumerHandle {
     return null;
   }
 
-  private start(given: PullSessionOptions | undefined, refills: boolean, hooks: SessionHooks): PullSession {
+  private start(given: PullSessionOptions | undefined, refills: boolean, filter?: MessageFilter): UserSession {
     const options = checkOptions("options", given);
     if (this.cursor && options.bind) throw InvalidArgumentError.format("bind", "is not supported");
     if (this.cursor && usesGroups(options)) {
@@ -123,8 +76,12 @@ export class PullHandle extends ConsumerHandle {
           )
         : InvalidArgumentError.format("group", "ordered consumers don't support priority groups");
     }
-    const pull = parsePullOptions(options, refills, this.context.core.features, limitsOf(this.cached.config));
-    return new PullSession(this, parseSessionOptions(options, this.cached.config, hooks), pull);
+    const pull = this.parsePull(options, refills);
+    return new UserSession(this, parseSessionOptions(options, this.cached.config, filter), pull).start();
+  }
+
+  private parsePull(options: PullRequestOptions, refills: boolean): PullSettings {
+    return parsePullOptions(options, refills, this.context.core.features, limitsOf(this.cached.config));
   }
 }
 
@@ -140,15 +97,21 @@ export class PushHandle extends ConsumerHandle {
     return false;
   }
 
-  startConsume(options: SessionOptions | undefined, hooks: SessionHooks = {}): PushSession {
+  startConsume(options: SessionOptions | undefined, filter?: MessageFilter): PushSession {
     const { config, push_bound } = this.cached;
     if (this.started) throw new InvalidOperationError("consumer already started");
     if (!config.deliver_subject)
       throw new InvalidOperationError("deliver_subject is not set, not a push consumer");
+    if (config.ack_policy === AckPolicy.FlowControl) {
+      throw new InvalidOperationError(
+        `consumer ${this.name} has ack_policy "flow_control", which is for mirrors and sources: it would ack ` +
+          'messages that no one has handled. Use "explicit" or "all"',
+      );
+    }
     if (!config.deliver_group && push_bound) throw new InvalidOperationError("consumer is already bound");
     const session = new PushSession(
       this,
-      parseSessionOptions(checkOptions("options", options), config, hooks),
+      parseSessionOptions(checkOptions("options", options), config, filter),
     );
     this.started = true;
     void session.closed().then(() => (this.started = false));

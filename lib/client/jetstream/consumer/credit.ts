@@ -18,13 +18,19 @@ export class PullCredit {
   oneAtATime = false;
   /** Whether more is due than could be asked for. An arrival may then allow the next request. */
   behind = false;
+  /** Whether its requests carry `max_bytes`. */
+  countsBytes: boolean;
+  /** Whether the last request should expire soon, because it asks for more than an idle consumer should hold. */
+  short = false;
   private tooSmall = 0;
 
   /** More is due once what is requested and held has fallen to a threshold. */
   constructor(
     public limit: Amount,
     public threshold: Amount,
-  ) {}
+  ) {
+    this.countsBytes = limit.bytes > 0;
+  }
 
   /** Whether nothing more could be asked for until the user is done with something. */
   get full(): boolean {
@@ -32,14 +38,21 @@ export class PullCredit {
     return held.messages >= limit.messages || (limit.bytes > 0 && held.bytes >= limit.bytes);
   }
 
+  get due(): boolean {
+    const { limit, threshold, requested, held } = this;
+    return (
+      this.behind ||
+      requested.messages + held.messages <= threshold.messages ||
+      (limit.bytes > 0 && requested.bytes + held.bytes <= threshold.bytes)
+    );
+  }
+
   /** What to ask for now, if anything. It then counts as requested. */
   draw(): Amount | undefined {
-    const { limit, threshold, requested, held } = this;
+    if (!this.due) return undefined;
+    const { limit, requested, held } = this;
     const messages = requested.messages + held.messages;
     const bytes = requested.bytes + held.bytes;
-    const due =
-      this.behind || messages <= threshold.messages || (limit.bytes > 0 && bytes <= threshold.bytes);
-    if (!due) return undefined;
     this.behind = false;
     const room = limit.messages - messages;
     if (room <= 0 || (limit.bytes > 0 && bytes >= limit.bytes) || this.waitsForRoom) return undefined;
@@ -48,12 +61,18 @@ export class PullCredit {
     const capped = limit.messages > this.maxBatch;
     const busy = this.oneAtATime ? requested.messages > 0 : capped && requested.messages > this.maxBatch / 2;
     this.behind = busy || room > this.maxBatch;
-    if (busy) return undefined;
-    const amount = { messages: Math.min(room, this.maxBatch), bytes: limit.bytes && limit.bytes - bytes };
+    const amount = busy ? undefined : this.bound(Math.min(room, this.maxBatch));
+    if (!amount) return undefined;
     requested.messages += amount.messages;
     requested.bytes += amount.bytes;
     this.tooSmall = 0;
     return amount;
+  }
+
+  /** The request for up to this many messages, or nothing if it must wait. */
+  protected bound(messages: number): Amount | undefined {
+    const { limit, requested, held } = this;
+    return { messages, bytes: limit.bytes && limit.bytes - requested.bytes - held.bytes };
   }
 
   /** Holds no more bytes than one request may ask for. */
@@ -64,25 +83,34 @@ export class PullCredit {
     this.limit = { ...this.limit, bytes };
   }
 
-  arrive(bytes: number): void {
+  arrive(bytes: number, _deliverySequence: number, _pending: number): void {
+    this.hold(bytes);
+    this.deduct(1, bytes);
+  }
+
+  /** Counts a message that no request has just brought. */
+  hold(bytes: number): void {
     this.held.messages++;
-    if (this.limit.bytes > 0) this.held.bytes += bytes;
-    this.cancel(1, bytes);
+    this.held.bytes += bytes;
   }
 
   /** The user is done with this much. */
   release(messages: number, bytes: number): void {
     this.held.messages -= messages;
-    if (this.limit.bytes > 0) this.held.bytes -= bytes;
+    this.held.bytes -= bytes;
   }
 
   /** The server will not send this much of what was requested. */
   cancel(messages: number, bytes: number): void {
+    this.deduct(messages, bytes);
+  }
+
+  private deduct(messages: number, bytes: number): void {
     const { requested } = this;
     requested.messages -= messages;
-    if (this.limit.bytes > 0) requested.bytes -= bytes;
+    if (this.countsBytes) requested.bytes -= bytes;
     // A request ends with whichever runs out first, and the server does not always return the other.
-    if (requested.messages <= 0 || (this.limit.bytes > 0 && requested.bytes <= 0)) this.forget();
+    if (requested.messages <= 0 || (this.countsBytes && requested.bytes <= 0)) this.forget();
   }
 
   /** No request is known to be alive. */

@@ -5,7 +5,6 @@ import { OrderedCursor } from "./cursor";
 import { StaleAckGuards } from "../acks/stale-ack-guard";
 import { apiRequest, classify, type JetStreamContext } from "../api";
 import type { Origin } from "../acks/message";
-import type { Withdrawal } from "./withdrawal";
 
 /** Short, because a consumer or stream without a leader never answers. */
 const PROBE_TIMEOUT_MS = 1000;
@@ -17,8 +16,6 @@ export abstract class ConsumerHandle {
   readonly cursor: OrderedCursor | undefined;
   /** As last fetched. A bound push consumer has only a part of `config`. */
   cached: ConsumerInfo;
-  /** Set while a stopped session's pulls may still be served. */
-  withdrawal: Withdrawal | undefined;
   private readonly api: ConsumerAPI;
   private readonly id = (handles = (handles % 0x3fffffff) + 1);
   private serial = 1;
@@ -129,10 +126,10 @@ export abstract class ConsumerHandle {
     const { core, timeout } = this.context;
     return {
       core,
-      consumer: this,
       guard: StaleAckGuards.of(this.context, bind || this.parts.bound ? undefined : this.stream),
       ackTimeout: timeout,
       cumulative: this.cumulative,
+      settled: 0,
       onSettled: undefined,
       preserves: false,
     };

@@ -4,6 +4,7 @@ import { checkCount, checkDuration, checkToken } from "../../../binding/errors/a
 import { Feature, jserrors, type ServerFeatures } from "../../compat/jetstream";
 import type { Amount } from "./credit";
 import type { PullLimits } from "./pull-limits";
+import { BASE_WINDOW, type WindowSettings } from "./window-credit";
 
 /** The options of consume and fetch that shape a pull, before they are checked. */
 export type PullRequestOptions = Partial<
@@ -31,8 +32,15 @@ export interface PullSettings {
   expires: number;
   /** What every pull request carries beside its amount and times. */
   request: Partial<PullOptions>;
-  pinned: boolean;
+  /** Nothing, where `limit` is the user's own. */
+  window: WindowSettings | undefined;
+  /** Whether a consumer in a cluster is asked about when its messages stop. */
+  probes: boolean;
+  /** Whether even an idle consumer's pulls are short, so that a stop can wait for their end. */
+  alwaysShort: boolean;
 }
+
+const SIZES = ["max_messages", "max_bytes", "threshold_messages", "threshold_bytes"] as const;
 
 /** The defaults of a fetch are within `limits`. What it is given beyond them is for the server to refuse. */
 export function parsePullOptions(
@@ -49,7 +57,7 @@ export function parsePullOptions(
   }
   const fitted = (value: number, name: keyof PullLimits): number =>
     refills ? value : Math.min(value, limits[name]);
-  const limit = { messages: count("max_messages") || fitted(100, "messages"), bytes };
+  const limit = { messages: count("max_messages") || fitted(BASE_WINDOW, "messages"), bytes };
   const expires = checkDuration("expires", options.expires ?? 0) || fitted(30_000, "expires");
   if (options.expires && expires < 1000)
     throw InvalidArgumentError.format("expires", "must be at least 1000ms");
@@ -65,6 +73,7 @@ export function parsePullOptions(
     if (count("min_ack_pending") > 0) Object.assign(request, { min_ack_pending });
     if (priority !== undefined) Object.assign(request, { priority: count("priority") });
   }
+  const sized = SIZES.some((name) => count(name) > 0);
   const fallback = thresholdOf(limit);
   return {
     refills,
@@ -78,11 +87,13 @@ export function parsePullOptions(
     heartbeat,
     expires,
     request,
-    pinned: group !== undefined && min_pending === undefined && min_ack_pending === undefined,
+    window: refills && !sized ? { floor: BASE_WINDOW, fixed: undefined, minimum: 0, keptAlive: true } : undefined,
+    probes: refills,
+    alwaysShort: false,
   };
 }
 
-export function thresholdOf({ messages, bytes }: Amount): Amount {
+function thresholdOf({ messages, bytes }: Amount): Amount {
   return { messages: Math.round(messages * 0.75), bytes: Math.round(bytes * 0.75) };
 }
 

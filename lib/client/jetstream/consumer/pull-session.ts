@@ -1,56 +1,53 @@
-import { type ConsumerInfo, JetStreamError, type PullOptions } from "@nats-io/jetstream";
-import { nanos } from "@nats-io/nats-core";
+import { type ConsumerInfo, JetStreamError } from "@nats-io/jetstream";
 import { Backoff } from "../../../util/retry";
 import type { JetStreamStatus } from "../../compat/jetstream";
+import type { KeepAliveTerms } from "../../connection/core";
+import { Delivery } from "../acks/message";
+import { budgetOf } from "./byte-budget";
 import { type Amount, PullCredit } from "./credit";
 import type { ConsumerHandle } from "./handle";
 import type { Resource } from "./monitor";
+import { pinOf } from "./pin-id";
+import { PullEncoder } from "./pull-encoder";
+import { limitNamedBy, limitsOf, type PullLimits } from "./pull-limits";
+import type { PullSettings } from "./pull-options";
+import { isInterruption, leftOver, parseTag, type RequestTag, showsLostPull, tagOf } from "./pull-request";
 import { ConsumeSession } from "./session";
 import type { SessionSettings } from "./session-options";
-import { Delivery } from "../acks/message";
-import { limitNamedBy, limitsOf, type PullLimits } from "./pull-limits";
-import { type PullSettings, thresholdOf } from "./pull-options";
-import { isInterruption, leftOver, parseTag, type RequestTag, showsLostPull, tagOf } from "./pull-request";
+import { type SurplusOwner, SurplusWatch } from "./surplus";
+import { BASE_WINDOW, skipsUndelivered, WindowCredit } from "./window-credit";
 import { type OpenPulls, SHORT_PULL_MS } from "./withdrawal";
 
-/** A request that lasted this long, or nearly until it expired, did not fail at once, and resets the backoff. */
-const LONG_REQUEST_MS = 900;
 /** How long past its deadline a fetch waits for the server to end its request. */
 const DEADLINE_GRACE_MS = 500;
 /** How long the last delivery to an expired request may take to come from another server. */
 const TRANSIT_MS = 250;
-const IDLE_AFTER_MS = 10_000;
 /**
  * Below this `max_waiting`, a session keeps one request open at a time. A server drops the requests beyond that
  * limit, newer ones without a word, and their credit would be out until two heartbeats had been missed.
  */
 const FEW_WAITING = 64;
 
-interface EncodedPull {
-  options: PullOptions;
-  pinId: string;
-  body: Uint8Array;
-}
-
-/** Consume and fetch on a pull consumer. */
-export class PullSession extends ConsumeSession {
-  private readonly credit: PullCredit;
+/** Keeps pulls open on a consumer for as much as its credit allows, through whatever ends them. */
+export abstract class PullSession extends ConsumeSession implements SurplusOwner {
+  /** The id with which the server has pinned it, or empty. */
+  pinId = "";
+  protected readonly credit: PullCredit;
+  /** The same credit, if it sizes itself or its bytes. */
+  protected readonly window: WindowCredit | undefined;
+  private readonly surplus: SurplusWatch | undefined;
+  private readonly encoder: PullEncoder;
   private generation = 0;
   private started = false;
   /** Whether a server has stepped down or shut down under it, so that no responders may be a passing state. */
   private wasInterrupted = false;
-  private readonly pin: { id: string };
-  private lastPull: EncodedPull | undefined;
   private pulledAt = -Infinity;
   /** Until then the server may serve a request that the credit does not show, as one written off at a reconnect. */
   private forgottenUntil = -Infinity;
-  /** How long a request may last, and how long the last one does. */
+  /** How long a request may last. */
   private maxExpires: number;
-  private expires: number;
   /** When all open requests will have expired. */
   private pullsEndAt = -Infinity;
-  /** When a request last found that messages had come, and how many had. */
-  private busy = { at: performance.now(), received: 0 };
   /** When a fetch ends, whatever becomes of its requests. */
   private deadline = Infinity;
   private deadlineTimer: NodeJS.Timeout | undefined;
@@ -62,44 +59,58 @@ export class PullSession extends ConsumeSession {
   constructor(
     consumer: ConsumerHandle,
     settings: SessionSettings,
-    private readonly pull: PullSettings,
+    protected readonly pull: PullSettings,
   ) {
     super(consumer, settings, {
       subject: freshInbox(consumer),
       heartbeat: pull.heartbeat,
-      probes: pull.refills,
+      probes: pull.probes,
       required: requiredBy(consumer, settings, pull),
     });
     this.leader = consumer.cached.cluster?.leader;
-    this.pin = settings.hooks.pin ?? { id: "" };
-    this.credit = new PullCredit(pull.limit, pull.threshold);
-    this.expires = this.maxExpires = pull.expires;
-    // A plain consume learns the limits from a refusal, which its user hears of as in nats.js.
-    if (settings.hooks.managed) this.fit(limitsOf(consumer.cached.config));
-    // As in nats.js, an iterator pulls nothing until it is read.
-    if (settings.callback) this.begin();
+    this.encoder = new PullEncoder(pull);
+    this.maxExpires = pull.expires;
+    this.window =
+      pull.window &&
+      new WindowCredit(pull.window, {
+        stream: consumer.stream,
+        ordered: consumer.cursor !== undefined,
+        budget: budgetOf(this.core),
+        config: () => consumer.cached.config,
+        maxPayload: () => this.core.maxPayload,
+        unsettled: () => this.unsettled(),
+        now: () => performance.now(),
+        wake: () => this.refill(),
+      });
+    this.credit = this.window ?? new PullCredit(pull.limit, pull.threshold);
+    this.surplus = this.window && new SurplusWatch(consumer, this.window, this, !settings.bind);
+    // Where nats.js would be refused, so is this, and the user hears of it. Growth alone must cause no refusal.
+    const { messages } = limitsOf(consumer.cached.config);
+    if (this.window && messages >= BASE_WINDOW) this.fit({ messages });
+  }
+
+  abstract shed(count: number): void;
+  /** How many messages the user has had and not settled. */
+  protected abstract unsettled(): number;
+  /** Whether anything may yet be handed back. */
+  protected abstract holdsAny(): boolean;
+  /** The keep-alive of what arrives while the window is grown. */
+  protected waitingTerms?(): KeepAliveTerms | undefined;
+  onShrunk?(): void;
+
+  /** As in nats.js, an iterator pulls nothing until it is read. */
+  start(): this {
+    if (this.settings.callback) this.begin();
+    return this;
+  }
+
+  isStopped(): boolean {
+    return this.state === "stopped";
   }
 
   /** Whether it is pulling, or would if it had credit. */
   get healthy(): boolean {
     return this.state === "running" && this.core.connected && this.monitor.state !== "recovering";
-  }
-
-  /** Changes how many messages it may request and hold. Zero pauses; what was requested still arrives. */
-  setLimit(messages: number, threshold = thresholdOf({ messages, bytes: 0 }).messages): void {
-    this.credit.limit = { messages, bytes: 0 };
-    this.credit.threshold = { messages: threshold, bytes: 0 };
-    this.refill();
-  }
-
-  release(message: Delivery): void {
-    if (!this.pull.refills) return;
-    this.free(1, this.pull.limit.bytes && message.size());
-  }
-
-  free(messages: number, bytes = 0): void {
-    this.credit.release(messages, bytes);
-    this.refill();
   }
 
   resubscribe(): void {
@@ -114,6 +125,7 @@ export class PullSession extends ConsumeSession {
     this.origin.cumulative = this.consumer.cumulative;
     this.leader = this.consumer.cached.cluster?.leader;
     this.monitor.onClusterChange();
+    this.window?.onResumed();
     this.refill();
   }
 
@@ -136,8 +148,8 @@ export class PullSession extends ConsumeSession {
     if (this.consumer.needsRecovery) this.recover();
     else this.refill();
     if (this.pull.refills) return;
-    this.deadline = performance.now() + this.expires;
-    this.deadlineTimer = setTimeout(() => this.onDeadline(), this.expires);
+    this.deadline = performance.now() + this.maxExpires;
+    this.deadlineTimer = setTimeout(() => this.onDeadline(), this.maxExpires);
   }
 
   private onDeadline(): void {
@@ -148,11 +160,17 @@ export class PullSession extends ConsumeSession {
   protected override cancelTimers(): void {
     super.cancelTimers();
     clearTimeout(this.deadlineTimer);
+    this.window?.close();
   }
 
-  private fit({ messages, bytes, expires }: Partial<PullLimits>): void {
+  protected override finish(): void {
+    this.surplus?.stop();
+    super.finish();
+  }
+
+  protected fit({ messages, bytes, expires }: Partial<PullLimits>): void {
     if (messages) this.credit.maxBatch = messages;
-    if (bytes) this.credit.limitBytes(bytes);
+    if (bytes && bytes < Infinity) this.credit.limitBytes(bytes);
     if (expires) this.maxExpires = Math.min(this.pull.expires, expires);
   }
 
@@ -163,27 +181,45 @@ export class PullSession extends ConsumeSession {
   protected openPulls(): OpenPulls {
     const remain = (): boolean =>
       this.credit.requested.messages > 0 || performance.now() < this.forgottenUntil + TRANSIT_MS;
-    const { bind, hooks } = this.settings;
     const endAt = Math.max(this.pullsEndAt, this.forgottenUntil);
-    const short = hooks.shortPulls !== undefined && endAt <= this.pulledAt + SHORT_PULL_MS;
-    return { sentAt: this.pulledAt, remain, short, mayAsk: !bind };
+    return {
+      sentAt: this.pulledAt,
+      remain,
+      short: this.pull.alwaysShort && endAt <= this.pulledAt + SHORT_PULL_MS,
+      worthAsking: () => !this.settings.bind && this.holdsAny(),
+    };
   }
 
   protected override onLate(arrival: Delivery | JetStreamStatus): void {
-    if (!(arrival instanceof Delivery)) return void (arrival.parseHeartbeat() || this.endRequest(arrival));
-    this.credit.cancel(1, arrival.size());
-    if (this.pull.pinned) this.notePin(arrival);
+    if (arrival instanceof Delivery) this.count(arrival);
+    else if (!arrival.parseHeartbeat()) this.endRequest(arrival);
   }
 
   protected onDelivery(message: Delivery): void {
-    this.credit.arrive(this.pull.limit.bytes && message.size());
-    if (this.pull.pinned) this.notePin(message);
-    if (this.backoff.attempts > 0 || this.credit.behind) {
+    const { credit } = this;
+    this.count(message);
+    if (this.backoff.attempts > 0 || credit.behind || (this.window && credit.requested.messages === 0)) {
       this.backoff.reset();
       this.refill();
     }
     this.offer(message);
-    if (!this.pull.refills && this.credit.full) this.end();
+    if (!this.pull.refills && credit.full) this.end();
+  }
+
+  protected onReadmitted(message: Delivery): void {
+    this.credit.hold(this.sizeOf(message));
+  }
+
+  private count(message: Delivery): void {
+    const { batch, at } = message;
+    const pin = this.pull.request.group !== undefined && this.consumer.pins ? pinOf(message) : undefined;
+    const bytes = this.sizeOf(message) - (pin && this.window ? pin.bytes : 0);
+    if (pin && pin.id !== this.pinId) this.notify({ type: "consumer_pinned", id: (this.pinId = pin.id) });
+    this.credit.arrive(bytes, batch.deliverySequence(at), batch.pending(at));
+  }
+
+  private sizeOf(message: Delivery): number {
+    return this.window || this.pull.limit.bytes > 0 ? message.size() : 0;
   }
 
   protected onGap(): void {
@@ -230,7 +266,8 @@ export class PullSession extends ConsumeSession {
     if (request.generation !== this.generation) return undefined;
 
     const left = leftOver(status, request);
-    if (left) this.notify({ type: "discard", messagesLeft: left.messages, bytesLeft: left.bytes });
+    if (left && !this.isOwnByteLimit(status))
+      this.notify({ type: "discard", messagesLeft: left.messages, bytesLeft: left.bytes });
     const interrupted = isInterruption(status);
     // A lost pin ends every request. Their refusals must be ignored, or a late one would clear the next pin.
     if (interrupted || status.code === 423) this.forgetRequests();
@@ -246,11 +283,23 @@ export class PullSession extends ConsumeSession {
     return request;
   }
 
+  /** Whether a status is only the effect of a `max_bytes` that the user did not give. */
+  private isOwnByteLimit(status: JetStreamStatus): boolean {
+    return (
+      this.window !== undefined &&
+      (status.description === "batch completed" || status.isMessageSizeExceedsMaxBytes())
+    );
+  }
+
   private onRequestEnded(status: JetStreamStatus, request: RequestTag, interrupted: boolean): void {
     const { code, description } = status;
     const { refills } = this.pull;
     if (code === 400) return this.stop(status.toError());
-    const lasted = performance.now() - request.sentAt >= Math.min(LONG_REQUEST_MS, this.expires * 0.9);
+    // A request that could have held any message, and got none, is a refusal like any other.
+    const refused = request.bytes > this.core.maxPayload && status.parseDiscard().msgsLeft === request.messages;
+    if (this.isOwnByteLimit(status) && !refused) return this.refill();
+    // A request that lasted nearly as long as a short one does has not failed at once.
+    const lasted = performance.now() - request.sentAt >= Math.min(SHORT_PULL_MS, this.maxExpires) * 0.9;
     if (lasted) this.backoff.reset();
     // A run of refusals is no sign of life: a watchdog must hear of missed heartbeats.
     if (this.backoff.attempts === 0) this.monitor.onHeard();
@@ -270,7 +319,7 @@ export class PullSession extends ConsumeSession {
     const limit = limitNamedBy(description);
     if (limit && refills) this.fit(limit);
     if (code === 423) {
-      this.pin.id = "";
+      this.pinId = "";
       this.notify({ type: "consumer_unpinned" });
     } else if (limit || status.isExceededLimit()) {
       this.notify({ type: "exceeded_limits", code, description });
@@ -288,7 +337,11 @@ export class PullSession extends ConsumeSession {
     if (!this.core.connected) return;
     this.forgetRequests();
     if (this.settings.bind) this.refill();
-    else super.recover();
+    else this.search();
+  }
+
+  protected search(): void {
+    super.recover();
   }
 
   private forgetRequests(): void {
@@ -302,81 +355,45 @@ export class PullSession extends ConsumeSession {
   }
 
   /** `renewing`: the last request expired. An idle consumer does that for ever, so the monitor need not probe. */
-  private refill(renewing = false): void {
-    if (this.backoff.waiting || !this.started || !this.healthy) return;
+  protected refill(renewing = false): void {
+    if (!this.credit.due || this.backoff.waiting || !this.started || !this.healthy) return;
     const idle = this.credit.requested.messages === 0;
     const amount = this.credit.draw();
     if (!amount) return;
     if (idle && this.backoff.attempts === 0) this.monitor.onHeard();
     if (idle) this.pullsEndAt = -Infinity;
+    // The credit has written off the bytes that earlier requests have left, so their statuses must not count.
+    if (idle && this.window) this.generation++;
     if (!renewing) this.monitor.onActivity();
     this.request(amount);
   }
 
   private request(amount: Amount): void {
-    const { stream, name, context } = this.consumer;
-    this.pulledAt = performance.now();
-    this.expires = this.pullsShort(this.pulledAt)
-      ? Math.min(SHORT_PULL_MS, this.maxExpires)
-      : this.maxExpires;
-    this.pullsEndAt = Math.max(this.pullsEndAt, this.pulledAt + this.expires);
-    // What a forgotten request gets is counted against later ones, and that error passes on from each to the next.
-    if (this.settings.hooks.shortPulls && this.forgottenUntil > -Infinity) this.distrustCredit();
-    const { options, body } = this.encode(amount);
+    const { stream, name, context, cached } = this.consumer;
+    const { alwaysShort } = this.pull;
+    const now = (this.pulledAt = performance.now());
+    const short = (alwaysShort || this.credit.short) && !skipsUndelivered(cached.config);
+    const expires = short ? Math.min(SHORT_PULL_MS, this.maxExpires) : this.maxExpires;
+    this.pullsEndAt = Math.max(this.pullsEndAt, now + expires);
+    // Once a request has been forgotten its messages are counted against later ones, so the counts stay unreliable.
+    if (alwaysShort && this.forgottenUntil > -Infinity) this.distrustCredit();
+    // A fetch that pulls again asks only for the time that it has left.
+    const duration = Math.max(1, Math.min(expires, this.deadline - now));
+    const { options, body } = this.encoder.encode(amount, duration, this.pinId);
     const reply = this.subscription.getSubject().slice(0, -1) + tagOf(this.generation, amount, this.pulledAt);
     const subject = `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`;
-    const { max_ack_pending = 0, max_waiting = FEW_WAITING } = this.consumer.cached.config;
+    const { max_ack_pending = 0, max_waiting = FEW_WAITING } = cached.config;
     // Once one request has won the pin, the server passes over the others that were made without its id.
-    this.credit.oneAtATime = max_waiting < FEW_WAITING || (this.consumer.pins && !this.pin.id);
+    this.credit.oneAtATime = max_waiting < FEW_WAITING || (this.consumer.pins && !this.pinId);
     const expected = Math.min(
       this.credit.requested.messages,
       max_ack_pending > 0 ? max_ack_pending : Infinity,
     );
-    this.subscription.pull(subject, body, reply, amount.bytes > 0 ? 0 : expected);
+    const grown = this.window?.grown;
+    if (grown) this.surplus?.onPull();
+    const keepAlive = grown ? this.waitingTerms?.() : undefined;
+    this.subscription.pull(subject, body, reply, this.pull.limit.bytes > 0 ? 0 : expected, keepAlive);
     this.notify({ type: "next", options });
-  }
-
-  private pullsShort(now: number): boolean {
-    const { shortPulls } = this.settings.hooks;
-    if (shortPulls !== "while-busy") return shortPulls === "always";
-    const { received } = this.monitor;
-    if (received !== this.busy.received) this.busy = { at: now, received };
-    return now < this.busy.at + IDLE_AFTER_MS;
-  }
-
-  /** Under load one request is like the next, and making its JSON takes as long as ten messages do. */
-  private encode({ messages, bytes }: Amount): EncodedPull {
-    const { lastPull } = this;
-    const pinId = this.pin.id;
-    // A fetch that pulls again asks only for the time that it has left.
-    const duration = Math.max(1, Math.min(this.expires, this.deadline - performance.now()));
-    const expires = Math.ceil(nanos(duration));
-    if (
-      lastPull?.options.batch === messages &&
-      lastPull.options.max_bytes === bytes &&
-      lastPull.options.expires === expires &&
-      lastPull.pinId === pinId
-    )
-      return lastPull;
-    const { heartbeat } = this.pull;
-    const shortened = duration < Math.max(this.pull.expires, 1000);
-    const options = {
-      batch: messages,
-      max_bytes: bytes,
-      // The server refuses a heartbeat above half of `expires`.
-      idle_heartbeat: Math.floor(nanos(shortened ? Math.min(heartbeat, duration / 2) : heartbeat)),
-      expires,
-      ...this.pull.request,
-      ...(pinId && { id: pinId }),
-    } as PullOptions;
-    return (this.lastPull = { options, pinId, body: Buffer.from(JSON.stringify(options)) });
-  }
-
-  private notePin(message: Delivery): void {
-    const id = message.headers?.get("Nats-Pin-Id");
-    if (!id || id === this.pin.id) return;
-    this.pin.id = id;
-    this.notify({ type: "consumer_pinned", id });
   }
 }
 

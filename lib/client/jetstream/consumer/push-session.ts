@@ -26,8 +26,12 @@ export class PushSession extends ConsumeSession {
     if (consumer.needsRecovery) this.onGap();
   }
 
-  release(message: Delivery): void {
+  protected onFinished(message: Delivery): void {
     this.held.remove(message);
+  }
+
+  protected onReadmitted(message: Delivery): void {
+    this.held.add(message);
   }
 
   resubscribe(deliverSubject = ""): void {

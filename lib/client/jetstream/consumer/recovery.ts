@@ -5,7 +5,7 @@ import { attemptTimeout, classify, hasCode } from "../api";
 import type { OrderedCursor } from "./cursor";
 import type { ConsumerHandle } from "./handle";
 import type { ConsumerMonitor } from "./monitor";
-import type { SessionHooks } from "./session-options";
+import type { ReaderOwner } from "./reader";
 
 /** The session that a recovery works for. */
 export interface RecoveryTarget {
@@ -15,6 +15,7 @@ export interface RecoveryTarget {
   /** The consumer is there, or cannot be asked about. */
   resume(): void;
   stop(error: Error): void;
+  readonly findConsumer?: ReaderOwner["findConsumer"];
 }
 
 /** Looks for a consumer until it is back or, if it is ordered, replaces it. The monitor says how long to go on. */
@@ -29,7 +30,6 @@ export class Recovery {
     private readonly consumer: ConsumerHandle,
     private readonly monitor: ConsumerMonitor,
     private readonly target: RecoveryTarget,
-    private readonly findConsumer: SessionHooks["findConsumer"],
   ) {}
 
   start(state: "recovering" | "checking"): void {
@@ -51,7 +51,8 @@ export class Recovery {
   }
 
   private async find(signal: AbortSignal): Promise<void> {
-    const { consumer, findConsumer } = this;
+    const { consumer } = this;
+    const { findConsumer } = this.target;
     const backoff = new Backoff();
     const attempt = (): Promise<ConsumerInfo> =>
       findConsumer?.(attemptTimeout(consumer.context, backoff.attempts - 1), signal) ?? consumer.probe();

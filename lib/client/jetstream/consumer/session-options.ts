@@ -1,13 +1,9 @@
-import {
-  AckPolicy,
-  type ConsumerConfig,
-  type ConsumerInfo,
-  type ConsumerNotification,
-} from "@nats-io/jetstream";
+import { AckPolicy, type ConsumerConfig } from "@nats-io/jetstream";
 import { millis } from "@nats-io/nats-core";
 import type { KeepAliveTerms, RecordSink } from "../../connection/core";
 import { checkDuration, checkFunction, invalid } from "../../../binding/errors/arguments";
-import type { Delivery, JsMsg, Settlement } from "../acks/message";
+import type { Delivery, JsMsg } from "../acks/message";
+import type { MessageFilter } from "./reader";
 
 /** The `keepAlive` option. */
 export interface KeepAliveOption {
@@ -25,41 +21,12 @@ export interface CallbackOption {
   callback?: (message: JsMsg) => void;
 }
 
-/** How the layer above takes part in a session. */
-export interface SessionHooks {
-  /** Sees each message just before the user would. False keeps it from the user. Does not throw. */
-  screen?: (message: Delivery, readmit: (message: Delivery) => void) => boolean;
-  Message?: typeof Delivery;
-  onSettled?: (message: Delivery, settlement: Settlement) => void;
-  /** Takes what arrives after the session has stopped, which would otherwise be nak'd. It holds no credit. */
-  onLate?: (message: Delivery) => void;
-  /** Keep-alive then lasts for as long as the owner extends it. See `KeepAliveTerms`. */
-  keepAliveOwner?: number;
-  /** Holds the id with which the server has pinned the owner, from one session to the next. */
-  pin?: { id: string };
-  /** Keeps pulls so short that a stop can wait for their end. See `Withdrawal`. */
-  shortPulls?: "always" | "while-busy" | undefined;
-  /** Whether a message's `data` is a copy, so that what was published can be restored. */
-  preserves?: boolean;
-  /** Gets what `status()` yields, synchronously. */
-  onNotification?: (notification: ConsumerNotification) => void;
-  /**
-   * Takes the place of CONSUMER.INFO when the session looks for its consumer: after a reconnect, missed heartbeats,
-   * no responders or a deletion. It is repeated until it resolves, or `signal` aborts at a disconnect or stop.
-   */
-  findConsumer?: (timeout: number, signal: AbortSignal) => Promise<ConsumerInfo>;
-  /** Called where the session would look for its consumer or replace it. The owner then stops the session. */
-  onLost?: () => void;
-  /** With a callback: a message holds its credit until `release()`, and a drain leaves the session to its owner. */
-  managed?: boolean;
-}
-
 export interface SessionSettings {
   callback: ((message: Delivery) => void) | undefined;
   keepAlive: RecordSink["keepAlive"];
   abortOnMissing: boolean;
   bind: boolean;
-  hooks: SessionHooks;
+  filter: MessageFilter | undefined;
 }
 
 export interface SessionOptions extends KeepAliveOption, CallbackOption {
@@ -73,7 +40,7 @@ const DEFAULT_ACK_WAIT = 30_000;
 export function parseSessionOptions(
   options: SessionOptions,
   config: ConsumerConfig,
-  hooks: SessionHooks,
+  filter?: MessageFilter,
 ): SessionSettings {
   const callback = options.callback ?? undefined;
   if (callback !== undefined) checkFunction("callback", callback);
@@ -82,7 +49,7 @@ export function parseSessionOptions(
     keepAlive: parseKeepAlive(options.keepAlive, config),
     abortOnMissing: options.abort_on_missing_resource === true,
     bind: options.bind === true,
-    hooks,
+    filter,
   };
 }
 
@@ -101,7 +68,7 @@ export function keepAliveMax(option: unknown): number | undefined {
   return Math.ceil(checkDuration("keepAlive.max", given ?? DEFAULT_KEEP_ALIVE, 1));
 }
 
-function parseKeepAlive(option: unknown, config: ConsumerConfig): RecordSink["keepAlive"] {
+export function parseKeepAlive(option: unknown, config: ConsumerConfig): RecordSink["keepAlive"] {
   const max = keepAliveMax(option);
   if (max === undefined || config.ack_policy === AckPolicy.None) return undefined;
   return keepAliveTerms(max, config);

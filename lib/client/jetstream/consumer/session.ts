@@ -18,7 +18,6 @@ import { whileProgressing, within } from "../../../util/waiting";
 import { asError } from "../../../binding/errors/status";
 import { JetStreamStatus } from "../../compat/jetstream";
 import { processChannel, traceCall } from "../diagnostics";
-import { callersOf } from "./caller";
 import type { ConsumerHandle } from "./handle";
 import { ConsumerMonitor, type MonitorSettings } from "./monitor";
 import { Broadcast } from "../../../util/broadcast";
@@ -38,8 +37,6 @@ export interface ConsumerMessages extends Omit<OfficialConsumerMessages, typeof 
 
 /** How long a stopped session waits for the messages that were already on their way. */
 const STOP_TIMEOUT_MS = 1000;
-/** A loop that has called `close()` and then takes no message for this long is taken to be awaiting it. */
-const SELF_WAIT_MS = 500;
 
 /** What pull and push consumption share: handing messages to the user, and ending without leaving any unsettled. */
 export abstract class ConsumeSession
@@ -48,7 +45,7 @@ export abstract class ConsumeSession
   readonly keepAlive: RecordSink["keepAlive"];
   protected readonly core: CoreConnection;
   protected readonly origin: Origin;
-  private readonly recovery: Recovery;
+  protected readonly recovery: Recovery;
   protected readonly subscription: RecordSubscription;
   protected readonly monitor: ConsumerMonitor;
   protected readonly queue: PacedQueue<Delivery>;
@@ -56,12 +53,9 @@ export abstract class ConsumeSession
   protected state: "running" | "stopping" | "stopped" = "running";
   private readonly timer: NodeJS.Timeout | undefined;
   private screened = 0;
-  /** The function that runs the user's loop. */
-  private reader: string | undefined;
-  private closedByReader: Promise<void | Error> | undefined;
   private failure: Error | undefined;
-  private unsubscribed: Promise<unknown> | undefined;
-  private withdrawal: Withdrawal | undefined;
+  protected unsubscribed: Promise<unknown> | undefined;
+  protected withdrawal: Withdrawal | undefined;
   private readonly ended = deferred<void | Error>();
   private readonly notifications = new Broadcast<ConsumerNotification>();
 
@@ -73,26 +67,22 @@ export abstract class ConsumeSession
     const core = (this.core = consumer.context.core);
     core.checkCanSubscribe(source.subject);
     const { guard } = (this.origin = consumer.origin(settings.bind));
-    this.origin.onSettled = settings.hooks.onSettled;
-    this.origin.preserves = settings.hooks.preserves === true;
-    this.keepAlive = settings.keepAlive && {
-      ...settings.keepAlive,
-      owner: settings.hooks.keepAliveOwner,
-      guard: guard.id,
-    };
+    const { filter } = settings;
+    this.origin.onSettled = filter?.onSettled.bind(filter);
+    this.keepAlive = settings.keepAlive && { ...settings.keepAlive, guard: guard.id };
     if (this.keepAlive) guard.keepsAlive = true;
     this.monitor = new ConsumerMonitor({
       heartbeat: Math.ceil(source.heartbeat),
-      probes: source.probes && Boolean(consumer.cached.cluster) && !settings.bind && !settings.hooks.onLost,
+      probes: source.probes && Boolean(consumer.cached.cluster) && !settings.bind,
       ordered: consumer.cursor !== undefined,
       required: source.required,
     });
-    this.recovery = new Recovery(consumer, this.monitor, this, settings.hooks.findConsumer);
+    this.recovery = new Recovery(consumer, this.monitor, this);
     this.queue = new PacedQueue<Delivery>({
       onStart: () => this.begin(),
-      admits: settings.hooks.screen && ((message) => this.admits(message)),
-      onFinished: (message) => this.release(message),
-      onEnd: (unread) => this.onReaderLeft(unread),
+      admits: filter && ((message) => this.admits(message)),
+      onFinished: (message) => this.onFinished(message),
+      onEnd: (unread, current) => this.onReaderLeft(unread, current),
     });
     this.subscription = core.subscribeRecords(source.subject, source.queue, this);
     core.addListener(this);
@@ -103,7 +93,9 @@ export abstract class ConsumeSession
   abstract resume(): void;
   abstract onReconnect(): void;
   /** The user is done with a message. */
-  abstract release(message: Delivery): void;
+  protected abstract onFinished(message: Delivery): void;
+  /** A message that was finished is to be offered again. */
+  protected abstract onReadmitted(message: Delivery): void;
   /** The user has asked for the first message. */
   protected abstract begin(): void;
   /** Whether the server may be sending. */
@@ -127,11 +119,10 @@ export abstract class ConsumeSession
       if (status) return this.state === "running" ? this.onStatus(status) : this.onLate?.(status);
     }
     this.monitor.onHeard();
-    const message = new (this.settings.hooks.Message ?? Delivery)(batch, at, this.origin);
+    const message = this.createMessage(batch, at);
     if (this.state === "stopped") {
       this.onLate?.(message);
-      const { onLate } = this.settings.hooks;
-      return onLate ? onLate(message) : this.handBack([message]);
+      return this.refuse(message);
     }
 
     const { cursor } = this.consumer;
@@ -142,26 +133,48 @@ export abstract class ConsumeSession
     this.onDelivery(message);
   }
 
+  protected createMessage(batch: Batch, at: number): Delivery {
+    return new Delivery(batch, at, this.origin);
+  }
+
+  /** Takes a message that has come too late for the user. */
+  protected refuse(message: Delivery): void {
+    this.handBack([message]);
+  }
+
+  /** The user has left without settling this message, which is not handed back. */
+  protected abandon?(message: Delivery): void;
+
   protected offer(message: Delivery): void {
-    const { callback, hooks } = this.settings;
+    const { callback, filter } = this.settings;
     if (!callback) return this.queue.push(message);
     try {
-      if (hooks.screen && !this.admits(message)) return this.release(message);
-      if (hooks.managed) return callback(message);
+      if (filter && !this.admits(message)) return this.onFinished(message);
       if (processChannel.start.hasSubscribers) traceCall(callback, message, this.core.serverAddress);
       else callback(message);
     } catch (thrown) {
       message.release();
       return this.stop(asError(thrown));
     }
-    this.release(message);
+    this.onFinished(message);
   }
 
   private admits(message: Delivery): boolean {
-    if (this.settings.hooks.screen?.(message, () => undefined) !== false) return true;
+    if (this.settings.filter?.screen(message, this.readmit) !== false) return true;
     this.screened++;
     return false;
   }
+
+  /** Not at once, since the filter calls this from within the user's own nak. */
+  private readonly readmit = (message: Delivery): void => {
+    if (this.state === "stopped") return this.handBack([message]);
+    queueMicrotask(() => {
+      if (this.state === "stopped") return this.handBack([message]);
+      this.screened--;
+      this.onReadmitted(message);
+      this.offer(message);
+    });
+  };
 
   private get listening(): boolean {
     return this.state === "running" && this.core.connected && this.expectsMessages();
@@ -204,16 +217,9 @@ export abstract class ConsumeSession
     });
   }
 
-  /** Looks for the consumer as after a fault, but leaves open pulls as they are. */
-  checkConsumer(): void {
-    if (this.state === "running" && this.core.connected) this.recovery.start("checking");
-  }
-
   /** Finds or replaces the consumer, and then calls `resume()`. */
   protected recover(): void {
-    if (this.state !== "running" || !this.core.connected) return;
-    if (this.settings.hooks.onLost) this.settings.hooks.onLost();
-    else this.recovery.start("recovering");
+    if (this.state === "running" && this.core.connected) this.recovery.start("recovering");
   }
 
   onServerLeft(): void {
@@ -239,7 +245,6 @@ export abstract class ConsumeSession
   }
 
   onDrain(limits: DrainLimits): Promise<unknown> | undefined {
-    if (this.settings.hooks.managed) return undefined;
     // Unlike `stop()`, this lets a callback have the messages that are on their way.
     this.beginStop(limits.deadline);
     return this.finishDraining(limits);
@@ -264,28 +269,11 @@ export abstract class ConsumeSession
 
   close(): Promise<void | Error> {
     this.stop();
-    const { reader, queue } = this;
-    // eslint-disable-next-line @typescript-eslint/unbound-method -- it only marks a place in the stack
-    if (!reader || queue.state !== "reading" || !callersOf(this.close).some(({ place }) => place === reader))
-      return this.ended;
-    return (this.closedByReader ??= this.untilReaderWaits());
-  }
-
-  /** The loop cannot end while it awaits `close()`. If it did not await it, it goes on taking messages. */
-  private async untilReaderWaits(): Promise<void | Error> {
-    const limits = { deadline: Infinity, idleTimeout: SELF_WAIT_MS };
-    await whileProgressing(this.ended, () => this.queue.handed, limits);
-    return this.failure;
+    return this.ended;
   }
 
   closed(): Promise<void | Error> {
     return this.ended;
-  }
-
-  /** Resolves once the server has stopped sending and has dropped its pulls, and the naks that waited have left. */
-  async settled(): Promise<void> {
-    await this.unsubscribed;
-    await this.withdrawal?.done;
   }
 
   status(): AsyncIterable<ConsumerNotification> {
@@ -296,17 +284,13 @@ export abstract class ConsumeSession
     this.core.log[notification.type === "next" ? "trace" : "debug"]?.(
       `consumer ${this.consumer.name}: ${JSON.stringify(notification)}`,
     );
-    this.settings.hooks.onNotification?.(notification);
     this.notifications.post(notification);
   }
 
   [Symbol.asyncIterator](): AsyncIterator<Delivery> {
-    if (this.settings.callback) return refuseIteration();
-    if (this.queue.state === "unread") this.reader = callersOf(this[Symbol.asyncIterator]).at(0)?.place;
-    return this.iterator();
+    return this.settings.callback ? refuseIteration() : this.iterator();
   }
 
-  /** For a loop that cannot call `close()`. */
   iterator(): AsyncIterableIterator<Delivery> {
     const iterator = this.queue[Symbol.asyncIterator]();
     const leave = iterator.return?.bind(iterator);
@@ -331,12 +315,13 @@ export abstract class ConsumeSession
   }
 
   /** Gives messages that the user never saw to whoever pulls next. It counts as a delivery. */
-  handBack(messages: Delivery[]): void {
-    const { expectsAcks } = this.consumer;
-    for (const message of messages) {
-      if (expectsAcks) message.nak();
-      else message.release();
-    }
+  protected handBack(messages: Delivery[]): void {
+    const { withdrawal } = this;
+    if (messages.length === 0) return;
+    if (!this.consumer.expectsAcks) return messages.forEach((message) => message.release());
+    const nak = (): void => messages.forEach((message) => message.nak());
+    if (withdrawal) withdrawal.hold(nak);
+    else nak();
   }
 
   private beginStop(deadline: number): void {
@@ -359,8 +344,9 @@ export abstract class ConsumeSession
   }
 
   /** The reader has left. The end precedes the naks, or the server would send them here again. */
-  private onReaderLeft(unread: Delivery[]): void {
+  private onReaderLeft(unread: Delivery[], current: Delivery | undefined): void {
     this.end();
+    if (current) this.abandon?.(current);
     if (unread.length > 0) this.consumer.cursor?.rewind(unread[0].seq);
     this.handBack(unread);
     this.finish();
@@ -391,13 +377,14 @@ export abstract class ConsumeSession
   }
 
   /** Late arrivals are waited for, or closing the connection next would leave them unsettled. */
-  private finish(): void {
+  protected finish(): void {
+    this.settings.filter?.onEnd?.();
     const done = (): void => {
       this.core.removeListener(this);
       this.notifications.end();
       this.ended.resolve(this.failure);
     };
-    if (!this.unsubscribed || !this.consumer.expectsAcks || this.settings.hooks.managed) return done();
+    if (!this.unsubscribed || !this.consumer.expectsAcks) return done();
     const { withdrawal } = this;
     const handedBack = this.unsubscribed.then(() => (withdrawal?.holdsNaks ? withdrawal.done : undefined));
     void within(handedBack, performance.now() + STOP_TIMEOUT_MS + (withdrawal ? PULL_GRACE_MS : 0)).then(

@@ -15,7 +15,6 @@ const SHORT_PULL_SLACK_MS = 5000;
 interface PulledConsumer {
   readonly context: JetStreamContext;
   readonly isRemote: boolean;
-  withdrawal: Withdrawal | undefined;
   probe(): Promise<ConsumerInfo>;
 }
 
@@ -27,12 +26,12 @@ export interface OpenPulls {
   remain(): boolean;
   /** Whether they last `SHORT_PULL_MS` at most. */
   short: boolean;
-  /** False where the JetStream API must not be asked. */
-  mayAsk: boolean;
+  /** Whether there is anything to hand back, and the JetStream API may be asked. */
+  worthAsking(): boolean;
 }
 
 /**
- * Takes back a session's pulls, and holds the consumer's naks until the server has dropped them.
+ * Takes back a session's pulls, and holds its hand-backs until the server has dropped them.
  *
  * An unsubscribe alone leaves a pull waiting. A nak'd message is offered to it and then goes to the back of the
  * queue or, across a gateway, is sent to no one and waits out `ack_wait`. CONSUMER.INFO makes the server drop the
@@ -49,8 +48,8 @@ export class Withdrawal implements ConnectionListener {
   private readonly naks: (() => void)[] = [];
   private readonly ended = new AbortController();
   private readonly graceEnd: number;
-  /** How many pulls of all clients waited before the unsubscribe. */
-  private waitingBefore = Infinity;
+  /** How many pulls of all clients waited before the unsubscribe. Zero if that was not asked. */
+  private waitingBefore = 0;
 
   constructor(
     private readonly consumer: PulledConsumer,
@@ -58,7 +57,6 @@ export class Withdrawal implements ConnectionListener {
     private readonly pulls: OpenPulls,
   ) {
     this.graceEnd = pulls.sentAt + PULL_GRACE_MS;
-    consumer.withdrawal = this;
     consumer.context.core.addListener(this);
     this.unsubscribed = this.unsubscribe();
     const end = (): void => this.end();
@@ -69,15 +67,16 @@ export class Withdrawal implements ConnectionListener {
     return this.naks.length > 0;
   }
 
+  /** Runs `nak` once the pulls are gone. */
   hold(nak: () => void): void {
-    this.naks.push(nak);
+    if (this.ended.signal.aborted) nak();
+    else this.naks.push(nak);
   }
 
   /** Unsubscribes and sends the naks now, whether or not the server has dropped the pulls. */
   end(): void {
     const { consumer, subscription } = this;
     this.ended.abort();
-    if (consumer.withdrawal === this) consumer.withdrawal = undefined;
     consumer.context.core.removeListener(this);
     if (!subscription.isDraining()) void this.drain();
     for (const nak of this.naks.splice(0)) nak();
@@ -103,12 +102,17 @@ export class Withdrawal implements ConnectionListener {
       if (consumer.isRemote) {
         // What is sent across a gateway counts as delivered, so someone must listen for as long as that can happen.
         await within(this.done, graceEnd);
-      } else if (pulls.mayAsk) {
-        const counted = consumer.probe().then((info) => (this.waitingBefore = info.num_waiting));
-        await Promise.race([counted, this.done]).catch(() => undefined);
+      } else {
+        await Promise.race([this.countWaiting(), this.done]).catch(() => undefined);
       }
     }
     await this.drain();
+  }
+
+  private async countWaiting(): Promise<void> {
+    const { consumer, pulls } = this;
+    await new Promise<void>((resolve) => consumer.context.core.afterArrivals(resolve));
+    if (pulls.remain() && pulls.worthAsking()) this.waitingBefore = (await consumer.probe()).num_waiting;
   }
 
   private untilEnded(): Promise<void> {
@@ -133,7 +137,7 @@ export class Withdrawal implements ConnectionListener {
     const { consumer, pulls } = this;
     const waiting = new Error("the pull is still waiting");
     const check = async (): Promise<void> => {
-      if (!pulls.mayAsk || !pulls.remain()) return;
+      if (!pulls.worthAsking() || !pulls.remain()) return;
       const young = performance.now() < this.graceEnd;
       const { num_waiting } = await consumer.probe();
       if (young && num_waiting > 0 && num_waiting >= this.waitingBefore) throw waiting;

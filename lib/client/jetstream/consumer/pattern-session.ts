@@ -1,0 +1,125 @@
+import type { ConsumerNotification } from "@nats-io/jetstream";
+import type { Batch } from "../../connection/core";
+import { Delivery } from "../acks/message";
+import type { ConsumerHandle } from "./handle";
+import { limitsOf } from "./pull-limits";
+import type { PullSettings } from "./pull-options";
+import { PullSession } from "./pull-session";
+import type { Reader, ReaderOptions, ReaderOwner } from "./reader";
+import { BASE_WINDOW, type WindowCredit } from "./window-credit";
+
+/** The session behind a pattern's `Reader`. */
+export class PatternSession extends PullSession implements Reader {
+  declare protected readonly window: WindowCredit;
+  readonly findConsumer: ReaderOwner["findConsumer"];
+  private readonly Message: typeof Delivery;
+
+  constructor(
+    consumer: ConsumerHandle,
+    { minimum, prefetch, keepAlive, Message = Delivery }: ReaderOptions,
+    pull: PullSettings,
+    private readonly owner: ReaderOwner,
+  ) {
+    const callback = (message: Delivery): void => this.offer(message);
+    super(
+      consumer,
+      {
+        callback,
+        keepAlive: consumer.expectsAcks ? keepAlive : undefined,
+        abortOnMissing: false,
+        bind: false,
+        filter: undefined,
+      },
+      {
+        ...pull,
+        probes: !owner.onLost,
+        // On its way between two servers, a delivery that crosses a stop would reach no one. See `Withdrawal`.
+        alwaysShort: consumer.expectsAcks && !consumer.isLocal,
+        window: {
+          floor: consumer.cursor ? Math.max(minimum, BASE_WINDOW) : Math.max(1, minimum),
+          fixed: prefetch,
+          minimum,
+          keptAlive: keepAlive !== undefined,
+        },
+      },
+    );
+    this.fit(limitsOf(consumer.cached.config));
+    this.Message = Message;
+    this.findConsumer = owner.findConsumer?.bind(owner);
+    this.origin.onSettled = owner.onSettled?.bind(owner);
+  }
+
+  get limit(): number {
+    return this.window.size;
+  }
+
+  release(count: number): void {
+    this.window.release(count);
+    this.refill();
+  }
+
+  setPaused(paused: boolean): void {
+    this.window.setPaused(paused);
+    this.refill();
+  }
+
+  holdAtLeast(count: number): void {
+    this.window.holdAtLeast(count);
+    this.refill();
+  }
+
+  checkConsumer(): void {
+    if (this.state === "running" && this.core.connected) this.recovery.start("checking");
+  }
+
+  // eslint-disable-next-line @typescript-eslint/no-misused-promises -- it never rejects
+  override async stop(error?: Error): Promise<void> {
+    super.stop(error);
+    await this.unsubscribed?.catch(() => undefined);
+    await this.withdrawal?.done;
+  }
+
+  override onDrain(): undefined {
+    return undefined;
+  }
+
+  override notify(notification: ConsumerNotification): void {
+    super.notify(notification);
+    this.owner.onNotification?.(notification);
+  }
+
+  shed(count: number): void {
+    if (this.state === "running") this.owner.onSurplus?.(count);
+  }
+
+  protected override search(): void {
+    if (!this.owner.onLost) super.search();
+    else if (this.state === "running") this.owner.onLost();
+  }
+
+  protected override createMessage(batch: Batch, at: number): Delivery {
+    return new this.Message(batch, at, this.origin);
+  }
+
+  /** A message without metadata was published to the inbox by someone else. */
+  protected override offer(message: Delivery): void {
+    if (message.hasMetadata) this.owner.onMessage(message);
+    else this.release(1);
+  }
+
+  protected override refuse(message: Delivery): void {
+    this.offer(message);
+  }
+
+  protected onFinished(): void {
+    // Its owner releases.
+  }
+
+  protected unsettled(): number {
+    return 0;
+  }
+
+  protected holdsAny(): boolean {
+    return this.credit.held.messages > 0;
+  }
+}
