@@ -33,17 +33,19 @@ describe("consume", () => {
   });
 
   test.each([
-    [{}, { batch: 100, max_bytes: 0, expires: 30e9, idle_heartbeat: 15e9 }],
+    [{}, { batch: 100, expires: 30e9, idle_heartbeat: 15e9 }],
     [{ max_bytes: 2048 }, { batch: 100, max_bytes: 2048, expires: 30e9, idle_heartbeat: 15e9 }],
-    [{ expires: 90_000 }, { batch: 100, max_bytes: 0, expires: 90e9, idle_heartbeat: 30e9 }],
-    [{ idle_heartbeat: 1 }, { batch: 100, max_bytes: 0, expires: 30e9, idle_heartbeat: 0.5e9 }],
+    [{ expires: 90_000 }, { batch: 100, expires: 90e9, idle_heartbeat: 30e9 }],
+    [{ idle_heartbeat: 1 }, { batch: 100, expires: 30e9, idle_heartbeat: 0.5e9 }],
   ])("turns %j into the same request", async (options, request) => {
     const result = await onBoth(async (client) => {
       const { consumer } = await withStream(client, server, { messages: 1 });
       const messages = await (await consumer()).consume(options);
       const events = watch(messages.status());
       await take(messages, 1);
-      return (await notified(events, "next")).options;
+      const { max_bytes, ...rest } = (await notified(events, "next")).options;
+      // A window that sizes itself has a limit in bytes of its own, where nats.js has none.
+      return "max_bytes" in options ? { max_bytes, ...rest } : rest;
     });
     expect(result).toEqual(request);
   });

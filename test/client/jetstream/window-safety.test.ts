@@ -71,7 +71,7 @@ describe("a reader that slows down with a grown window", () => {
     const { ended } = await slowingDown(setup, (_, index) => (index === 600 ? "break" : undefined));
     await ended;
     await setup.nc.flush();
-    expect(liveObjects().leases).toBe(0);
+    expect(liveObjects().keepAlives).toBe(0);
   });
 });
 

@@ -3,6 +3,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { ByteBudget } from "../../../lib/client/jetstream/consumer/byte-budget.js";
 import { WindowCredit } from "../../../lib/client/jetstream/consumer/window-credit.js";
+import { SHORT_PULL_MS } from "../../../lib/client/jetstream/consumer/withdrawal.js";
 
 const MIB = 2 ** 20;
 const explicit = { ack_policy: "explicit", max_ack_pending: 1000 };
@@ -19,8 +20,8 @@ class Network {
 
   constructor(readonly roundTrip: number) {}
 
-  send(action: () => void) {
-    const at = this.now + Math.ceil(this.roundTrip / 2);
+  send(action: () => void, after = 0) {
+    const at = this.now + after + Math.ceil(this.roundTrip / 2);
     if (!this.events.has(at)) this.events.set(at, []);
     this.events.get(at)!.push(action);
   }
@@ -86,12 +87,13 @@ class Reader {
     if (!amount) return;
     if (idle) this.generation++;
     const { generation } = this;
+    const expires = credit.short ? SHORT_PULL_MS : 30_000;
     this.most = Math.max(this.most, credit.requested.messages + credit.held.messages);
-    network.send(() => this.serve(amount, generation));
+    network.send(() => this.serve(amount, expires, generation));
   }
 
   /** The server's side of one pull. */
-  private serve({ messages, bytes }, generation: number) {
+  private serve({ messages, bytes }, expires: number, generation: number) {
     const { credit, network } = this;
     const { count = Infinity, sizeOf = () => 200, deliveries = { sequence: 0 } } = this.setup;
     this.setup.deliveries = deliveries;
@@ -108,14 +110,16 @@ class Reader {
         if (credit.requested.messages === 0) this.refill();
       });
     }
-    // A pull that finds nothing stays open, and one whose bytes run out exactly gets no status.
-    if (!bytes || left === 0 || (messages > 0 && this.next === count)) return;
-    network.send(() => {
+    // A pull whose bytes run out exactly gets no status, and one that finds nothing stays open until it expires.
+    if (!bytes || left === 0) return;
+    const open = messages > 0 && this.next === count;
+    const end = () => {
       if (generation !== this.generation) return;
       credit.cancel(messages, left);
-      if (messages > 0) credit.waitForRoom(left);
+      if (messages > 0 && !open) credit.waitForRoom(left);
       this.refill();
-    });
+    };
+    network.send(end, open ? expires : 0);
   }
 }
 
@@ -213,7 +217,7 @@ test("any mix of sizes and consumers all arrives, with less on its way than the 
     expect(unfinished()).toBe(0);
     expect(network.mostOnTheWay).toBeLessThan(42 * MIB);
   });
-  await fc.assert(property, { seed: 20260101, numRuns: 25 });
+  await fc.assert(property, { seed: 20260101, numRuns: 25, endOnFailure: true });
 });
 
 test("thousands of idle consumers leave room for a busy one", async () => {
