@@ -57,7 +57,7 @@ export type { CredentialOptions } from "./client/connection/credentials";
 export { DeadLetterHeader } from "./patterns/dead-letter-headers";
 export type { DeadLetterReason } from "./patterns/dead-letter-headers";
 export * from "./patterns/errors";
-export type { Health, HealthState } from "./patterns/health";
+export type { Health, HealthState, WorkerHealth } from "./patterns/health";
 export type * from "./patterns/dead-letters/public";
 export type * from "./patterns/dedupe/public";
 export type * from "./patterns/feed/public";

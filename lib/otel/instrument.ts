@@ -33,7 +33,8 @@ export function instrument(options?: InstrumentOptions): Instrumentation {
   const { tracerProvider = trace, meterProvider = metrics, template } = checkOptions("options", options);
   if (template !== undefined) checkFunction("template", template);
   if (active) throw new InvalidOperationError("instrument() has been called already: disable() that first");
-  const instruments = createInstruments(meterProvider.getMeter("nats-native", VERSION));
+  const meter = meterProvider.getMeter("nats-native", VERSION);
+  const instruments = createInstruments(meter);
   const recorder = new Recorder(tracerProvider.getTracer("nats-native", VERSION), instruments, (subject) =>
     guarded(() => template?.(subject)),
   );
@@ -48,7 +49,8 @@ export function instrument(options?: InstrumentOptions): Instrumentation {
   on("tracing:nats-native:batch:start", recorder.startBatch.bind(recorder));
   on("tracing:nats-native:dead-letter:start", recorder.startDeadLetter.bind(recorder));
   on("nats-native:outcome", recorder.count.bind(recorder));
-  instruments.held.addCallback(recorder.observe);
+  const observed = [instruments.held, instruments.lag, instruments.oldest, instruments.state];
+  meter.addBatchObservableCallback(recorder.observe, observed);
   for (const name of ["publish", "process", "batch", "dead-letter"]) {
     // At `end`, only a synchronous call has its outcome.
     on(`tracing:nats-native:${name}:end`, (event: object) => {
@@ -61,7 +63,7 @@ export function instrument(options?: InstrumentOptions): Instrumentation {
   const instrumentation: Instrumentation = {
     disable() {
       for (const [name, listener] of listeners.splice(0)) unsubscribe(name, listener);
-      instruments.held.removeCallback(recorder.observe);
+      meter.removeBatchObservableCallback(recorder.observe, observed);
       if (active === instrumentation) active = undefined;
     },
   };

@@ -1,8 +1,8 @@
 import {
   type Attributes,
+  type BatchObservableResult,
   type Context,
   context,
-  type ObservableResult,
   type Span,
   SpanKind,
   SpanStatusCode,
@@ -13,7 +13,8 @@ import type { PublishContext } from "../client/connection/diagnostics";
 import { asError } from "../binding/errors/status";
 import type { ProcessContext, SettleEvent } from "../client/jetstream/diagnostics";
 import type { DeadLetterContext } from "../patterns/dead-letters/diagnostics";
-import type { JsMsg } from "../client/jetstream/acks/message";
+import type { Delivery, JsMsg } from "../client/jetstream/acks/message";
+import type { HealthState } from "../patterns/health";
 import {
   type BatchTraceContext,
   type Counted,
@@ -22,6 +23,8 @@ import {
 } from "../patterns/worker/diagnostics";
 import { describe, describeWorker, type Description, type Instruments, type Operation } from "./conventions";
 import { contextOf, headersOf, inject } from "./propagation";
+
+const STATES: HealthState[] = ["running", "paused", "standby", "stalled", "disconnected", "closed"];
 
 interface Open {
   span: Span;
@@ -81,9 +84,11 @@ export class Recorder {
       template: undefined,
       server,
       consumer,
+      durable: (messages[0] as Delivery).fromDurable,
     });
     const attributes = {
       ...common,
+      "messaging.consumer.group.name": consumer,
       "messaging.nats.stream": stream,
       "messaging.batch.message_count": messages.length,
     };
@@ -116,16 +121,26 @@ export class Recorder {
     });
   }
 
-  readonly observe = (result: ObservableResult): void => {
-    const sums = new Map<string, Counted[]>();
+  readonly observe = (result: BatchObservableResult): void => {
+    const { held, lag, oldest, state } = this.instruments;
+    const byLabels = new Map<string, Counted[]>();
     for (const each of running) {
-      const key = `${each.stream} ${each.consumer}`;
-      sums.set(key, [...(sums.get(key) ?? []), each]);
+      const key = `${each.stream} ${each.durable ? each.consumer : ""}`;
+      byLabels.set(key, [...(byLabels.get(key) ?? []), each]);
     }
-    for (const workers of sums.values()) {
-      for (const state of ["waiting", "inFlight"] as const) {
-        const sum = workers.reduce((total, each) => total + each.stats()[state], 0);
-        result.observe(sum, { ...describeWorker(workers[0]), "messaging.nats.state": state });
+    for (const workers of byLabels.values()) {
+      const labels = describeWorker(workers[0]);
+      const healths = workers.map((each) => each.health());
+      for (const name of ["waiting", "inFlight"] as const) {
+        const sum = workers.reduce((total, each) => total + each.stats()[name], 0);
+        result.observe(held, sum, { ...labels, "messaging.nats.state": name });
+      }
+      result.observe(lag, Math.max(...healths.map(({ pending }) => pending)), labels);
+      result.observe(oldest, Math.max(...healths.map((health) => health.oldest)) / 1000, labels);
+      // Every state is observed, since a gauge that is left out keeps its last value.
+      for (const name of STATES) {
+        const count = healths.filter((health) => health.state === name).length;
+        result.observe(state, count, { ...labels, "messaging.nats.state": name });
       }
     }
   };
@@ -181,7 +196,15 @@ export class Recorder {
     const { message, server } = event;
     const { subject, info } = message;
     const template = this.templateOf(subject);
-    const description = describe({ type, name, subject, template, server, consumer: info.consumer });
+    const description = describe({
+      type,
+      name,
+      subject,
+      template,
+      server,
+      consumer: info.consumer,
+      durable: (message as Delivery).fromDurable,
+    });
     const id = headersOf(message)?.get("Nats-Msg-Id");
     Object.assign(description.attributes, id && { "messaging.message.id": id }, {
       "messaging.nats.stream": info.stream,

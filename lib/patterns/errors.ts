@@ -4,7 +4,8 @@ import type { DeadLetterReason } from "./dead-letter-headers";
 export class ConsumerConfigError extends Error {
   constructor(
     /** The setting or option at fault. */
-    readonly setting: "ack_policy" | "ack_wait" | "backoff" | "max_deliver" | "deadLetter" | "group",
+    readonly setting:
+      "ack_policy" | "ack_wait" | "backoff" | "max_deliver" | "deliver_policy" | "deadLetter" | "group",
     message: string,
   ) {
     super(`'${setting}' ${message}`);
@@ -48,6 +49,34 @@ export class MessageTerminatedError extends Error {
       { cause },
     );
     this.name = "MessageTerminatedError";
+  }
+}
+
+/** A message has used up its consumer's `max_deliver`. It stays in its stream. `cause` is its last failure. */
+export class MessageExhaustedError extends Error {
+  constructor(
+    /** The message's stream sequence. */
+    readonly seq: number,
+    cause: unknown,
+  ) {
+    super(
+      `message ${seq} has used up the consumer's 'max_deliver': it stays in its stream, and will not come again. ` +
+        "Give a 'deadLetter' subject to collect such messages",
+      { cause },
+    );
+    this.name = "MessageExhaustedError";
+  }
+}
+
+/** Several messages keep failing and none succeeds, so none is given up. `cause` is the last failure. */
+export class StalledError extends Error {
+  constructor(cause: unknown) {
+    super(
+      "stalled: several messages keep failing and none succeeds, which is taken for an outage, so no attempt is spent. " +
+        "If the messages are at fault, give them up with deadLetter() or term(), or give a worker 'maxAttempts'",
+      { cause },
+    );
+    this.name = "StalledError";
   }
 }
 

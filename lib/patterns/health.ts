@@ -1,7 +1,7 @@
 import type { CoreConnection } from "../client/connection/core";
 
 /**
- * `standby`: another client holds the consumer's pin. `stalled`: what it tries keeps failing or being put off, or
+ * `standby`: another client holds the consumer's pin, or earlier messages. `stalled`: what it tries keeps failing or being put off, or
  * its consumer is missing. `paused`: by `pause()`, or on the server. `closed`: from the start of a stop.
  */
 export type HealthState = "running" | "paused" | "standby" | "stalled" | "disconnected" | "closed";
@@ -17,6 +17,12 @@ export interface Health {
   pending: number;
   /** Milliseconds since anything came from the server. `Infinity` once the connection is closed. */
   sinceLastHeard: number;
+}
+
+/** The {@link Health} of a worker, a receiver or a group. */
+export interface WorkerHealth extends Health {
+  /** Milliseconds since the oldest message that it holds was stored, by the server's clock. Zero if it holds none. */
+  oldest: number;
 }
 
 export function healthOf(core: CoreConnection, health: Omit<Health, "sinceLastHeard">): Health {

@@ -1,4 +1,5 @@
 import type { Delivery } from "../client/jetstream/acks/message";
+import { classify } from "../client/jetstream/api";
 import type { ConsumerHandle } from "../client/jetstream/consumer/handle";
 
 const REFRESH_MS = 2000;
@@ -8,6 +9,7 @@ export interface WatchEvents {
   isBusy(): boolean;
   /** `consumer.cached` is fresh. With this, it is also kept fresh while messages arrive. */
   readonly onInfo?: () => void;
+  onMissing?(): void;
 }
 
 /** Follows a consumer's backlog and settings. One that is idle, and that no one asks about, costs no request. */
@@ -57,7 +59,9 @@ export class ConsumerWatch {
     const { core } = consumer.context;
     this.idle = false;
     if (!core.connected || core.isClosed() || core.isDraining()) return;
-    const info = await consumer.probe().catch(() => undefined);
+    const info = await consumer.probe().catch((error: unknown) => {
+      if (classify(error) === "missing") this.events.onMissing?.();
+    });
     if (info && notes === this.notes) this.count = info.num_pending;
     if (info) this.events.onInfo?.();
   }

@@ -1,4 +1,5 @@
 import { checkCount, checkDuration, checkKnownOptions, invalid } from "../binding/errors/arguments";
+import type { JsMsg } from "../client/jetstream/acks/types";
 import type { HandlerContext } from "../patterns/worker/types";
 
 /** Options of {@link fakeContext}. */
@@ -11,8 +12,10 @@ export interface FakeContextOptions {
 
 /** A context that records what its handler asks for. It settles no message, and runs nothing again. */
 export interface FakeContext extends HandlerContext {
-  /** Set by the first call of `deadLetter`. */
-  readonly deadLettered: { reason: string | Error | undefined } | undefined;
+  /** A batch handler names the message first. */
+  readonly deadLetter: (first?: JsMsg | string | Error, reason?: string | Error) => Promise<void>;
+  /** Set by the first call of `deadLetter`, with `message` if a batch handler named one. */
+  readonly deadLettered: { message?: JsMsg; reason: string | Error | undefined } | undefined;
   /** The milliseconds that the first call of `retryLater` asked for. */
   readonly retryDelay: number | undefined;
 }
@@ -33,8 +36,9 @@ export function fakeContext(options?: FakeContextOptions): FakeContext {
     attempt: checkCount("attempt", attempt, 1),
     deadLettered: undefined as FakeContext["deadLettered"],
     retryDelay: undefined as number | undefined,
-    deadLetter: (reason?: string | Error): Promise<void> => {
-      context.deadLettered ??= { reason };
+    deadLetter: (first?: JsMsg | string | Error, reason?: string | Error): Promise<void> => {
+      context.deadLettered ??=
+        typeof first === "object" && "ack" in first ? { message: first, reason } : { reason: first };
       return Promise.resolve();
     },
     retryLater: (ms: number): Promise<void> => {

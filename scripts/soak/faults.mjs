@@ -53,10 +53,21 @@ export function faultsFor(nc, nodes, readers) {
       name: "step down the worker's consumer",
       strike: stepDown(`CONSUMER.LEADER.STEPDOWN.${STREAM}.worker`),
     },
+    { name: "kill the keyed worker's leader", target: leader("keyed"), strike: kill },
+    {
+      name: "restart ordered workers in an election",
+      strike: () =>
+        Promise.all(
+          ["keyed", "batch"].flatMap((kind) => [
+            stepDown(`CONSUMER.LEADER.STEPDOWN.${STREAM}.${kind}`)(),
+            restart(kind),
+          ]),
+        ),
+    },
     { name: "kill the feed's node", target: leader("feed"), strike: kill },
     {
       name: "restart the durable pull readers",
-      strike: () => Promise.all(["pull", "worker", "receiver"].map(restart)),
+      strike: () => Promise.all(["pull", "worker", "keyed", "batch", "receiver"].map(restart)),
     },
     {
       name: "step down the receiver's consumer",

@@ -7,6 +7,8 @@ export class Ledger {
   /** A byte for each message, since a Set cannot hold a long run's. */
   #flags = new Uint8Array(1024);
   #lastSequence = 0;
+  /** For each key, the highest sequence that was handled. @type {Map<number, number>} */
+  #lastOfKey = new Map();
   /** How many numbers have been given out. */
   issued = 0;
   /** Acknowledged by the server. */
@@ -69,6 +71,20 @@ export class Ledger {
       this.forbidden.push(`${number} was stored again as sequence ${sequence}`);
     }
     this.#lastSequence = sequence;
+    this.onReceived(number);
+  }
+
+  /**
+   * For a worker that is promised each key's order. Repeats are allowed, but not a first run after a later message.
+   * @param {number} number
+   * @param {number} sequence
+   * @param {number} key
+   */
+  onHandledInOrder(number, sequence, key) {
+    const last = this.#lastOfKey.get(key) ?? 0;
+    if (sequence > last) this.#lastOfKey.set(key, sequence);
+    else if (!(this.#flags[number] & RECEIVED))
+      this.forbidden.push(`sequence ${sequence} came after ${last}`);
     this.onReceived(number);
   }
 

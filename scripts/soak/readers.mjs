@@ -23,8 +23,6 @@ const MAX_AGE_MS = 180_000;
 /** A handler fails on the first delivery of one message in this many. */
 const FAIL_EVERY = 5000;
 const RETRY_DELAY_MS = 50;
-/** Above the default, so that a reader keeps up where a busy machine makes round trips slow. */
-const PREFETCH = 500;
 
 /** @param {{ string(): string }} message */
 const numberOf = (message) => Number(message.string());
@@ -37,7 +35,7 @@ const fails = (message) => numberOf(message) % FAIL_EVERY === FAIL_EVERY - 1 && 
  * @returns {Promise<Reading>}
  */
 async function consume(consumer, handle) {
-  const messages = await consumer.consume({ max_messages: PREFETCH });
+  const messages = await consumer.consume();
   const read = async () => {
     for await (const message of messages) handle(message);
   };
@@ -65,15 +63,39 @@ const acking = (ledger) => (message) => {
 const inOrder = (ledger) => (message) => ledger.onReceivedInOrder(numberOf(message), message.seq);
 
 /**
- * Stands for a write to a database, which takes all of the messages or none.
+ * Stands for a write to a database, which takes all of the messages or none. With `keyOf` it checks their order.
  * @param {Ledger} ledger
- * @param {JsMsg[]} messages
+ * @param {(message: JsMsg) => number} [keyOf]
+ * @returns {(messages: JsMsg[]) => Promise<void>}
  */
-async function store(ledger, messages, isFailure = fails) {
-  await nextTurn();
-  if (messages.some(isFailure)) throw new Error("a planned failure");
-  for (const message of messages) ledger.onReceived(numberOf(message));
+function storeFor(ledger, keyOf) {
+  /** @type {Set<number>} */
+  const failed = new Set();
+  /** @param {JsMsg} message */
+  const failsOnce = (message) => fails(message) && failed.size < failed.add(message.seq).size;
+  return async (messages) => {
+    await nextTurn();
+    if (messages.some(failsOnce)) throw new Error("a planned failure");
+    for (const message of messages) {
+      if (keyOf) ledger.onHandledInOrder(numberOf(message), message.seq, keyOf(message));
+      else ledger.onReceived(numberOf(message));
+    }
+  };
 }
+
+/**
+ * @param {(consumer: import("nats-native").Consumer, ledger: Ledger) => Promise<import("nats-native").Worker>} start
+ * @returns {Start}
+ */
+const working = (start) => async (jsm, ledger) => {
+  const consumer = await jsm.jetstream().consumers.get(STREAM, ledger.name);
+  const worker = await start(consumer, ledger);
+  return { ended: worker.closed(), stop: () => worker.stop(), info: () => consumer.info() };
+};
+
+const RETRYING = { backoff: [RETRY_DELAY_MS], onError() {} };
+/** @param {JsMsg} message */
+const key = (message) => numberOf(message) % 32;
 
 /** @type {Record<string, Start>} */
 const DURABLE = {
@@ -84,31 +106,30 @@ const DURABLE = {
     return consume(await jsm.jetstream().consumers.getPushConsumer(STREAM, "push"), acking(ledger));
   },
 
-  async worker(jsm, ledger) {
-    const consumer = await jsm.jetstream().consumers.get(STREAM, "worker");
-    const options = { concurrency: 64, prefetch: PREFETCH, backoff: [RETRY_DELAY_MS], onError() {} };
-    const worker = await consumer.process((message) => store(ledger, [message]), options);
-    return { ended: worker.closed(), stop: () => worker.stop(), info: () => consumer.info() };
-  },
+  worker: working((consumer, ledger) => {
+    const store = storeFor(ledger);
+    return consumer.process((message) => store([message]), { ...RETRYING, concurrency: 64 });
+  }),
 
-  async batch(jsm, ledger) {
-    const consumer = await jsm.jetstream().consumers.get(STREAM, "batch");
-    // A batch is retried in place, so its messages never show as redelivered.
-    /** @type {Set<number>} */
-    const failed = new Set();
-    /** @param {JsMsg} message */
-    const failsOnce = (message) => fails(message) && failed.size < failed.add(message.seq).size;
-    const options = { backoff: [RETRY_DELAY_MS], onError() {} };
-    const worker = await consumer.processBatch((batch) => store(ledger, batch, failsOnce), options);
-    return { ended: worker.closed(), stop: () => worker.stop(), info: () => consumer.info() };
-  },
+  keyed: working((consumer, ledger) => {
+    const store = storeFor(ledger, key);
+    return consumer.process((message) => store([message]), { ...RETRYING, concurrency: 16, key });
+  }),
+
+  batch: working((consumer, ledger) =>
+    consumer.processBatch(
+      storeFor(ledger, () => 0),
+      RETRYING,
+    ),
+  ),
 
   async receiver(jsm, ledger) {
     const receiver = await jsm.jetstream().receiver(STREAM, "receiver");
+    const store = storeFor(ledger);
     const read = async () => {
       for await (const batch of receiver) {
         try {
-          await store(ledger, batch);
+          await store(batch);
         } catch (error) {
           await receiver.nakAndResume(RETRY_DELAY_MS, error);
           continue;

@@ -23,7 +23,12 @@ test("hands over every item in order, also those that come while it compacts", a
   });
   expect(seen).toEqual(Array.from({ length: 20_000 }, (_, n) => n));
   expect(finished).toEqual(seen);
-  expect([queue.handed, queue.length, queue.state, onEnd.mock.calls]).toEqual([20_000, 0, "over", [[[], undefined]]]);
+  expect([queue.handed, queue.length, queue.state, onEnd.mock.calls]).toEqual([
+    20_000,
+    0,
+    "over",
+    [[[], undefined]],
+  ]);
 });
 
 test("an item is finished when the reader comes back, not before", async () => {

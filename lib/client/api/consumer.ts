@@ -52,7 +52,8 @@ export interface Consumer extends Omit<official.Consumer, "consume" | "fetch" | 
    */
   process(handler: Handler, options?: ProcessOptions): Promise<Worker>;
   /**
-   * Starts a worker that awaits `handler` for one batch at a time, in the stream's order.
+   * Starts a worker that awaits `handler` for each batch: one at a time and in the stream's order, or with `key` and
+   * `concurrency` side by side.
    *
    * @throws what `process` does.
    */
@@ -65,9 +66,12 @@ export interface PushConsumer extends Omit<official.PushConsumer, "consume"> {
   consume(options?: PushConsumerOptions): Promise<ConsumerMessages>;
 }
 
-function filterFor(options: DedupeOption | undefined, consumer: ConsumerHandle): MessageFilter | undefined {
+function filterFor(
+  options: ConsumeAdditions | undefined,
+  consumer: ConsumerHandle,
+): MessageFilter | undefined {
   if (options?.dedupe === undefined) return undefined;
-  return patterns.dedupe().duplicateFilter(options.dedupe, consumer);
+  return patterns.dedupe().consumeFilter(options, consumer);
 }
 
 /* eslint-disable @typescript-eslint/require-await -- async, so that a wrong option rejects */

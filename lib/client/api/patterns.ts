@@ -12,7 +12,7 @@ export const deadLetters = lazy(
     require("../../patterns/dead-letters/redrive") as typeof import("../../patterns/dead-letters/redrive"),
 );
 export const dedupe = lazy(
-  () => require("../../patterns/dedupe/filter") as typeof import("../../patterns/dedupe/filter"),
+  () => require("../../patterns/dedupe/consume") as typeof import("../../patterns/dedupe/consume"),
 );
 export const feed = lazy(
   () => require("../../patterns/feed/feed") as typeof import("../../patterns/feed/feed"),
@@ -25,5 +25,5 @@ export const send = lazy(
   () => require("../../patterns/send/send") as typeof import("../../patterns/send/send"),
 );
 export const worker = lazy(
-  () => require("../../patterns/worker/start") as typeof import("../../patterns/worker/start"),
+  () => require("../../patterns/worker/worker") as typeof import("../../patterns/worker/worker"),
 );

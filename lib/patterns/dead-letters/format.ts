@@ -72,7 +72,19 @@ function describe(thrown: unknown, depth = 0): string {
     const error = asError(thrown);
     // `asError` makes what is no error the cause of one.
     const cause = error === thrown && depth < MAX_CAUSES ? error.cause : undefined;
-    return `${error.name}: ${error.message}${cause == null ? "" : `; caused by ${describe(cause, depth + 1)}`}`;
+    // Node's own errors may say why only in `code`, or in the `errors` of an AggregateError.
+    const { code, errors } = error as { code?: unknown; errors?: unknown };
+    const parts = [
+      error.message,
+      typeof code === "string" && !error.message.includes(code) && `(${code})`,
+      Array.isArray(errors) &&
+        depth < MAX_CAUSES &&
+        errors
+          .slice(0, MAX_CAUSES)
+          .map((each) => describe(each, depth + 1))
+          .join(", "),
+    ];
+    return `${error.name}: ${parts.filter(Boolean).join(" ")}${cause == null ? "" : `; caused by ${describe(cause, depth + 1)}`}`;
   } catch {
     return "an error that cannot be read";
   }

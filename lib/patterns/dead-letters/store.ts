@@ -18,15 +18,17 @@ export async function storeLetter(
 ): Promise<void> {
   const { core, timeout } = consumer.context;
   const headers = deadLetterHeaders(message, cause);
-  const payload = lacksPayload(message) ? await fetchPayload(consumer, message) : message.published;
+  const payload = lacksPayload(message)
+    ? await fetchPayload(consumer, message)
+    : message.batch.data(message.at);
   const store = async (): Promise<unknown> =>
     parsePubAck(await core.requestBuffered(subject, payload, timeout, headers));
   await deadLetterChannel.tracePromise(store, { message, subject, server: core.serverAddress });
 }
 
 /** A `headers_only` consumer sends the size in place of the payload. */
-function lacksPayload({ batch, at, published }: Delivery): boolean {
-  return published.length === 0 && /\nNats-Msg-Size: [1-9]/.test(batch.headers(at)?.toString() ?? "");
+function lacksPayload({ batch, at }: Delivery): boolean {
+  return batch.data(at).length === 0 && /\nNats-Msg-Size: [1-9]/.test(batch.headers(at)?.toString() ?? "");
 }
 
 /** Empty if the stream no longer has the message. */

@@ -4,9 +4,16 @@ import { headers } from "@nats-io/nats-core";
 import { DIRECT_MARKER } from "../../client/connection/headers";
 import { classify, type JetStreamContext, streamsOf } from "../../client/jetstream/api";
 import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
+import { skipsUndelivered } from "../../client/jetstream/consumer/window-credit";
 import { subjectMatches } from "../../util/subjects";
-import { type FailureOptions, type FailurePolicy, failurePolicy, maxDeliveries } from "./attempts";
 import { ConsumerConfigError } from "../errors";
+import {
+  type FailureOptions,
+  type FailurePolicy,
+  failurePolicy,
+  maxDeliveries,
+  TRIAL_DELIVERIES,
+} from "./policy";
 
 /** What a worker or receiver asks of its consumer. */
 export interface Requirements extends FailureOptions {
@@ -21,18 +28,14 @@ const PROBE_STREAM = "dead-letter.check";
 
 /**
  * Checks `consumer.cached`, which the caller has refreshed, and the dead-letter subject. Warnings go to the log.
- * Resolves with the dead-letter stream, if the consumer's JetStream API knows it.
  *
  * @throws ConsumerConfigError, or whatever a JetStream request does.
  */
-export async function checkConsumer(
-  consumer: ConsumerHandle,
-  requirements: Requirements,
-): Promise<string | undefined> {
+export async function checkConsumer(consumer: ConsumerHandle, requirements: Requirements): Promise<void> {
   const { config } = consumer.cached;
   const policy = checkConfig(config, requirements);
   checkGroup(config, requirements.group);
-  const deadLetterStream = policy.deadLetter && (await checkDeadLetter(consumer, policy.deadLetter));
+  if (policy.deadLetter) await checkDeadLetter(consumer, policy.deadLetter);
 
   const warn = (text: string): void =>
     consumer.context.core.log.info?.(`warning: consumer ${consumer.name}: ${text}`);
@@ -41,14 +44,12 @@ export async function checkConsumer(
   if (max_ack_pending > 0 && max_ack_pending < count) {
     warn(`'max_ack_pending' is ${max_ack_pending}, below the ${count} of ${options}: raise it`);
   }
-  // One more, for a message that spent its last trial waiting behind a crash.
-  const wanted = failurePolicy(policy, {}).giveUpAt + 1;
-  if (policy.maxDeliveries < wanted) {
+  const wanted = policy.maxAttempts + 1 + TRIAL_DELIVERIES;
+  if (policy.suspectAt < Infinity && policy.maxDeliveries < wanted) {
     warn(
       `'max_deliver' is ${policy.maxDeliveries}, which leaves little for crashes and restarts: use ${wanted}`,
     );
   }
-  return deadLetterStream;
 }
 
 /** The part that needs no server, so that a config can be refused before a consumer is made from it. */
@@ -68,9 +69,15 @@ export function checkConfig(config: Partial<ConsumerConfig>, options: FailureOpt
       `makes the server's ack_wait ${shortest} ns, below a millisecond: it is in nanoseconds, so use nanos(milliseconds)`,
     );
   }
+  if (skipsUndelivered(config) && String(config.priority_policy) === "pinned_client") {
+    throw new ConsumerConfigError(
+      "deliver_policy",
+      "is last_per_subject, on which renewing a pin makes the server skip messages: use another, or no 'pinned_client'",
+    );
+  }
   const policy = failurePolicy(options, config);
   const deliveries = maxDeliveries(config);
-  if (deliveries !== Infinity && deliveries <= policy.maxAttempts) {
+  if (deliveries !== Infinity && deliveries <= (options.maxAttempts ?? 1)) {
     throw new ConsumerConfigError(
       "max_deliver",
       `is ${deliveries}, so the server could drop a message before it is given up here: ` +
@@ -89,7 +96,7 @@ function checkGroup({ priority_groups = [] }: ConsumerConfig, group: string | un
   );
 }
 
-async function checkDeadLetter(consumer: ConsumerHandle, subject: string): Promise<string | undefined> {
+async function checkDeadLetter(consumer: ConsumerHandle, subject: string): Promise<void> {
   const { context } = consumer;
   // A publish stays in this account, whichever the API is of. It may also reach a stream that the API does not know.
   const listed = consumer.isImported
@@ -104,7 +111,6 @@ async function checkDeadLetter(consumer: ConsumerHandle, subject: string): Promi
       `is ${subject}, which this consumer would receive again: use a subject outside its stream or its filter`,
     );
   }
-  return listed.at(0);
 }
 
 function noneIfUnknown(error: unknown): string[] {

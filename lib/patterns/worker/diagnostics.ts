@@ -2,8 +2,9 @@
 import { channel, tracingChannel } from "node:diagnostics_channel";
 import type { JsMsg } from "../../client/jetstream/acks/message";
 import type { ProcessContext } from "../../client/jetstream/diagnostics";
+import type { WorkerHealth } from "../health";
 
-/** What a worker has done since it started, and what it holds. All count messages. */
+/** What a worker has done since it started, and what it holds. All but `postponed` count messages. */
 export interface WorkerStats {
   /** Its handler returned, and it was acked or the handler had settled it. */
   completed: number;
@@ -11,6 +12,8 @@ export interface WorkerStats {
   failed: number;
   /** Failed attempts after which another was arranged. `retryLater` counts in neither. */
   retried: number;
+  /** Calls of `retryLater`. */
+  postponed: number;
   /** Terminated with a copy on the dead-letter subject. */
   deadLettered: number;
   /** Returned to the server unfinished, as by a stop. */
@@ -28,11 +31,14 @@ export type Outcome = Exclude<keyof WorkerStats, "waiting" | "inFlight">;
 export interface Counted {
   readonly stream: string;
   readonly consumer: string;
+  /** If not, the consumer's name may be a generated one. */
+  readonly durable: boolean;
   stats(): WorkerStats;
+  health(): WorkerHealth;
 }
 
 /** What is published on the channel `nats-native:outcome`. */
-export interface OutcomeEvent extends Omit<Counted, "stats"> {
+export interface OutcomeEvent extends Omit<Counted, "stats" | "health"> {
   outcome: Outcome;
   count: number;
 }

@@ -1,191 +1,133 @@
 import { asError } from "../../binding/errors/status";
-import type { Delivery } from "../../client/jetstream/acks/message";
-import type { PullHandle, PullSessionOptions } from "../../client/jetstream/consumer/consumers";
-import type { PullSession } from "../../client/jetstream/consumer/pull-session";
-import type { SessionHooks } from "../../client/jetstream/consumer/session-options";
-import type { Job } from "./job";
+import type { PullHandle } from "../../client/jetstream/consumer/consumers";
+import type { Reader, ReaderOptions, ReaderOwner } from "../../client/jetstream/consumer/reader";
+import type { Held } from "./held";
 
-export interface IntakeSettings {
-  /** The most messages to hold. */
-  capacity: number;
-  /** How many free places may go unrequested, so that one pull asks for several messages. */
-  slack: number;
-  pull: PullSessionOptions;
-  hooks: SessionHooks;
-}
+/** The most that may be held outside the window. */
+const MAX_SET_ASIDE = { messages: 10_000, bytes: 64 * 2 ** 20 };
 
-export interface IntakeEvents {
-  onMessage(message: Delivery): void;
-  /** Nothing more can come from a session that was stopped. */
-  onWithdrawn(): void;
-  onFatal(error: Error): void;
-}
-
-/**
- * Pulls up to its capacity, or one message at a time.
- *
- * A pull can be withdrawn only by unsubscribing, so this goes through a series of sessions. Jobs outlive their
- * session, and that many places are then `carried`: they count against the limit of the next.
- */
+/** A worker's supply of messages. A pull can be withdrawn only by ending its reader, so after a pause it opens another. */
 export class Intake {
-  /** Jobs that count towards the limit. */
-  held = 0;
-  /** Set until nothing more can come from a session that was stopped. */
-  withdrawing: Promise<void> | undefined;
-  private wanted = false;
-  private session: PullSession | undefined;
-  private carried = 0;
-  /** What it may hold whatever its capacity, and while paused. */
-  private atLeast = 0;
-  suspended = false;
-  private checkDue = false;
+  /** The places of the window that are taken. */
+  places = 0;
+  paused = false;
+  stopped = false;
+  private reader!: Reader;
+  /** Set once the reader has been told to stop. Resolves when nothing more can come from it. */
+  private withdrawal: Promise<void> | undefined;
+  private resting: NodeJS.Timeout | undefined;
+  private freed = 0;
+  private readonly aside = { messages: 0, bytes: 0 };
 
-  /** With `single`, it starts by pulling one at a time. */
   constructor(
     private readonly consumer: PullHandle,
-    private readonly settings: IntakeSettings,
-    private readonly events: IntakeEvents,
-    public single: boolean,
+    private readonly options: ReaderOptions,
+    private readonly owner: ReaderOwner & { onFatal(error: Error): void },
   ) {}
 
   get healthy(): boolean {
-    return this.wanted && (this.session?.healthy ?? this.consumer.context.core.connected);
+    if (this.paused || this.stopped) return false;
+    return this.withdrawal ? this.consumer.context.core.connected : this.reader.healthy;
   }
 
-  /** How many it may hold now. */
-  get limit(): number {
-    return Math.max(this.atLeast, !this.wanted ? 0 : this.single ? 1 : this.settings.capacity);
+  get pinId(): string {
+    return this.reader.pinId;
+  }
+
+  /** Whether nothing more can come until a place is freed. */
+  get isFull(): boolean {
+    const { max_ack_pending = -1 } = this.consumer.cached.config;
+    const limit = this.paused || this.stopped ? 0 : this.reader.limit;
+    return (
+      this.places >= limit || (max_ack_pending > 0 && this.places + this.aside.messages >= max_ack_pending)
+    );
   }
 
   /** Throws what the first pull does. */
-  start(): void {
-    this.wanted = true;
-    this.open(this.sessionLimit);
-    this.adjust();
+  open(pinId = ""): void {
+    this.freed = 0;
+    this.reader = this.consumer.openReader({ ...this.options, held: this.places, pinId }, this.owner);
+    this.withdrawal = undefined;
+    void this.reader.closed().then((error) => error && this.owner.onFatal(error));
   }
 
-  resume(): void {
-    this.wanted = true;
-    this.suspended = false;
-    this.adjust();
-  }
-
-  /** Asks for no more, but leaves an open pull as it is. */
-  pause(): void {
-    this.wanted = false;
-    this.holdAtLeast(this.atLeast);
-  }
-
-  /** Asks for no more, and withdraws an open pull. */
-  suspend(): void {
-    this.wanted = false;
-    this.suspended = true;
-    this.atLeast = 0;
-    this.withdraw();
-  }
-
-  /** Switches between pulling up to its capacity and pulling one message, only when it holds none. */
-  setSingle(single: boolean): void {
-    if (single === this.single) return;
-    this.single = single;
-    if (single) this.withdraw();
-    else this.adjust();
-  }
-
-  resize(capacity: number, slack: number): void {
-    Object.assign(this.settings, { capacity, slack });
-    this.adjust();
-  }
-
-  /** Asks until it holds this many, unless it is suspended. */
-  holdAtLeast(count: number): void {
-    this.atLeast = this.suspended ? 0 : count;
-    this.session?.setLimit(0);
-    this.adjust();
-  }
-
-  /** Has the session, or else the next one, look its consumer up. */
-  checkConsumer(): void {
-    this.checkDue = !this.session;
-    this.session?.checkConsumer();
-  }
-
-  /** Frees a job's place for another message. */
-  release(job: Job): void {
-    if (job.released) return;
-    job.released = true;
-    this.free(1);
-  }
-
-  free(places: number): void {
-    const carried = Math.min(places, this.carried);
-    this.held -= places;
-    this.carried -= carried;
-    if (places > carried) this.session?.free(places - carried);
-    if (carried > 0) this.adjust();
-  }
-
-  /** Asks for all the places that `action` frees in one pull. */
-  inOnePull(action: () => void): void {
-    this.session?.setLimit(0);
-    action();
-    this.adjust();
-  }
-
-  private get sessionLimit(): number {
-    return this.limit - this.carried;
-  }
-
-  private adjust(): void {
-    const { core } = this.consumer.context;
-    const limit = this.sessionLimit;
-    if (this.withdrawing || limit <= 0 || core.isClosed() || core.isDraining()) return;
-    try {
-      (this.session ?? this.open(limit)).setLimit(
-        limit,
-        Math.max(0, limit - 1 - (this.atLeast ? 0 : this.settings.slack)),
-      );
-    } catch (thrown) {
-      this.events.onFatal(asError(thrown));
+  /** Frees a message's place, as of the next `refill`. */
+  free(message: Held): void {
+    if (message.ownDetour?.setAside) {
+      this.aside.messages--;
+      this.aside.bytes -= message.size();
+    } else {
+      this.places--;
+      this.freed++;
     }
   }
 
-  private open(limit: number): PullSession {
-    const { pull, hooks } = this.settings;
-    const session: PullSession = this.consumer.startConsume(
-      {
-        ...pull,
-        max_messages: limit,
-        callback: (message) => this.accept(message as Delivery, session),
-      },
-      { ...hooks, managed: true, onLate: (message) => this.accept(message, undefined) },
-    );
-    void session.closed().then((error) => error && this.events.onFatal(error));
-    this.session = session;
-    if (this.checkDue) this.checkConsumer();
-    return session;
+  /** Frees the place of a message that stays here, unless too many do. */
+  setAside(message: Held): void {
+    const { aside } = this;
+    if (aside.messages >= MAX_SET_ASIDE.messages || aside.bytes >= MAX_SET_ASIDE.bytes) return;
+    if (message.detour.setAside || message.stage === "done") return;
+    this.free(message);
+    message.detour.setAside = true;
+    aside.messages++;
+    aside.bytes += message.size();
   }
 
-  private accept(message: Delivery, session: PullSession | undefined): void {
-    // Someone has published to the inbox.
-    if (!message.hasMetadata) return session?.release(message);
-    this.held++;
-    if (!session) this.carried++;
-    this.events.onMessage(message);
+  /** Asks for all the freed places in one pull. */
+  refill(): void {
+    const { freed } = this;
+    this.freed = 0;
+    if (freed > 0 && !this.withdrawal) this.reader.release(freed);
   }
 
-  private withdraw(): void {
-    const { session } = this;
-    if (!session) return;
-    this.session = undefined;
-    this.carried = this.held;
-    session.stop();
-    // The next session waits for this, or its messages could overtake those still on their way.
-    const reopen = (): void => {
-      this.withdrawing = undefined;
-      this.events.onWithdrawn();
-      this.adjust();
-    };
-    this.withdrawing = session.settled().then(reopen, reopen);
+  /** Asks for this many more than it holds, beyond its window if need be. Zero ends that. */
+  askFor(count: number): void {
+    this.reader.holdAtLeast(count > 0 && !this.paused && !this.resting ? this.places + count : 0);
+  }
+
+  /** Asks for nothing for a while. */
+  rest(milliseconds: number): void {
+    clearTimeout(this.resting);
+    this.resting = setTimeout(() => {
+      this.resting = undefined;
+      this.apply();
+    }, milliseconds).unref();
+    this.apply();
+  }
+
+  /** Without `withdraw`, what it has asked for still comes. */
+  pause(withdraw: boolean): void {
+    this.paused = true;
+    this.apply();
+    if (withdraw) this.withdrawal ??= this.reader.stop();
+  }
+
+  resume(): void {
+    const { withdrawal } = this;
+    this.paused = false;
+    if (!withdrawal) return this.apply();
+    const { core } = this.consumer.context;
+    withdrawal
+      .then(() => {
+        const wanted = !this.paused && !this.stopped && !core.isClosed() && !core.isDraining();
+        if (wanted && this.withdrawal === withdrawal) this.open(this.pinId);
+      })
+      .catch((error: unknown) => this.owner.onFatal(asError(error)));
+  }
+
+  checkConsumer(): void {
+    this.reader.checkConsumer();
+  }
+
+  /** Resolves when nothing more can come, and the server has dropped its pulls. */
+  stop(): Promise<void> {
+    this.stopped = true;
+    clearTimeout(this.resting);
+    return (this.withdrawal ??= this.reader.stop());
+  }
+
+  private apply(): void {
+    this.askFor(0);
+    this.reader.setPaused(this.paused || this.resting !== undefined);
   }
 }

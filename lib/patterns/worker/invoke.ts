@@ -1,5 +1,6 @@
 import { AsyncResource } from "node:async_hooks";
 import type { TracingChannel } from "node:diagnostics_channel";
+import { asError } from "../../binding/errors/status";
 import type { CoreConnection } from "../../client/connection/core";
 import { processChannel, type ProcessContext } from "../../client/jetstream/diagnostics";
 import type { JsMsg } from "../../client/jetstream/acks/message";
@@ -49,10 +50,11 @@ export function invoke(
   return handled ?? traced;
 }
 
-let marked = 0;
-
-/** Wraps a handler in a function with a name of its own, by which a stack trace shows that a call comes from it. */
-export function markHandler(handler: AnyHandler): AnyHandler {
-  const wrapper: AnyHandler = async (input, context) => void (await handler(input, context));
-  return Object.defineProperty(wrapper, "name", { value: `worker${++marked}.handler` });
+/** `asError`, for values whose every use may throw. */
+export function errorOf(thrown: unknown): Error {
+  try {
+    return asError(thrown);
+  } catch {
+    return new Error("the handler threw a value that cannot be read");
+  }
 }

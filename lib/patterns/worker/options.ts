@@ -1,6 +1,7 @@
 import type { ConsumerConfig } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
 import {
+  checkBoolean,
   checkCount,
   checkDuration,
   checkFunction,
@@ -8,13 +9,17 @@ import {
   invalid,
 } from "../../binding/errors/arguments";
 import { keepAliveMax } from "../../client/jetstream/consumer/session-options";
-import { type FailureOptions, parseFailureOptions } from "./attempts";
-import { DEFAULT_BATCH_WAIT_MS, defaultBatchSize } from "./batcher";
-import { type AnyHandler, markHandler } from "./invoke";
+import type { AnyHandler } from "./invoke";
+import type { RunnerSettings } from "./parts";
+import { type FailureOptions, parseFailureOptions } from "./policy";
 import type { BatchHandler, BatchOptions, Handler, ProcessOptions } from "./types";
 
 /** {@link ProcessOptions} or {@link BatchOptions}, checked and with their defaults. */
-export interface WorkerSettings extends FailureOptions, Pick<ProcessOptions, "key" | "onError"> {
+export interface WorkerSettings
+  extends
+    FailureOptions,
+    Pick<ProcessOptions, "onError">,
+    Pick<RunnerSettings, "keyOf" | "keyed" | "ordered"> {
   handler: AnyHandler;
   concurrency: number;
   prefetch: number;
@@ -32,6 +37,7 @@ const NAMES = [
   "concurrency",
   "prefetch",
   "key",
+  "ordered",
   "timeout",
   "maxAttempts",
   "backoff",
@@ -46,10 +52,16 @@ const NAMES = [
 const MAX_HELD = 1_000_000;
 /** With less, a few messages behind one slow key would keep all other keys out. */
 const KEYED_PREFETCH = 64;
+const LARGEST_DEFAULT_BATCH = 1000;
+export const DEFAULT_BATCH_WAIT_MS = 100;
 
 export const defaultBackoff = stepsOf([1000, 5000, 30_000]);
 
-export function parseWorkerOptions(handler: Handler, given: ProcessOptions | undefined): WorkerSettings {
+export function parseWorkerOptions(
+  handler: Handler,
+  given: ProcessOptions | undefined,
+  batches = false,
+): WorkerSettings {
   checkFunction("handler", handler);
   const options = checkKnownOptions(given, NAMES);
   const key = options.key ?? undefined;
@@ -63,19 +75,22 @@ export function parseWorkerOptions(handler: Handler, given: ProcessOptions | und
   if (key && !max) {
     throw InvalidArgumentError.format("keepAlive", "cannot be false with 'key', whose messages wait here");
   }
-  const abortOnMissing: unknown = options.abort_on_missing_resource ?? true;
-  if (typeof abortOnMissing !== "boolean") {
-    throw invalid("abort_on_missing_resource", "must be true or false", abortOnMissing);
-  }
+  const abortOnMissing = checkBoolean("abort_on_missing_resource", options.abort_on_missing_resource ?? true);
+  const hasOrder = key !== undefined || batches;
+  const ordered = checkBoolean("ordered", options.ordered ?? hasOrder);
+  if (ordered && !hasOrder)
+    throw InvalidArgumentError.format("ordered", "needs a 'key', which may be a constant");
   const concurrency = checkCount("concurrency", options.concurrency ?? 1, 1, MAX_HELD);
   const prefetch = options.prefetch ?? Math.max(concurrency, key ? KEYED_PREFETCH : 0);
   return {
     ...parseFailureOptions(options),
-    handler: markHandler(handler as AnyHandler),
+    handler: handler as AnyHandler,
     concurrency,
     prefetch: checkCount("prefetch", prefetch, 0, MAX_HELD),
     adaptive: (options.prefetch ?? undefined) === undefined,
-    key,
+    keyOf: key && ((message): string | undefined => textOf(key(message))),
+    keyed: key !== undefined,
+    ordered,
     timeout,
     backoff: parseBackoff(options.backoff ?? defaultBackoff),
     keepAliveMax: max,
@@ -92,21 +107,35 @@ export function parseBatchOptions(
   config: ConsumerConfig,
 ): WorkerSettings {
   const { size: wanted, wait, ...options } = checkKnownOptions(given, [...NAMES, "size", "wait"]);
-  const settings = parseWorkerOptions(handler as unknown as Handler, options);
-  if (settings.concurrency !== 1)
-    throw invalid("concurrency", "must be 1: batches run in order", settings.concurrency);
+  const settings = parseWorkerOptions(handler as unknown as Handler, options, true);
+  const { concurrency, keyed, ordered } = settings;
+  if (concurrency > 1 && ordered && !keyed)
+    throw invalid("concurrency", "must be 1, unless there is a 'key' or 'ordered' is false", concurrency);
   if (settings.keepAliveMax === undefined) {
     throw InvalidArgumentError.format("keepAlive", "cannot be false for batches, whose messages wait here");
   }
-  const size = checkCount("size", wanted ?? defaultBatchSize(config), 1, MAX_HELD);
+  const size = checkCount("size", wanted ?? defaultBatchSize(config), 1, Math.floor(MAX_HELD / concurrency));
   return {
     ...settings,
     // The next batch arrives while one runs.
     prefetch: options.prefetch ?? Math.max(size, KEYED_PREFETCH),
-    adaptive: false,
-    key: undefined,
+    keyOf: settings.keyOf ?? (concurrency === 1 ? (): string => "" : undefined),
     batch: { size, wait: checkDuration("wait", wait ?? DEFAULT_BATCH_WAIT_MS) },
   };
+}
+
+/** It leaves room under `max_ack_pending` for others. */
+export function defaultBatchSize({ max_ack_pending = -1, max_batch = 0 }: ConsumerConfig): number {
+  const share = max_ack_pending > 0 ? Math.max(1, Math.floor(max_ack_pending / 4)) : Infinity;
+  return Math.min(share, max_batch > 0 ? max_batch : Infinity, LARGEST_DEFAULT_BATCH);
+}
+
+function textOf(key: unknown): string | undefined {
+  if (key === undefined || key === null || typeof key === "string") return key ?? undefined;
+  if (typeof key === "number" || typeof key === "bigint") return String(key);
+  if (key instanceof Promise) key.catch(() => undefined);
+  // No two objects would be the same key.
+  throw invalid("key", "must return a string or a number", typeof key);
 }
 
 function parseBackoff(option: unknown): WorkerSettings["backoff"] {

@@ -15,20 +15,25 @@ interface GroupState {
   pinned_client_id?: string;
 }
 
-/** A worker's or receiver's hold on a `pinned_client` consumer. Its sessions set and clear `id`. */
+/** A worker's or receiver's hold on a `pinned_client` consumer. */
 export class Pin {
-  id = "";
-  private renewedAt = 0;
+  private released = false;
 
+  /** `currentId` gives the id with which the server has pinned its reader, or nothing. */
   constructor(
     private readonly consumer: ConsumerHandle,
-    private readonly group: string,
+    readonly group: string,
+    private readonly currentId: () => string,
   ) {}
 
-  /** Milliseconds between renewals. */
-  get period(): number {
+  get id(): string {
+    return this.released ? "" : this.currentId();
+  }
+
+  /** How long it lasts without a pull, in milliseconds. */
+  get timeout(): number {
     const { priority_timeout } = this.consumer.cached.config;
-    return (priority_timeout ? millis(priority_timeout) : DEFAULT_TIMEOUT_MS) / 4;
+    return priority_timeout ? millis(priority_timeout) : DEFAULT_TIMEOUT_MS;
   }
 
   /** Whether another client has it, as the server last said. */
@@ -41,25 +46,12 @@ export class Pin {
     return priority_groups.find(({ group }) => group === this.group)?.pinned_client_id ?? "";
   }
 
-  /** Only a pull renews a pin. This one has expired when it arrives, and could take no message if it had not. */
-  renewIfDue(now: number): void {
-    if (this.id === "" || now < this.renewedAt + this.period) return;
-    const { context, stream, name } = this.consumer;
-    const pull = JSON.stringify({ batch: 1, max_bytes: 1, expires: 1, group: this.group, id: this.id });
-    this.renewedAt = now;
-    context.core.publishUnbuffered(
-      `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`,
-      pull,
-      context.core.newInbox(),
-    );
-  }
-
   /** Lets a standby take over now. Never rejects. */
   async release(): Promise<void> {
     const { consumer, id, group } = this;
     const { context, stream, name } = consumer;
     if (id === "") return;
-    this.id = "";
+    this.released = true;
     const unpin = async (): Promise<void> => {
       // The request would unpin anyone.
       await consumer.probe();

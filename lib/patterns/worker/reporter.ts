@@ -38,8 +38,9 @@ export class Reporter {
     const { error: log } = this.core.log;
     const text = `message ${seq} of ${info.stream} ${what}:`;
     // The text of a parser's error quotes the payload.
-    const quotes =
-      thrown instanceof SyntaxError || (thrown instanceof Error && thrown.cause instanceof SyntaxError);
+    const quotes = [thrown, thrown instanceof Error && thrown.cause].some(
+      (error) => error instanceof SyntaxError && error.message.includes("JSON"),
+    );
     const shown = quotes ? "SyntaxError" : thrown;
     if (log) log(`${text} ${summarize(shown)}`);
     else this.print(text, shown);

@@ -1,6 +1,9 @@
-import { deferred } from "@nats-io/nats-core";
-import type { CoreConnection } from "../../client/connection/core";
+import { ClosedConnectionError, deferred } from "@nats-io/nats-core";
+import { SHORT_PULL_MS } from "../../client/jetstream/consumer/withdrawal";
 import { within } from "../../util/waiting";
+import type { Held, Task } from "./held";
+import type { Outcomes } from "./outcomes";
+import type { RunnerParts } from "./parts";
 
 /** What became of the messages that a worker held when it was told to stop, or that were on their way. */
 export interface StopResult {
@@ -16,27 +19,38 @@ export interface StopResult {
 const GRACE_STEP_MS = 250;
 const GRACE_STEPS = 4;
 
-/** The deadline and the counts of a stop. */
+/** A runner's stop, from the withdrawal of its pulls to the last flush. */
 export class Shutdown {
   readonly counts: StopResult = { completed: 0, returned: 0, aborted: 0 };
   readonly result = deferred<StopResult>();
   /** Whether the application's time has ended. */
-  over = false;
+  private over = false;
+  /** Whether waiting messages still run, because the server would not deliver one of them again. */
+  private readonly drains: boolean;
   /** On the clock of `performance.now()`. */
-  deadline = Infinity;
+  private deadline = Infinity;
   private timer: NodeJS.Timeout | undefined;
   private readonly timeUp = deferred<void>();
   private readonly begunAt = performance.now();
+  private readonly withdrawn: Promise<void>;
+  /** They wait until the server has dropped the pulls, or it would deliver them here again. */
+  private naks: Held[] | undefined = [];
+  private readonly letters: Promise<void>[] = [];
 
-  /**
-   * @param finish Hands back whatever is left, and resolves when the server has it. It never rejects.
-   * @param pullTime How long an open pull may keep `finish` waiting on a server that is well.
-   */
-  constructor(
-    private readonly finish: () => Promise<void>,
-    private readonly core: Pick<CoreConnection, "silence">,
-    private readonly pullTime: number,
-  ) {}
+  constructor(private readonly runner: RunnerParts & { readonly outcomes: Outcomes }) {
+    const lastChance = runner
+      .waiting()
+      .some((each) => each.stage === "queued" && runner.isLastDelivery(each));
+    this.drains = lastChance && runner.driver.ready;
+    this.withdrawn = runner.intake.stop().then(() => {
+      this.sendNaks();
+      this.advance();
+    });
+  }
+
+  get mayStart(): boolean {
+    return this.drains && !this.over;
+  }
 
   /** The earliest of these counts. */
   endBy(deadline: number): void {
@@ -50,20 +64,91 @@ export class Shutdown {
     this.timer = setTimeout(expire, Math.max(0, deadline - performance.now()));
   }
 
-  /** Nothing more will run. */
-  async end(): Promise<void> {
+  /** Hands back what will not run, and ends once nothing is left. */
+  advance(): void {
+    const { runner } = this;
+    const idle = runner.held.all().every(({ stage }) => stage === "gated");
+    if (!this.mayStart || idle) {
+      const waiting = runner.waiting();
+      runner.clearWaiting();
+      for (const message of waiting) this.handBack(message, "returned");
+    }
+    if (runner.held.size === 0 && !this.naks) void this.end();
+  }
+
+  /** Takes a task from the application, and hands its messages back. */
+  abort(task: Task, reason: Error): void {
+    this.runner.end(task);
+    // These come first, so that a listener of the signal cannot settle a message.
+    for (const message of task.messages) this.handBack(message, task.started ? "aborted" : "returned");
+    task.abort?.(reason);
+  }
+
+  /** Only acks that are issued now will still be sent. */
+  onClose(): void {
+    void this.end();
+    this.sendNaks();
+  }
+
+  private handBack(message: Held, count: "returned" | "aborted"): void {
+    const { runner } = this;
+    const { detour } = message;
+    if (message.stage === "done") return;
+    if (!message.unsettled) return runner.finish(message);
+    this.counts[count]++;
+    if (runner.isLastDelivery(message)) {
+      const cause = "stopped during the last delivery that 'max_deliver' allows";
+      message.restore();
+      if (!runner.policy.deadLetter || runner.core.isClosed()) return runner.outcomes.exhaust(message, cause);
+      const grounds = { reason: "unsettled", cause, attempts: message.attempt } as const;
+      return void this.letters.push(runner.outcomes.giveUp(message, grounds));
+    }
+    detour.givingUp?.abort();
+    runner.stats.add("handedBack");
+    message.withhold(0);
+    runner.finish(message);
+    if (this.naks) this.naks.push(message);
+    else message.sendNak(0);
+  }
+
+  private sendNaks(): void {
+    const { naks = [] } = this;
+    this.naks = undefined;
+    for (const message of naks.sort((a, b) => a.seq - b.seq)) message.sendNak(0);
+  }
+
+  private async end(): Promise<void> {
+    const { core, consumer } = this.runner;
     if (this.over) return;
     this.over = true;
     const finished = this.finish();
     await Promise.race([finished, this.timeUp]);
-    if (this.pullTime > 0) await within(finished, this.begunAt + this.pullTime + GRACE_STEP_MS);
+    if (!consumer.isLocal) await within(finished, this.begunAt + SHORT_PULL_MS + GRACE_STEP_MS);
     for (let step = 0; step < GRACE_STEPS; step++) {
       if (await within(finished, performance.now() + GRACE_STEP_MS)) break;
-      if ((this.core.silence() ?? Infinity) > GRACE_STEP_MS) break;
+      if ((core.silence() ?? Infinity) > GRACE_STEP_MS) break;
     }
+    this.sendNaks();
     // A later call of `endBy` must not start the timer again.
     this.deadline = -Infinity;
     clearTimeout(this.timer);
     this.result.resolve({ ...this.counts });
+  }
+
+  /** Hands back whatever is left, and resolves when the server has it. It never rejects. */
+  private async finish(): Promise<void> {
+    const { core, held, driver, trials, pin } = this.runner;
+    const reason = core.isClosed()
+      ? new ClosedConnectionError()
+      : new DOMException("the worker has stopped", "AbortError");
+    const givingUp = held.all().filter(({ task, ownDetour }) => !task && ownDetour?.givingUp);
+    for (const { task } of held.all()) if (task && !task.committed) this.abort(task, reason);
+    for (const message of givingUp) this.handBack(message, "aborted");
+    this.runner.advance();
+    await this.withdrawn;
+    await Promise.all([...this.letters, trials.settled(), driver.onStopping?.(this.deadline)]);
+    // While the connection is down, acks wait in it for a reconnect, which is the connection's to wait for.
+    if (core.connected && !core.isClosed()) await core.flush().catch(() => undefined);
+    if (core.connected && !core.isClosed()) await pin?.release();
   }
 }

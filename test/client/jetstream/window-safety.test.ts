@@ -47,24 +47,30 @@ describe("a reader that slows down with a grown window", () => {
     const { seen, messages } = await slowingDown(setup, () => hang);
     const js = official.jetstream(await official.connect({ servers: server.url }));
     const others: number[] = [];
-    await (await js.consumers.get(setup.stream, "c")).consume({ callback: (m) => void others.push(acked(m)) });
+    await (
+      await js.consumers.get(setup.stream, "c")
+    ).consume({ callback: (m) => void others.push(acked(m)) });
     await until(() => messages.getPending() < 100);
     await setup.allAcked();
     expect(new Set([...seen, ...others]).size).toBe(COUNT);
     hang.resolve("break");
   });
 
-  test.each([false, true])("does not make close() wait for all that it holds (ordered: %s)", async (ordered) => {
-    const setup = { ...(await withStream(native, server, { messages: 3 * COUNT })), ordered };
-    const go = deferred();
-    const { seen, messages } = await slowingDown(setup, (message) => go.then(() => message.ack()));
-    const closed = messages.close();
-    await until(() => messages.getReceived() > seen.length + 300 && messages.getPending() < 100);
-    go.resolve();
-    await closed;
-    expect(seen).toEqual(range(1, seen.length));
-    if (!ordered) expect(await take(await (await setup.consumer()).consume(), 1)).toEqual([seen.length + 1]);
-  });
+  test.each([false, true])(
+    "does not make close() wait for all that it holds (ordered: %s)",
+    async (ordered) => {
+      const setup = { ...(await withStream(native, server, { messages: 3 * COUNT })), ordered };
+      const go = deferred();
+      const { seen, messages } = await slowingDown(setup, (message) => go.then(() => message.ack()));
+      const closed = messages.close();
+      await until(() => messages.getReceived() > seen.length + 300 && messages.getPending() < 100);
+      go.resolve();
+      await closed;
+      expect(seen).toEqual(range(1, seen.length));
+      if (!ordered)
+        expect(await take(await (await setup.consumer()).consume(), 1)).toEqual([seen.length + 1]);
+    },
+  );
 
   test("keeps nothing alive that the user has left unsettled, by going on or by a break", async () => {
     const setup = await withStream(native, server, { messages: COUNT });
@@ -133,25 +139,33 @@ describe.runIf(serverIsAtLeast("2.11"))("a pin id that was stored with a message
     const messages = await (await consumer()).consume({ group: "g" });
     const events = watch(messages.status());
     expect(await take(messages, 300)).toEqual(range(1, 300));
-    expect(events.filter(({ type }) => type === "consumer_pinned")).toHaveLength(policy === "overflow" ? 0 : 1);
+    expect(events.filter(({ type }) => type === "consumer_pinned")).toHaveLength(
+      policy === "overflow" ? 0 : 1,
+    );
   });
 
-  test.each([false, true])("nor does the server's own count against a pull's bytes (headers: %s)", async (own) => {
-    const config: any = { priority_policy: "pinned_client", priority_groups: ["g"] };
-    const { js, subject, consumer } = await withStream(native, server, { consumer: config });
-    await js.publish(subject, "", own ? { msgID: "1" } : {});
-    const messages: any = await (await consumer()).consume({ group: "g", expires: 1000, callback: acked });
-    const events: any[] = watch(messages.status());
-    await until(() => messages.getReceived() === 1);
-    const expected = messages.credit.requested.bytes;
-    expect((await until(() => events.find(({ type }) => type === "discard"))).bytesLeft).toBe(expected);
-  });
+  test.each([false, true])(
+    "nor does the server's own count against a pull's bytes (headers: %s)",
+    async (own) => {
+      const config: any = { priority_policy: "pinned_client", priority_groups: ["g"] };
+      const { js, subject, consumer } = await withStream(native, server, { consumer: config });
+      await js.publish(subject, "", own ? { msgID: "1" } : {});
+      const messages: any = await (await consumer()).consume({ group: "g", expires: 1000, callback: acked });
+      const events: any[] = watch(messages.status());
+      await until(() => messages.getReceived() === 1);
+      const expected = messages.credit.requested.bytes;
+      expect((await until(() => events.find(({ type }) => type === "discard"))).bytesLeft).toBe(expected);
+    },
+  );
 });
 
-test.runIf(serverIsAtLeast("2.14"))("a push consumer that acks by flow control is refused by name", async () => {
-  const config: any = { ack_policy: "flow_control", deliver_subject: "deliver" };
-  const { js, stream, info } = await withStream(native, server, { consumer: config, messages: 1 });
-  const consumer = await js.consumers.getPushConsumer(stream, "c");
-  await expect(consumer.consume()).rejects.toThrow('ack_policy "flow_control"');
-  expect((await info()).delivered.consumer_seq).toBe(0);
-});
+test.runIf(serverIsAtLeast("2.14"))(
+  "a push consumer that acks by flow control is refused by name",
+  async () => {
+    const config: any = { ack_policy: "flow_control", deliver_subject: "deliver" };
+    const { js, stream, info } = await withStream(native, server, { consumer: config, messages: 1 });
+    const consumer = await js.consumers.getPushConsumer(stream, "c");
+    await expect(consumer.consume()).rejects.toThrow('ack_policy "flow_control"');
+    expect((await info()).delivered.consumer_seq).toBe(0);
+  },
+);

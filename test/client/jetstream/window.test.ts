@@ -134,11 +134,14 @@ async function rate(roundTrip: number, setup: object) {
 }
 
 describe("a quick reader", () => {
-  test.each([2, 20, 60])("behind %i ms gets many times the rate of a fixed 100 within half a second", async (ms) => {
-    const fixed = await rate(ms, { settings: { fixed: 100 } });
-    expect(await rate(ms, {})).toBeGreaterThan(7 * fixed);
-    expect(await rate(ms, { ordered: true })).toBeGreaterThan(7 * fixed);
-  });
+  test.each([2, 20, 60])(
+    "behind %i ms gets many times the rate of a fixed 100 within half a second",
+    async (ms) => {
+      const fixed = await rate(ms, { settings: { fixed: 100 } });
+      expect(await rate(ms, {})).toBeGreaterThan(7 * fixed);
+      expect(await rate(ms, { ordered: true })).toBeGreaterThan(7 * fixed);
+    },
+  );
 
   test("grows from a worker's floor of one", async () => {
     const fixed = await rate(20, { settings: { fixed: 100 } });
@@ -189,7 +192,12 @@ test("a slow reader stays at its floor, and one that slows down asks for no more
   await network.run(500);
   expect(slowing.credit.surplus()).toBeGreaterThan(0);
   await network.run(2500);
-  expect([slow.most, slowing.most, slowing.credit.size, slowing.credit.grown]).toEqual([100, 800, 100, false]);
+  expect([slow.most, slowing.most, slowing.credit.size, slowing.credit.grown]).toEqual([
+    100,
+    800,
+    100,
+    false,
+  ]);
 });
 
 test("a grown window stops at its bytes when messages become large", async () => {
@@ -203,7 +211,11 @@ test("a grown window stops at its bytes when messages become large", async () =>
 });
 
 test("any mix of sizes and consumers all arrives, with less on its way than the server allows", async () => {
-  const size = fc.oneof(fc.integer({ min: 50, max: 2000 }), fc.integer({ min: 50, max: MIB }), fc.constant(MIB));
+  const size = fc.oneof(
+    fc.integer({ min: 50, max: 2000 }),
+    fc.integer({ min: 50, max: MIB }),
+    fc.constant(MIB),
+  );
   const run = fc.tuple(fc.integer({ min: 1, max: 150 }), size);
   const consumers = fc.array(fc.array(run, { maxLength: 3 }), { minLength: 1, maxLength: 100, size: "max" });
   const property = fc.asyncProperty(consumers, async (streams) => {

@@ -123,14 +123,14 @@ test("a stop aborts the batch at its deadline, and the next worker gets everythi
   expect(runs).toEqual(["1,2,3,4,5,6"]);
 });
 
-// After the first batch, messages have no job until one is needed.
 test.each([
   { name: "throws", act: () => fail(), retries: ["4,5", "6"] },
   { name: "is put off", act: (_, { retryLater }) => retryLater(1), retries: ["4,5,6"] },
   { name: "times out", act: (_, { signal }) => once(signal, "abort"), retries: ["4,5", "6"] },
-  { name: "is rejected", act: (_, { deadLetter }) => deadLetter("bad"), dead: ["3", "4", "5"] },
+  { name: "has one rejected", act: (batch, { deadLetter }) => deadLetter(batch[1], "bad"), dead: ["4"] },
+  { name: "rejects no message", act: (_, { deadLetter }) => deadLetter("bad"), retries: ["4,5", "6"] },
   { name: "has one terminated", act: (batch) => batch[1].term() },
-])("a later batch that $name is treated like the first", async ({ act, retries = [], dead = [] }) => {
+])("a batch that $name", async ({ act, retries = [], dead = [] }) => {
   const t = await setup(server.url);
   await t.publish(...range(9));
   const runs: string[] = [];

@@ -2,7 +2,7 @@ import { connect, jetstreamManager } from "nats-native";
 import { expect, test } from "vitest";
 import { runFixture, startFixture, startServer, until } from "../../support/index.js";
 
-const example = (name: string) => new URL(`../../examples/${name}.mjs`, import.meta.url);
+const example = (name: string) => new URL(`../../../examples/${name}.mjs`, import.meta.url);
 const env = (url: string) => ({ NATS_URL: url, PORT: "0", HOST: "127.0.0.1" });
 
 test("the service works, tells probes of an outage, outlives it and stops on SIGTERM", async () => {

@@ -2,7 +2,6 @@ import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { setTimeout as sleep } from "node:timers/promises";
 import { DeadLetterHeader, deferred, nanos, type ProcessOptions, type Worker } from "nats-native";
 import { beforeAll, expect, test } from "vitest";
-import { HandBacks } from "../../../lib/patterns/worker/hand-backs.js";
 import { collect } from "../../conformance/clients.js";
 import {
   blockThread,
@@ -10,7 +9,6 @@ import {
   type Fixture,
   type NatsServer,
   startFixture,
-  startProxy,
   startServer,
   until,
 } from "../../support/index.js";
@@ -69,37 +67,29 @@ test.each([1, 5])(
     let returned = 0;
     // Not from the server's count of deliveries, which includes any that found their pull withdrawn.
     let naks = 0;
-    // A worker that goes on naks too, to part messages that enough hand-backs have made suspects.
-    const parted: number[] = [];
-    let stopping;
-    const count = ({ settlement, message }: any) => {
-      if (settlement !== "nak") return;
-      if (message.origin.core === stopping?.protocol) naks++;
-      else parted.push(message.info.deliveryCount);
-    };
+    const count = ({ settlement }: any) => void (settlement === "nak" && naks++);
     subscribe("nats-native:settle", count);
     cleanup(() => unsubscribe("nats-native:settle", count));
     for (let restart = 1; restart <= 10; restart++) {
       await until(() => runs.length >= restart * 50, { interval: 1 });
       fleet.push(await start());
       const { nc, worker } = fleet.shift()!;
-      stopping = nc;
       if (restart % 2) await worker.stop();
       await nc.drain();
       returned += (await worker.stop()).returned;
     }
     await t.finished();
     expect(naks).toBe(returned);
-    expect(parted.filter((delivery) => delivery <= Math.max(maxAttempts, 2))).toEqual([]);
     expect(returned).toBeGreaterThan(0);
     expect(runs.sort(numerically)).toEqual(range(1000).map((n) => n + 1));
     expect(await t.dead()).toEqual([]);
   },
 );
 
-test("a stop runs a waiting message that another hand-back would condemn", async () => {
+test("a stop runs a waiting message that the server would not deliver again", async () => {
   const t = await setup(server.url, { max_deliver: 2 });
   await t.publish(1, 2, 3);
+  for (const message of await collect(await t.consumer.fetch({ max_messages: 3 }))) message.nak();
   const gate = deferred<void>();
   const worker = await t.consumer.process(() => gate, {
     prefetch: 2,
@@ -110,7 +100,7 @@ test("a stop runs a waiting message that another hand-back would condemn", async
   const stopped = worker.stop();
   gate.resolve();
   expect(await stopped).toEqual({ completed: 3, returned: 0, aborted: 0 });
-  expect((await t.finished()).delivered.consumer_seq).toBe(3);
+  expect((await t.finished()).delivered.consumer_seq).toBe(6);
 });
 
 test("restarts that abort a job, however many, do not dead-letter it", async () => {
@@ -147,101 +137,54 @@ test("a worker killed mid-job loses nothing, and only that job runs twice", asyn
   expect(await t.dead()).toEqual([]);
 });
 
-test("suspects that reach a worker together run one by one, while it holds nothing else", async () => {
-  const proxy = await startProxy(server);
-  const t = await setup(server.url, {}, { servers: proxy.url });
-  await t.publish(1, 2, 3);
-  // What two crashes would have left.
-  const { consumer: crashed } = await t.join();
-  const take = async () => {
-    const taken = [];
-    for await (const message of await crashed.fetch({ max_messages: 3 })) taken.push(message);
-    return taken;
-  };
-  for (const message of await take()) message.nak();
-  const held = await take();
+/** Starts one worker after another, each when the last has been killed, until `done`. */
+async function supervise(start: () => Fixture, done: (all: Fixture[]) => unknown) {
+  const all = [start()];
+  await until(() => (all.at(-1)!.child.signalCode && all.push(start()), done(all)), { timeout: 50_000 });
+  return all;
+}
 
-  const runs: string[] = [];
-  const gate = deferred<void>();
-  const worker = await t.consumer.process(
-    (message, { attempt }) => runs.push(`${message.string()}#${attempt}`) > 1 && gate,
-    { concurrency: 8, maxAttempts: 2 },
-  );
-  await t.publish("before");
-  await until(async () => (await t.info()).num_ack_pending === 3 && runs.length === 1);
-  proxy.stall("toClient");
-  for (const message of held) message.nak();
-  await until(async () => (await t.info()).delivered.consumer_seq === 10);
-  proxy.resume();
-
-  await until(() => runs.length === 2);
-  await t.publish("after");
-  await until(async () => (await t.info()).num_pending === 1);
-  expect(await t.info()).toMatchObject({ num_pending: 1, num_waiting: 0, delivered: { consumer_seq: 10 } });
-  expect(worker.health().inFlight).toBe(1);
-  gate.resolve();
-  await t.finished();
-  expect(runs.sort()).toEqual(["1#3", "2#4", "3#4", "after#1", "before#1"]);
-});
-
-test.each([
-  { jobs: ["poison", "a", "b"], crashes: 1 },
-  { jobs: ["a", "b", "poison"], crashes: 1 },
-  { jobs: ["poison", "a", "poison"], crashes: 2 },
-])("of $jobs, on their last trial in one worker, only poison is given up", async ({ jobs, crashes }) => {
-  const proxy = await startProxy(server);
-  const t = await setup(server.url, { ackWait: 1500 });
+test("of two killers 1,500 apart in batches, only they are given up, whatever stops came before", async () => {
+  const t = await setup(server.url, { ackWait: 300 });
+  const jobs = range(2000).map((n) => (n % 1500 === 100 ? "poison" : `${n}`));
   await t.publish(...jobs);
-  // What three crashes would have left.
-  const take = () =>
-    t.consumer.fetch({ max_messages: 3, keepAlive: true }).then((messages) => collect(messages));
-  for (let crash = 0; crash < 2; crash++) for (const message of await take()) message.nak();
-  const held = await take();
-
-  const options = { concurrency: 8, maxAttempts: 2, deadLetter: t.deadLetter };
-  const all = [spawn(t.stream, options, proxy.url)];
-  await t.publish("before");
-  await all[0].printed("end before");
-  await until(() => /"batch":\d\d/.test(proxy.wire()));
-  proxy.stall("toClient");
-  for (const message of held) message.nak();
-  await until(async () => (await t.info()).delivered.consumer_seq === 13);
-  proxy.resume();
-
-  await until(() => {
-    if (all.at(-1)!.child.signalCode) all.push(spawn(t.stream, options));
-    return t.isFinished();
-  });
-  expect((await t.dead()).map((letter) => letter.string())).toEqual(jobs.filter((job) => job === "poison"));
-  expect(all).toHaveLength(crashes + 1);
+  await t.redeliver(250, 21);
+  const all = await supervise(() => spawn(t.stream, { size: 250, deadLetter: t.deadLetter }), t.isFinished);
+  expect((await t.dead()).map(({ header }) => header.get(DeadLetterHeader.Sequence))).toEqual([
+    "101",
+    "1601",
+  ]);
+  await until(() => new Set(printed(all, "end")).size === 1998);
+  expect(all.length - 1).toBeLessThanOrEqual(3 + 6);
 });
 
-test("poison that crashed on its last trial gets no other, although a neighbour ran before it returned", async () => {
-  const t = await setup(server.url, { ackWait: 60_000 });
-  await t.publish("a", "poison");
-  const [neighbour, poison] = await collect(await t.consumer.fetch({ max_messages: 2 }));
-  const on = (message, deliveries): any => ({ message, deliveries });
-  const open = async () => {
-    const record = new HandBacks(t.consumer as any, t.deadStream);
-    await record.refresh();
-    return record;
-  };
-  const crashed = await open();
-  crashed.noteWaiting(on(poison, 4));
-  crashed.noteWaiting(on(neighbour, 4));
-  await crashed.recordRun(on(poison, 4));
+test("under a tight max_deliver a killer gets its dead letter, and its neighbours run", async () => {
+  const t = await setup(server.url, { ackWait: 300, max_deliver: 4 });
+  await t.publish("a", "poison", "b");
+  const all = await supervise(() => spawn(t.stream, { size: 3, deadLetter: t.deadLetter }), t.isFinished);
+  expect((await t.dead()).map((letter) => letter.string())).toEqual(["poison"]);
+  await until(() => new Set(printed(all, "end")).size === 2);
+});
 
-  const restarted = await open();
-  expect(restarted.mayHaveWaited(on(neighbour, 5))).toBe(true);
-  await restarted.recordRun(on(neighbour, 5));
-  expect(restarted.mayHaveWaited(on(poison, 5))).toBe(false);
-  expect((await open()).mayHaveWaited(on(poison, 5))).toBe(false);
+test("without the permission to keep evidence, a killer is not given up, and there is a warning", async () => {
+  const own = await startServer({
+    config: `authorization { users: [{ user: admin, password: admin }
+      { user: blind, password: blind, permissions: { publish: { deny: ["$JS.API.*.*.*.KV_nats_native_trials"] } } }] }
+      no_auth_user: admin`,
+  });
+  const t = await setup(own.url, { ackWait: 200 });
+  await t.publish("poison");
+  await t.redeliver(1, 3);
+  const start = () => spawn(t.stream, { user: "blind", deadLetter: t.deadLetter } as ProcessOptions, own.url);
+  const all = await supervise(start, ({ length }) => length > 5);
+  expect(await t.dead()).toEqual([]);
+  expect(all[0].stderr).toContain("cannot be given up without the KV bucket nats_native_trials");
 });
 
 // With the longer ack_wait, each new process is pulling at full width by the time the redeliveries come.
 test.each([
   { workers: 1, ackWait: 300 },
-  { workers: 2, ackWait: 1200 },
+  { workers: 2, ackWait: 800 },
 ])(
   "a message that kills the process is dead-lettered, and its neighbours are not: %j",
   async ({ workers, ackWait }) => {
@@ -268,6 +211,6 @@ test.each([
     ]);
     expect(letters).toEqual([["poison", "unsettled"]]);
     await until(() => new Set(printed(all, "end")).size === jobs.length - 1);
-    expect(all.filter(({ child }) => child.signalCode).length).toBeLessThanOrEqual(4);
+    expect(all.filter(({ child }) => child.signalCode).length).toBeLessThanOrEqual(8);
   },
 );

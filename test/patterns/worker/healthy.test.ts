@@ -75,7 +75,7 @@ test.each([
   );
   expect(worker.stats()).toEqual({
     ...{ completed: 16 - dead, failed: 16 * failures, retried: 16 * (maxAttempts - 1), deadLettered: dead },
-    ...{ handedBack: 0, waiting: 0, inFlight: 0 },
+    ...{ postponed: 0, handedBack: 0, waiting: 0, inFlight: 0 },
   });
 });
 

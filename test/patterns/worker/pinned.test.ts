@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { jetstream, nanos, TimeoutError } from "nats-native";
+import { headers, jetstream, nanos, TimeoutError } from "nats-native";
 import { describe, expect, test, vi } from "vitest";
 import { Pin } from "../../../lib/patterns/worker/pin.js";
 import { serverIsAtLeast, startServer, until } from "../../support/index.js";
@@ -19,6 +19,35 @@ const pinned = (timeout = 120_000) =>
 describe.runIf(await serverIsAtLeast("2.11"))("on a pinned consumer", () => {
   test("a worker must name a group", async () => {
     await expect((await pinned()).consumer.process(never)).rejects.toMatchObject({ setting: "group" });
+  });
+
+  test("a pin id that a message was stored with is not taken for the worker's own", async () => {
+    const t = await pinned();
+    const forwarded = headers();
+    forwarded.set("Nats-Pin-Id", "of-the-stage-before");
+    await Promise.all(range(300).map(() => t.js.publish(`${t.stream}.a`, "", { headers: forwarded })));
+    await t.jsm.consumers.add(t.stream, {
+      durable_name: "overflow",
+      ack_policy: "explicit",
+      priority_policy: "overflow",
+      priority_groups: [group],
+    });
+    for (const name of ["work", "overflow"]) {
+      const worker = await (await t.js.consumers.get(t.stream, name)).process(() => undefined, { group });
+      await until(() => worker.stats().completed === 300);
+    }
+  });
+
+  test("last_per_subject is refused, since renewing the pin would skip messages", async () => {
+    const t = await pinned();
+    const { config } = await t.info();
+    const last = { durable_name: "last", name: "last", deliver_policy: "last_per_subject", metadata: {} };
+    await t.jsm.consumers.add(t.stream, { ...config, ...last, filter_subject: `${t.stream}.*` });
+    await expect(
+      (await t.js.consumers.get(t.stream, "last")).process(never, { group }),
+    ).rejects.toMatchObject({
+      setting: "deliver_policy",
+    });
   });
 
   test("pause and resume keep the pin", async () => {
@@ -90,8 +119,8 @@ describe.runIf(await serverIsAtLeast("2.11"))("on a pinned consumer", () => {
   test("the pin is given up although a look-up times out", async () => {
     const t = await pinned();
     await t.publish(1);
-    const pin = new Pin(t.consumer as any, group);
-    pin.id = (await t.consumer.next({ group })).headers.get("Nats-Pin-Id");
+    const pin = new Pin(t.consumer as any, group, () => id);
+    const id = (await t.consumer.next({ group })).headers.get("Nats-Pin-Id");
     const holder = async () => (await t.info()).priority_groups[0].pinned_client_id;
     expect(await holder()).toBe(pin.id);
     vi.spyOn(t.consumer as any, "probe").mockRejectedValueOnce(new TimeoutError());
@@ -105,8 +134,12 @@ describe.runIf(await serverIsAtLeast("2.11"))("on a pinned consumer", () => {
     const real: any = t.consumer;
     const probe = vi.fn(() => real.probe());
     const context = Object.create(real.context, { prefix: { value: "partial.API" } });
-    const pin = new Pin(Object.create(real, { probe: { value: probe }, context: { value: context } }), group);
-    pin.id = (await t.consumer.next({ group })).headers.get("Nats-Pin-Id");
+    const pin = new Pin(
+      Object.create(real, { probe: { value: probe }, context: { value: context } }),
+      group,
+      () => id,
+    );
+    const id = (await t.consumer.next({ group })).headers.get("Nats-Pin-Id");
     await pin.release();
     expect(probe).toHaveBeenCalledOnce();
     expect(t.log).toContainEqual(expect.stringContaining("stays pinned until its timeout: nothing answers"));

@@ -45,29 +45,34 @@ test("health's state follows a pause, an outage and a stop, and pending is curre
   expect(worker.health().state).toBe("closed");
 });
 
-test.each(["at once", "after an await"])(
-  "stop() inside a handler, %s, waits for the others only",
-  async (when) => {
-    const t = await setup(server.url);
-    const order: string[] = [];
-    const other = deferred<void>();
-    const stopFromHelper = async () => void (await worker.stop({ timeout: 600_000 }));
-    const worker = await t.consumer.process(
-      async ({ seq }) => {
-        if (seq === 1) return void (await other, order.push("other"));
-        if (when !== "at once") await sleep(1);
-        setTimeout(other.resolve, 600);
-        await stopFromHelper();
-        order.push("stopped");
-      },
-      { concurrency: 2 },
-    );
-    await t.publish(1, 2);
-    await worker.closed();
-    expect(order).toEqual(["other", "stopped"]);
-    await t.finished();
-  },
-);
+test("a stop that a handler does not await waits for that handler too", async () => {
+  const t = await setup(server.url);
+  const order: string[] = [];
+  const shutdown = async () => void (await worker.stop(), order.push("stopped"));
+  const worker = await t.consumer.process(async () => {
+    void shutdown();
+    await sleep(600);
+    order.push("handled");
+  });
+  await t.publish(1);
+  await until(() => order.length === 2);
+  expect(order).toEqual(["handled", "stopped"]);
+  await t.finished();
+});
+
+test("an outage under retryLater shows in 'postponed' and 'oldest'", async () => {
+  const t = await setup(server.url);
+  let up = false;
+  const worker = await t.consumer.process((_, { retryLater }) => up || retryLater(5));
+  expect(worker.health().oldest).toBe(0);
+  const before = performance.now();
+  await t.publish(1);
+  await until(() => worker.stats().postponed >= 5 && worker.health().oldest >= 100);
+  expect(worker.health().oldest).toBeLessThanOrEqual(performance.now() - before + 2);
+  up = true;
+  await t.finished();
+  expect(worker.health().oldest).toBe(0);
+});
 
 test("a handler that stops another worker waits for all of that one's", async () => {
   const [a, b] = [await setup(server.url), await setup(server.url)];

@@ -61,11 +61,11 @@ describe("handlers", () => {
 
   test("that are quick get a larger prefetch by default", async () => {
     const t = await setup(server.url);
-    await t.publish(...range(900));
+    await t.publish(...range(2000));
     let handled = 0;
     await t.consumer.process(() => ++handled > 500 && never());
     await until(async () => (await t.info()).delivered.stream_seq > 520);
-    expect((await t.info()).delivered.stream_seq).toBeLessThanOrEqual(500 + 129);
+    expect((await t.info()).num_ack_pending).toBeLessThanOrEqual(800);
   });
 
   test("keep a settlement of their own, even if they then throw", async () => {

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { runFixture, serverIsAtLeast, startCluster, startServer } from "../../support/index.js";
 
 const run = (name: string, urls: string[]) =>
-  runFixture(new URL(`../../examples/${name}.mjs`, import.meta.url), {
+  runFixture(new URL(`../../../examples/${name}.mjs`, import.meta.url), {
     env: { NATS_URL: urls.join() },
     timeout: 50_000,
   });

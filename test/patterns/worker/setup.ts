@@ -10,6 +10,7 @@ import {
   StorageType,
   type StreamConfig,
 } from "nats-native";
+import { collect } from "../../conformance/clients.js";
 import { cleanup, until } from "../../support/index.js";
 
 let serial = 0;
@@ -58,6 +59,14 @@ export async function setup(
   return {
     ...(await join(options)),
     ...{ js, jsm, stream, deadStream, deadLetter, log, join, info, isFinished },
+    /** Takes `count` messages this often and hands them back, as that many deploys would. */
+    async redeliver(count: number, times: number) {
+      const consumer = await js.consumers.get(stream, "work");
+      for (let round = 0; round < times; round++) {
+        const taken = await collect(await consumer.fetch({ max_messages: count }));
+        for (const message of taken) message.nak();
+      }
+    },
     /** Each payload goes to a subject that ends in its first character. */
     publish: (...payloads: (string | number)[]) =>
       Promise.all(payloads.map((each) => js.publish(`${stream}.${String(each)[0]}`, String(each)))),

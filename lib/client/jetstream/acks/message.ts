@@ -32,19 +32,18 @@ export interface Origin {
   cumulative: number;
   /** How many have had a final ack. */
   settled: number;
-  /** Whether `data` is a copy. */
-  preserves: boolean;
+  /** If not, the consumer's name may be a generated one. */
+  readonly durable: boolean;
+  onWorking: ((message: Delivery) => void) | undefined;
   onSettled: ((message: Delivery, settlement: Settlement) => void) | undefined;
 }
-
-const decoder = new TextDecoder();
 
 /** A message from a consumer. It holds nothing native: an ack carries a copy of the reply subject. */
 export class Delivery extends MessageView implements JsMsg {
   declare settlement: Settlement | undefined;
   declare private readonly origin: Origin;
   declare private readonly epoch: number;
-  declare private decodedInfo: DeliveryInfo | undefined;
+  declare protected decodedInfo: DeliveryInfo | undefined;
 
   constructor(batch: Batch, at: number, origin: Origin) {
     super(batch, at);
@@ -59,22 +58,8 @@ export class Delivery extends MessageView implements JsMsg {
     return this.batch.hasMetadata(this.at);
   }
 
-  override get data(): Buffer {
-    return (this.payload ??= this.origin.preserves ? this.batch.copyOfData(this.at) : this.published);
-  }
-
-  /** The payload in its batch. */
-  get published(): Buffer {
-    return this.batch.data(this.at);
-  }
-
-  override string(): string {
-    return this.payload && this.origin.preserves ? decoder.decode(this.payload) : super.string();
-  }
-
-  /** Undoes what the user has done to `headers` and, if it is a copy, to `data`. */
-  restore(): void {
-    this.payload = this.decodedHeaders = undefined;
+  get fromDurable(): boolean {
+    return this.origin.durable;
   }
 
   get seq(): number {
@@ -138,7 +123,9 @@ export class Delivery extends MessageView implements JsMsg {
   }
 
   working(): void {
-    if (this.isOpen()) this.send("working", 0, 0);
+    if (!this.isOpen()) return;
+    this.send("working", 0, 0);
+    this.origin.onWorking?.(this);
   }
 
   term(given?: string): void {
@@ -175,11 +162,11 @@ export class Delivery extends MessageView implements JsMsg {
   }
 
   /** Sends a confirmed ack whether or not one was sent before: the server answers each. */
-  confirm(timeout: number, body: "+ACK" | "+WPI" = "+ACK"): Promise<unknown> {
+  confirm(timeout: number): Promise<unknown> {
     const { core } = this.origin;
     if (core.isClosed()) return Promise.reject(new ClosedConnectionError());
     const pending = core.expectReply(this.reply, timeout);
-    this.sendText(body, pending.inbox);
+    this.sendText("+ACK", pending.inbox);
     return pending.reply();
   }
 

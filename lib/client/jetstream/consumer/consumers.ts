@@ -41,7 +41,7 @@ export class PullHandle extends ConsumerHandle {
     return new PatternSession(this, options, this.parsePull(options.pull ?? {}, true), owner).start();
   }
 
-  startFetch(options: PullSessionOptions | undefined, ): UserSession {
+  startFetch(options: PullSessionOptions | undefined): UserSession {
     if (this.orderedUse === "consume") {
       throw new InvalidOperationError("ordered consumer already initialized as consume");
     }
@@ -65,7 +65,11 @@ export class PullHandle extends ConsumerHandle {
     return null;
   }
 
-  private start(given: PullSessionOptions | undefined, refills: boolean, filter?: MessageFilter): UserSession {
+  private start(
+    given: PullSessionOptions | undefined,
+    refills: boolean,
+    filter?: MessageFilter,
+  ): UserSession {
     const options = checkOptions("options", given);
     if (this.cursor && options.bind) throw InvalidArgumentError.format("bind", "is not supported");
     if (this.cursor && usesGroups(options)) {

@@ -53,6 +53,10 @@ export abstract class ConsumerHandle {
     return this.cached.config.ack_policy === AckPolicy.All ? this.id : 0;
   }
 
+  get isDurable(): boolean {
+    return Boolean(this.cached.config.durable_name);
+  }
+
   /** Whether it delivers to one client at a time. */
   get pins(): boolean {
     return String(this.cached.config.priority_policy) === "pinned_client";
@@ -130,8 +134,9 @@ export abstract class ConsumerHandle {
       ackTimeout: timeout,
       cumulative: this.cumulative,
       settled: 0,
+      onWorking: undefined,
       onSettled: undefined,
-      preserves: false,
+      durable: this.isDurable,
     };
   }
 

@@ -16,17 +16,18 @@ export class PatternSession extends PullSession implements Reader {
 
   constructor(
     consumer: ConsumerHandle,
-    { minimum, prefetch, keepAlive, Message = Delivery }: ReaderOptions,
+    options: ReaderOptions,
     pull: PullSettings,
     private readonly owner: ReaderOwner,
   ) {
+    const { minimum, floor = minimum, prefetch, keepAlive, held = 0, abortOnMissing = false } = options;
     const callback = (message: Delivery): void => this.offer(message);
     super(
       consumer,
       {
         callback,
         keepAlive: consumer.expectsAcks ? keepAlive : undefined,
-        abortOnMissing: false,
+        abortOnMissing,
         bind: false,
         filter: undefined,
       },
@@ -36,7 +37,7 @@ export class PatternSession extends PullSession implements Reader {
         // On its way between two servers, a delivery that crosses a stop would reach no one. See `Withdrawal`.
         alwaysShort: consumer.expectsAcks && !consumer.isLocal,
         window: {
-          floor: consumer.cursor ? Math.max(minimum, BASE_WINDOW) : Math.max(1, minimum),
+          floor: consumer.cursor ? Math.max(floor, BASE_WINDOW) : Math.max(1, floor),
           fixed: prefetch,
           minimum,
           keptAlive: keepAlive !== undefined,
@@ -44,7 +45,9 @@ export class PatternSession extends PullSession implements Reader {
       },
     );
     this.fit(limitsOf(consumer.cached.config));
-    this.Message = Message;
+    this.Message = options.Message ?? Delivery;
+    this.pinId = options.pinId ?? "";
+    this.credit.held.messages = held;
     this.findConsumer = owner.findConsumer?.bind(owner);
     this.origin.onSettled = owner.onSettled?.bind(owner);
   }
@@ -120,6 +123,7 @@ export class PatternSession extends PullSession implements Reader {
   }
 
   protected holdsAny(): boolean {
-    return this.credit.held.messages > 0;
+    // Its owner may have freed places of messages whose naks wait for the stop.
+    return this.monitor.received > 0 || this.credit.held.messages > 0;
   }
 }

@@ -87,7 +87,8 @@ export function parsePullOptions(
     heartbeat,
     expires,
     request,
-    window: refills && !sized ? { floor: BASE_WINDOW, fixed: undefined, minimum: 0, keptAlive: true } : undefined,
+    window:
+      refills && !sized ? { floor: BASE_WINDOW, fixed: undefined, minimum: 0, keptAlive: true } : undefined,
     probes: refills,
     alwaysShort: false,
   };

@@ -296,7 +296,8 @@ export abstract class PullSession extends ConsumeSession implements SurplusOwner
     const { refills } = this.pull;
     if (code === 400) return this.stop(status.toError());
     // A request that could have held any message, and got none, is a refusal like any other.
-    const refused = request.bytes > this.core.maxPayload && status.parseDiscard().msgsLeft === request.messages;
+    const refused =
+      request.bytes > this.core.maxPayload && status.parseDiscard().msgsLeft === request.messages;
     if (this.isOwnByteLimit(status) && !refused) return this.refill();
     // A request that lasted nearly as long as a short one does has not failed at once.
     const lasted = performance.now() - request.sentAt >= Math.min(SHORT_PULL_MS, this.maxExpires) * 0.9;

@@ -2,14 +2,19 @@
 import type { ConsumerInfo, ConsumerNotification } from "@nats-io/jetstream";
 import type { KeepAliveTerms } from "../../connection/core";
 import type { Delivery, Settlement } from "../acks/message";
-import type { PullRequestOptions } from "./pull-options";
 
 export interface ReaderOptions {
   /** How many messages the owner needs in hand to be busy. A place below this is refilled at once. */
   minimum: number;
-  /** The most messages to hold. Without it the window sizes itself, from `minimum` upwards. */
+  /** The most messages to hold. Without it the window sizes itself, from `floor` or else `minimum` upwards. */
   prefetch?: number;
-  pull?: Pick<PullRequestOptions, "group" | "idle_heartbeat" | "expires">;
+  floor?: number;
+  /** What the owner still has from an earlier reader: this many places, and the pin. */
+  held?: number;
+  pinId?: string;
+  /** Whether it ends with an error if its consumer is deleted. Otherwise it waits for a new one. */
+  abortOnMissing?: boolean;
+  pull?: { group?: string; idle_heartbeat?: number; expires?: number };
   /** Keeps each message from redelivery until it is settled or released. */
   keepAlive?: Omit<KeepAliveTerms, "guard">;
   /** The class of its messages. */
@@ -66,6 +71,7 @@ export interface MessageFilter {
    */
   screen(message: Delivery, readmit: (message: Delivery) => void): boolean;
   onSettled(message: Delivery, settlement: Settlement): void;
+  onWorking?(message: Delivery): void;
   /** The consume has ended. The filter passes what it still keeps to `readmit`. */
   onEnd?(): void;
 }

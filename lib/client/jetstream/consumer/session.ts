@@ -69,6 +69,7 @@ export abstract class ConsumeSession
     const { guard } = (this.origin = consumer.origin(settings.bind));
     const { filter } = settings;
     this.origin.onSettled = filter?.onSettled.bind(filter);
+    this.origin.onWorking = filter?.onWorking?.bind(filter);
     this.keepAlive = settings.keepAlive && { ...settings.keepAlive, guard: guard.id };
     if (this.keepAlive) guard.keepsAlive = true;
     this.monitor = new ConsumerMonitor({

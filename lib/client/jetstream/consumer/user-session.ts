@@ -42,7 +42,8 @@ export class UserSession extends PullSession {
 
   protected override waitingTerms(): KeepAliveTerms | undefined {
     const { guard } = this.origin;
-    const terms = !this.keepAlive && this.consumer.expectsAcks && parseKeepAlive(true, this.consumer.cached.config);
+    const terms =
+      !this.keepAlive && this.consumer.expectsAcks && parseKeepAlive(true, this.consumer.cached.config);
     if (!terms) return undefined;
     this.keepsWaiting = guard.keepsAlive = true;
     return { ...terms, guard: guard.id };

@@ -8,9 +8,9 @@ import { pullHandle } from "../../../client/jetstream/consumer/consumers";
 import { IdBucket } from "../../dedupe/bucket";
 import { DuplicateFilter } from "../../dedupe/filter";
 import { parseDedupe } from "../../dedupe/options";
-import { parseFailureOptions } from "../attempts";
-import { DEFAULT_BATCH_WAIT_MS, defaultBatchSize } from "../batcher";
 import { checkConfig, checkConsumer } from "../checks";
+import { DEFAULT_BATCH_WAIT_MS, defaultBatchSize } from "../options";
+import { parseFailureOptions } from "../policy";
 import { Destination } from "./destination";
 import { BatchReceiver } from "./receiver";
 import type { Receiver, ReceiverOptions } from "./types";
@@ -27,6 +27,9 @@ const KNOWN = [
 ] as const;
 /** It goes into a subject, a third longer, and the server takes protocol lines of 4 KiB. */
 const MAX_ID_BYTES = 512;
+
+/** A pull that crosses the deletion of its consumer gets no answer, and only missed heartbeats tell. */
+const PULL = { expires: 10_000, idle_heartbeat: 2000 };
 
 /** The ids of each connection's open receivers. */
 const taken = new WeakMap<CoreConnection, Set<string>>();
@@ -52,35 +55,37 @@ export async function openReceiver(
   core.checkCanSubscribe(stream);
 
   const [id, releaseId] = claimId(core, options.id, `${stream}:${destination.name}`);
+  let bucket: IdBucket | undefined;
   try {
     const info = await destination.open();
     const consumer = pullHandle(host.context, manager.consumers, info);
     const batchSize = chooseBatchSize(maxBatchSize, info.config);
     const holds = { count: batchSize, options: "'maxBatchSize'" };
     const group = options.group ?? undefined;
-    const deadLetterStream = await checkConsumer(consumer, { ...failures, holds, group });
+    await checkConsumer(consumer, { ...failures, holds, group });
 
     const filter = dedupe && new DuplicateFilter(dedupe, core.log);
-    let bucket: IdBucket | undefined;
     if (filter && dedupe.bucket !== undefined) {
       const replicas = 1 + (info.cluster?.replicas?.length ?? 0);
       bucket = await IdBucket.open(host, { name: dedupe.bucket, owner: id, replicas }, filter.window);
       filter.onAdded = bucket.add.bind(bucket);
     }
-    const parts = {
-      destination,
-      consumer,
+    return new BatchReceiver(id, { destination, bucket, releaseId }, consumer, {
       failures,
-      deadLetterStream,
-      batchSize,
-      batchWait,
       filter,
-      bucket,
-      group,
-    };
-    return new BatchReceiver(id, { ...parts, keepAliveMax: max, ordered: false, releaseId });
+      keepAliveMax: max,
+      reader: { minimum: batchSize, prefetch: maxBatchSize, pull: { ...PULL, group } },
+      concurrency: 1,
+      size: batchSize,
+      wait: batchWait,
+      keyOf: undefined,
+      keyed: false,
+      ordered: false,
+      fatalTimeout: 0,
+    });
   } catch (error) {
     releaseId();
+    bucket?.close();
     throw error;
   }
 }

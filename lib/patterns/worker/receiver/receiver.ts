@@ -3,19 +3,19 @@ import { ClosedConnectionError, InvalidOperationError } from "@nats-io/nats-core
 import type { IdBucket } from "../../dedupe/bucket";
 import { checkDuration, checkKnownOptions, invalid, timeoutOr } from "../../../binding/errors/arguments";
 import { asError, KeepAliveExpiredError } from "../../../binding/errors/status";
+import type { CoreConnection } from "../../../client/connection/core";
 import type { JsMsg } from "../../../client/jetstream/acks/message";
 import { classify } from "../../../client/jetstream/api";
-import { Batcher } from "../batcher";
-import { checkConfig } from "../checks";
-import type { DeadLetterCause } from "../../dead-letters/format";
+import type { PullHandle } from "../../../client/jetstream/consumer/consumers";
 import { ConsumerConfigError } from "../../errors";
-import type { Health } from "../../health";
-import { Job } from "../job";
-import { Processor, type ProcessorParts } from "../processor";
+import type { WorkerHealth } from "../../health";
+import { checkConfig } from "../checks";
+import type { Task } from "../held";
+import type { RunnerSettings } from "../parts";
+import { Runner } from "../runner";
 import { confirmAcks, saveIds } from "./acknowledge";
 import type { Destination } from "./destination";
-import { BatchFailures } from "./failures";
-import { Handover } from "./handover";
+import { BatchIterator, type BatchResult } from "./iterator";
 import { deleteAll, handOverRest, unlessAborted } from "./removal";
 import { StatusBroadcast } from "./status";
 import type { Receiver, ReceiverStatus } from "./types";
@@ -24,152 +24,132 @@ import type { Receiver, ReceiverStatus } from "./types";
 const ACK_TIMEOUT_MS = 15_000;
 const NAK_DELAY_MS = 1000;
 const CLOSE_TIMEOUT_MS = 10_000;
-/** A pull that crosses the deletion of its consumer gets no answer, and only missed heartbeats tell. */
-const PULL = { expires: 10_000, idle_heartbeat: 2000 };
-/** Up to this many messages that are retried in place leave their places to others, as nak'd ones do. */
-const MAX_SET_ASIDE = 10_000;
 
-export interface ReceiverParts extends ProcessorParts {
+export interface ReceiverParts {
   destination: Destination;
   bucket: IdBucket | undefined;
-  batchSize: number;
-  batchWait: number;
   releaseId(): void;
 }
 
-export class BatchReceiver extends Processor<Job> implements Receiver {
-  protected readonly Job = Job;
+/** An iterator over a runner's tasks. */
+export class BatchReceiver implements Receiver {
+  private readonly core: CoreConnection;
+  private readonly runner: Runner;
   private readonly statuses: StatusBroadcast;
-  private readonly batcher: Batcher<Job>;
-  private readonly failures = new BatchFailures();
-  private readonly handover = new Handover(
-    () => this.takeBatch(),
-    () => this.onBatchChanged(),
-  );
-  /** The batch that `retryLater` has put off. No other comes before it. */
-  private putOff: { jobs: Job[]; due: boolean } | undefined;
-  private readonly timers = new Set<NodeJS.Timeout>();
+  private readonly iterator = new BatchIterator();
   private expiry: NodeJS.Timeout | undefined;
   /** While it is `deleting`, nothing more is handed over: its acks could not be confirmed. */
   private removal: "none" | "handing-over" | "deleting" | "done" = "none";
 
   constructor(
     readonly id: string,
-    protected override readonly parts: ReceiverParts,
+    private readonly parts: ReceiverParts,
+    consumer: PullHandle,
+    settings: RunnerSettings,
   ) {
-    super(parts, {
-      capacity: parts.batchSize,
-      // It asks for every free place, or the next batch could not fill.
-      slack: 0,
-      pull: PULL,
-      hooks: {
-        findConsumer: (timeout, signal) => this.findConsumer(timeout, signal),
-        onNotification: (event) => {
-          if (event.type === "exceeded_limits") this.statuses.report(new JetStreamError(event.description));
-        },
+    const core = (this.core = consumer.context.core);
+    const statuses = (this.statuses = new StatusBroadcast(id, core.log));
+    const isReady = (): boolean => this.iterator.ready && this.removal !== "deleting";
+    this.runner = new Runner(consumer, settings, {
+      get ready(): boolean {
+        return isReady();
+      },
+      start: (task) => this.yield(task),
+      backoff: () => NAK_DELAY_MS,
+      report: (error) => statuses.report(error),
+      onChange: () => this.iterator.onChange(),
+      onStopping: (deadline) => (this.removal === "done" ? Promise.resolve() : this.saveIds(deadline)),
+      findConsumer: (timeout, signal) => this.findConsumer(timeout, signal),
+      onNotification: (event) => {
+        if (event.type === "exceeded_limits") statuses.report(new JetStreamError(event.description));
       },
     });
-    this.statuses = new StatusBroadcast(id, this.core.log);
-    this.batcher = new Batcher({
-      wait: parts.batchWait,
-      limitOf: this.failures.limitOf,
-      filter: parts.filter,
-      onDue: () => this.handover.serve(),
-      onDuplicates: (jobs) => this.finishAll(jobs),
+    this.runner.start();
+    const listener = {
+      onDisconnect: (): void => statuses.set({ type: "connecting" }),
+      onReconnect: (): void => this.runner.intake.checkConsumer(),
+    };
+    core.addListener(listener);
+    if (!core.connected) listener.onDisconnect();
+    void this.runner.ended.then((error) => {
+      core.removeListener(listener);
+      this.onEnded(error ?? undefined);
     });
-    this.start();
-    if (!this.core.connected) this.onDisconnect();
-    void this.ended.then((error) => this.onEnded(error ?? undefined));
   }
 
   [Symbol.asyncIterator](): AsyncIterableIterator<JsMsg[], undefined> {
-    const iterator: AsyncIterableIterator<JsMsg[], undefined> = {
-      next: () => this.handover.next(),
+    const { runner, iterator } = this;
+    const loop: AsyncIterableIterator<JsMsg[], undefined> = {
+      next: (): Promise<BatchResult> => {
+        const next = iterator.next();
+        runner.advance();
+        return next;
+      },
       return: () => {
-        const unsettled = this.handover.revoke();
-        void this.close();
-        for (const job of unsettled) this.handBack(job);
+        const shutdown = runner.stopBy(performance.now() + CLOSE_TIMEOUT_MS);
+        if (iterator.task && !iterator.settling)
+          shutdown.abort(iterator.task, new Error("the loop has ended"));
+        runner.advance();
         return Promise.resolve({ value: undefined, done: true });
       },
-      [Symbol.asyncIterator]: () => iterator,
+      [Symbol.asyncIterator]: () => loop,
     };
-    return iterator;
+    return loop;
   }
 
   async acknowledgeAndResume(options?: { timeout?: number }): Promise<void> {
     const timeout = timeoutOr(ACK_TIMEOUT_MS, checkKnownOptions(options, ["timeout"]).timeout);
-    const { core, parts } = this;
+    const { core, runner } = this;
+    const { bucket } = this.parts;
     const started = performance.now();
-    const batch = this.beginSettling("acknowledgeAndResume");
+    const task = this.beginSettling("acknowledgeAndResume");
+    task.committed = true;
+    task.outcome?.resolve();
     // An ack by hand was not confirmed, and repeating it is harmless.
-    const acked = batch.map((job) => job.message).filter(({ settlement = "ack" }) => settlement === "ack");
-    this.failures.onSuccess();
-    this.tally.add("completed", acked.length);
+    const acked = task.messages.filter(({ settlement = "ack" }) => settlement === "ack");
     try {
       // The ids go first: a crash between the two then leaves redeliveries that the filter knows.
-      if (parts.bucket) for (const message of acked) parts.filter?.onSettled(message, "ack");
-      let unsaved = parts.bucket && (await saveIds(core, parts.bucket, started + timeout / 2));
+      if (bucket) for (const message of acked) runner.settings.filter?.onSettled(message, "ack");
+      let unsaved = bucket && (await saveIds(core, bucket, started + timeout / 2));
       // The application has stored the batch, so it is acked even if its ids could not be saved yet.
       await confirmAcks(core, acked, started + timeout);
-      unsaved &&= await saveIds(core, parts.bucket, started + timeout);
+      unsaved &&= await saveIds(core, bucket, started + timeout);
       if (unsaved) throw unsaved;
     } catch (error) {
-      this.intake.checkConsumer();
+      runner.intake.checkConsumer();
       throw error;
     } finally {
-      this.finishAll(batch);
-      this.handover.endSettling();
+      runner.end(task);
+      runner.outcomes.succeeded(task.messages);
+      this.iterator.endSettling();
+      runner.advance();
     }
   }
 
   async nakAndResume(delay = NAK_DELAY_MS, cause: unknown = "nakAndResume() was called"): Promise<void> {
     checkDuration("delay", delay);
-    const batch = this.beginSettling("nakAndResume");
-    const ownFailure = this.failures.onFailure(batch);
-    const kept: Job[] = [];
-    this.tally.add("failed", batch.length);
-    this.intake.inOnePull(() => {
-      for (const job of this.unsettledOf(batch)) {
-        if (ownFailure && this.giveUpIfLast(job, cause)) continue;
-        this.tally.add("retried");
-        if (this.mayRedeliver(job)) this.redeliver(job, delay);
-        else kept.push(job);
-      }
-      for (const job of kept) {
-        if (this.jobs.size < MAX_SET_ASIDE) this.intake.release(job);
-        job.retries++;
-        this.postpone(job);
-      }
-    });
-    this.checkIdle();
-    if (kept.length > 0) this.after(delay, () => kept.forEach((job) => this.batcher.add(job)));
-    await this.resume();
+    await this.settle("nakAndResume", (messages) => this.runner.outcomes.failed(messages, cause, delay));
   }
 
   async retryLater(ms: number): Promise<void> {
     checkDuration("ms", ms);
-    const putOff = { jobs: this.unsettledOf(this.beginSettling("retryLater")), due: false };
-    this.putOff = putOff;
-    this.tally.setbacks++;
-    for (const job of putOff.jobs) this.postpone(job);
-    this.after(ms, () => (putOff.due = true));
-    await this.resume();
+    await this.settle("retryLater", (messages) => this.runner.outcomes.postponed(messages, ms));
   }
 
   status(): AsyncIterable<ReceiverStatus> {
     return this.statuses.listen(this.statuses.current);
   }
 
-  override health(): Health {
-    const health = super.health();
+  health(): WorkerHealth {
+    const health = this.runner.health();
     if (this.statuses.current.type === "ok") return health;
     return { ...health, ready: false, state: health.state === "running" ? "stalled" : health.state };
   }
 
   async close(options?: { timeout?: number }): Promise<void> {
     const timeout = checkKnownOptions(options, ["timeout"]).timeout ?? CLOSE_TIMEOUT_MS;
-    this.stopBy(performance.now() + checkDuration("timeout", timeout));
-    await this.ended;
+    this.runner.stopBy(performance.now() + checkDuration("timeout", timeout));
+    await this.runner.ended;
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -192,23 +172,28 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
     }
     signal?.throwIfAborted();
     this.removal = "handing-over";
-    this.intake.pause();
-    this.handover.serve();
+    const { core, runner, iterator } = this;
+    runner.intake.pause(false);
+    runner.advance();
     try {
       // What the server has sent is then here. Without a connection there is no more to come.
-      await unlessAborted(super.flush(), signal);
+      if (core.connected && !core.isClosed())
+        await unlessAborted(
+          core.flush().catch(() => undefined),
+          signal,
+        );
       const warn = (problem: string): void =>
         this.core.log.info?.(`warning: receiver ${this.id}: remove() ${problem}`);
-      await unlessAborted(handOverRest(this.handover, this.jobs, signal, warn), signal);
+      await unlessAborted(handOverRest(iterator, runner.held, signal, warn), signal);
       signal?.throwIfAborted();
       this.removal = "deleting";
       await unlessAborted(deleteAll(this.core, this.parts, signal), signal);
     } catch (error) {
       this.removal = "none";
-      if (this.handover.ended) this.statuses.end();
-      if (!this.shutdown) this.intake.resume();
-      this.intake.checkConsumer();
-      this.handover.serve();
+      if (iterator.ended) this.statuses.end();
+      runner.intake.resume();
+      runner.intake.checkConsumer();
+      runner.advance();
       throw error;
     }
     this.removal = "done";
@@ -218,110 +203,51 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
     this.statuses.end();
   }
 
-  onDisconnect(): void {
-    this.statuses.set({ type: "connecting" });
-  }
-
-  onReconnect(): void {
-    this.intake.checkConsumer();
-  }
-
-  enqueue(job: Job): void {
-    if (this.parts.filter?.screen(job.message) === false) return this.finish(job);
-    this.batcher.add(job);
-    this.handover.serve();
-  }
-
-  protected advance(): void {
-    this.handover.serve();
-  }
-
-  protected abort(jobs: Job[]): void {
-    for (const timer of this.timers) clearTimeout(timer);
-    this.putOff = undefined;
-    this.batcher.clear();
-    // The application has stored a batch that is being settled.
-    for (const job of jobs) if (!(job.running && this.handover.settling)) this.handBack(job);
-    this.handover.revoke();
-  }
-
-  protected override runsAtStop(): boolean {
-    return false;
-  }
-
-  protected reportGivingUp(error: Error): void {
-    this.statuses.report(error);
-  }
-
-  /** The message's place is free at once, so that a dead-letter stream that is down holds nothing else up. */
-  override giveUp(job: Job, verdict: DeadLetterCause): Promise<void> {
-    const givenUp = super.giveUp(job, verdict);
-    this.intake.release(job);
-    this.checkIdle();
-    return givenUp;
-  }
-
-  protected override async flush(): Promise<void> {
-    if (this.removal !== "done") await this.saveIds(this.shutdown?.deadline ?? 0);
-    await super.flush();
-  }
-
-  private beginSettling(method: string): Job[] {
-    if (this.core.isClosed()) throw new ClosedConnectionError();
-    return this.handover.beginSettling(method);
-  }
-
-  /** Takes a batch back from the application, and lets go of what that has settled by hand. */
-  private unsettledOf(batch: Job[]): Job[] {
-    for (const job of batch) job.running = false;
-    this.finishAll(batch.filter(({ message }) => message.settlement !== undefined));
-    return batch.filter((job) => !job.done);
-  }
-
-  private async resume(): Promise<void> {
-    // Those of the messages that were acked by hand.
-    await this.saveIds(performance.now() + this.parts.consumer.context.timeout);
-    this.handover.endSettling();
-  }
-
-  private after(delay: number, action: () => void): void {
-    if (this.shutdown) return;
-    const timer = setTimeout(() => {
-      this.timers.delete(timer);
-      action();
-      this.handover.serve();
-    }, delay);
-    this.timers.add(timer);
-  }
-
-  private takeBatch(): Job[] | undefined {
-    const { putOff } = this;
-    if (this.removal === "deleting" || putOff?.due === false) return undefined;
-    this.putOff = undefined;
-    const again = putOff?.jobs.filter((job) => !job.done && !job.parked);
-    return again?.length ? again : this.batcher.take(this.intake.limit, this.parts.batchSize);
-  }
-
-  /** Keep-alive ends for a batch that the application has had for `keepAlive.max`. */
-  private onBatchChanged(): void {
-    const { batch } = this.handover;
-    const { keepAliveMax } = this.parts;
-    this.tally.inFlight = batch?.length ?? 0;
-    clearTimeout(this.expiry);
-    if (!batch || keepAliveMax === undefined) return;
+  private yield(task: Task): void {
+    const { keepAliveMax } = this.runner.settings;
+    const { messages } = task;
+    this.iterator.give(task);
+    task.abort = (): void => {
+      clearTimeout(this.expiry);
+      this.iterator.endSettling();
+    };
+    if (keepAliveMax === undefined) return;
     const expire = (): void => {
-      for (const { message } of batch) message.release();
-      this.statuses.report(new KeepAliveExpiredError(batch[0].message.seq, batch[0].message.reply));
+      for (const message of messages) message.release();
+      this.statuses.report(new KeepAliveExpiredError(messages[0].seq, messages[0].reply));
     };
     this.expiry = setTimeout(expire, keepAliveMax).unref();
   }
 
+  private beginSettling(method: string): Task {
+    if (this.core.isClosed()) throw new ClosedConnectionError();
+    const task = this.iterator.beginSettling(method);
+    clearTimeout(this.expiry);
+    return task;
+  }
+
+  private async settle(method: string, decide: (messages: Task["messages"]) => void): Promise<void> {
+    const { runner } = this;
+    const task = this.beginSettling(method);
+    runner.end(task);
+    decide(task.messages);
+    runner.advance();
+    // Those of the messages that were acked by hand.
+    await this.saveIds(performance.now() + runner.consumer.context.timeout);
+    this.iterator.endSettling();
+    runner.advance();
+  }
+
   /** Forgets what waits, whose consumer is gone. */
   private dropWaiting(): void {
-    const dropped = this.jobs.all().filter((job) => job.waiting);
-    for (const { message } of dropped) message.release();
-    this.batcher.clear();
-    this.finishAll(dropped);
+    const { runner } = this;
+    const dropped = runner.waiting();
+    runner.clearWaiting();
+    for (const message of dropped) {
+      message.release();
+      runner.finish(message);
+    }
+    runner.advance();
   }
 
   private async saveIds(deadline: number): Promise<void> {
@@ -331,12 +257,12 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
 
   /** The session's look-up of its consumer, whose outcome is the receiver's status. */
   private async findConsumer(timeout: number, signal: AbortSignal): Promise<ConsumerInfo> {
-    const { consumer, destination, failures } = this.parts;
+    const { consumer, settings } = this.runner;
     if (this.removal === "deleting" || this.removal === "done") return consumer.cached;
     try {
-      const info = await destination.refresh(consumer.cached, timeout);
+      const info = await this.parts.destination.refresh(consumer.cached, timeout);
       // It may have been made again, as one that would lose messages.
-      checkConfig(info.config, failures);
+      checkConfig(info.config, settings.failures);
       if (!signal.aborted) this.statuses.set({ type: "ok" });
       return info;
     } catch (thrown) {
@@ -347,14 +273,15 @@ export class BatchReceiver extends Processor<Job> implements Receiver {
 
   private onLookupFailed(error: Error): void {
     const kind = classify(error);
-    if (error instanceof ConsumerConfigError || kind === "forbidden") return this.onFatal(error);
+    if (error instanceof ConsumerConfigError || kind === "forbidden") return this.runner.onFatal(error);
     if (kind === "missing") this.dropWaiting();
     this.statuses.set({ type: kind === "missing" ? "destination-not-found" : "error", error });
   }
 
   private onEnded(error: Error | undefined): void {
     this.parts.releaseId();
-    this.handover.end(error);
+    this.parts.bucket?.close();
+    this.iterator.end(error);
     if (error) this.statuses.set({ type: "fatal-error", error });
     // A removal that outlasts the loop still reports its end.
     if (error || this.removal === "none") this.statuses.end();

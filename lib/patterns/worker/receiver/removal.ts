@@ -2,27 +2,27 @@
 import type { CoreConnection } from "../../../client/connection/core";
 import type { IdBucket } from "../../dedupe/bucket";
 import { classify } from "../../../client/jetstream/api";
-import type { HeldJobs, Job } from "../job";
+import type { HeldMessages } from "../held-messages";
 import { within } from "../../../util/waiting";
 import { untilConfirmed } from "./acknowledge";
 import type { Destination } from "./destination";
-import type { Handover } from "./handover";
+import type { BatchIterator } from "./iterator";
 
 /** How long it waits for a batch to be asked for: by a loop that has begun, and by one that has not. */
 const READER_TIMEOUT_MS = { begun: 5000, unread: 1000 };
 
-/** Waits until no job is left, or no loop takes those that are. One that is being given up counts: its copy may be the last. */
+/** Waits until no message is left, or no loop takes those that are. One that is being given up counts: its copy may be the last. */
 export async function handOverRest(
-  handover: Handover,
-  jobs: HeldJobs<Job>,
+  iterator: BatchIterator,
+  held: HeldMessages,
   signal: AbortSignal | undefined,
   warn: (problem: string) => void,
 ): Promise<void> {
-  while (jobs.size > 0 && !handover.ended && !signal?.aborted) {
-    const timeout = handover.read ? READER_TIMEOUT_MS.begun : READER_TIMEOUT_MS.unread;
-    if (await within(handover.changed(), performance.now() + timeout)) continue;
-    const unread = jobs.all().every((job) => job.waiting);
-    warn(unread ? `drops ${jobs.size} messages that no loop takes` : "waits for the open batch");
+  while (held.size > 0 && !iterator.ended && !signal?.aborted) {
+    const timeout = iterator.read ? READER_TIMEOUT_MS.begun : READER_TIMEOUT_MS.unread;
+    if (await within(iterator.changed(), performance.now() + timeout)) continue;
+    const unread = held.all().every(({ task, ownDetour }) => !task && !ownDetour?.givingUp);
+    warn(unread ? `drops ${held.size} messages that no loop takes` : "waits for the open batch");
     if (unread) break;
   }
 }

@@ -1,8 +1,8 @@
 import type { KeepAliveOption } from "../../../client/jetstream/consumer/session-options";
 import type { JsMsg } from "../../../client/jetstream/acks/message";
 import type { StoredDedupeOptions } from "../../dedupe/options";
-import type { FailureOptions } from "../attempts";
-import type { Health } from "../../health";
+import type { FailureOptions } from "../policy";
+import type { WorkerHealth } from "../../health";
 
 /** Options of `js.receiver`. `keepAlive` is on by default. */
 export interface ReceiverOptions extends FailureOptions, KeepAliveOption {
@@ -11,7 +11,7 @@ export interface ReceiverOptions extends FailureOptions, KeepAliveOption {
    * By default `stream:consumer`, with `:2` and so on for further receivers of that consumer.
    */
   id?: string;
-  /** Also the most that it holds unsettled. By default a quarter of `max_ack_pending`, and 1,000 at most. */
+  /** If given, also the most that it holds. By default a quarter of `max_ack_pending`, and 1,000 at most. */
   maxBatchSize?: number;
   /** Milliseconds from a batch's first message until it is yielded, if it does not fill sooner; 100 by default. */
   maxBatchWait?: number;
@@ -62,7 +62,7 @@ export interface Receiver extends AsyncIterable<JsMsg[]>, AsyncDisposable {
   /** The current status, then each change, until the receiver has ended. */
   status(): AsyncIterable<ReceiverStatus>;
   /** For probes. `inFlight` is the size of the open batch. */
-  health(): Health;
+  health(): WorkerHealth;
   /**
    * Stops receiving, waits up to `timeout` milliseconds (10,000 by default) for an open batch to be settled, and
    * naks whatever is left. The consumer stays. It meets its deadline with the server down.

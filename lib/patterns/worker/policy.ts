@@ -1,34 +1,41 @@
-// What a delivery count means. It is all that the server remembers of failures, crashes and hand-backs alike.
+// The limits on a message's attempts, from the options and the consumer's settings.
 import type { ConsumerConfig } from "@nats-io/jetstream";
 import { checkCount, checkSubject, invalid } from "../../binding/errors/arguments";
-import type { Delivery } from "../../client/jetstream/acks/message";
 
 /** What becomes of a message that keeps failing. */
 export interface FailureOptions {
   /**
    * A message that has failed this often is given up. By default 5 with `deadLetter` and unlimited
-   * without, but less than the consumer's `max_deliver`.
+   * without, within the consumer's `max_deliver`, and failures in an outage do not count.
    */
   maxAttempts?: number;
   /** A subject that a stream covers. A message that is given up is copied there before it is terminated. */
   deadLetter?: string;
 }
 
+export interface FailureSettings extends FailureOptions {
+  /** Whether a `maxAttempts` that was given counts failures in an outage too, as a worker's does. */
+  trustsMaxAttempts?: boolean;
+}
+
 /** {@link FailureOptions}, settled for one consumer. Each number may be `Infinity`. */
 export interface FailurePolicy {
   deadLetter: string | undefined;
   maxAttempts: number;
-  /** From this delivery on, a message may be one that kills the process, and should be handled alone. */
+  countsEveryFailure: boolean;
+  /** Whether the user has asked for messages to be terminated, even without a copy. */
+  terminates: boolean;
+  /** From this delivery on, a message may be one that kills the process, and runs on trial. */
   suspectAt: number;
-  /** On this delivery, a message is given up without being handed to the application. */
-  giveUpAt: number;
   /** The server's limit. */
   maxDeliveries: number;
 }
 
 const DEFAULT_ATTEMPTS = 5;
-/** One delivery to part a suspect from its neighbours, and one to try it alone. */
-const TRIALS = 2;
+/** Below this count, a deploy or two is the likely cause, and a trial would only cost time. */
+const SUSPECT_AT = 4;
+/** After a suspect's first trial: two alone, and one on which it is given up. */
+export const TRIAL_DELIVERIES = 3;
 
 /** Checks the options by themselves, before anything is asked of the server. */
 export function parseFailureOptions(options: FailureOptions): FailureOptions {
@@ -48,26 +55,25 @@ export function maxDeliveries({ max_deliver = -1 }: Partial<ConsumerConfig>): nu
   return max_deliver > 0 ? max_deliver : Infinity;
 }
 
-export function failurePolicy(options: FailureOptions, config: Partial<ConsumerConfig>): FailurePolicy {
-  const { deadLetter } = options;
+export function failurePolicy(options: FailureSettings, config: Partial<ConsumerConfig>): FailurePolicy {
+  const { deadLetter, maxAttempts: given, trustsMaxAttempts = false } = options;
   const deliveries = maxDeliveries(config);
-  const maxAttempts =
-    options.maxAttempts ?? Math.max(1, Math.min(deadLetter ? DEFAULT_ATTEMPTS : Infinity, deliveries - 1));
-  // Ordinary retries end at maxAttempts, and one hand-back is ordinary too, so neither makes a suspect.
-  const giveUpAt = Math.min(Math.max(maxAttempts, 2) + 1 + TRIALS, deliveries);
+  const terminates = given !== undefined && given < Infinity;
+  const suspectAt = Math.max(2, Math.min(SUSPECT_AT, deliveries - TRIAL_DELIVERIES));
   return {
     deadLetter,
-    maxAttempts,
-    suspectAt: Math.max(2, giveUpAt - TRIALS),
-    giveUpAt,
+    maxAttempts: given ?? (deadLetter ? Math.max(1, Math.min(DEFAULT_ATTEMPTS, deliveries - 1)) : deliveries),
+    countsEveryFailure: terminates && trustsMaxAttempts,
+    terminates,
+    suspectAt: terminates || (deadLetter && given === undefined) ? suspectAt : Infinity,
     maxDeliveries: deliveries,
   };
 }
 
 /** What to pass to `nak` for a real delay of `wanted`: the server adds the growth of the consumer's `backoff`. */
-export function nakDelay({ backoff }: Partial<ConsumerConfig>, message: Delivery, wanted: number): number {
+export function nakDelay({ backoff }: Partial<ConsumerConfig>, deliveries: number, wanted: number): number {
   if (!backoff?.length || wanted === 0) return wanted;
-  const added = (backoff[Math.min(message.deliveryCount, backoff.length) - 1] - backoff[0]) / 1e6;
+  const added = (backoff[Math.min(deliveries, backoff.length) - 1] - backoff[0]) / 1e6;
   // A nak without a delay is not subject to `backoff`, and would come back at once.
   return Math.max(1, wanted - added);
 }

@@ -1,4 +1,5 @@
 import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
+import type { WorkerHealth } from "../health";
 import {
   type Counted,
   type Outcome,
@@ -12,21 +13,31 @@ import {
 const STALL_SETBACKS = 3;
 
 /** The counts of a worker or a receiver. */
-export class Tally implements Counted {
+export class Stats implements Counted {
   readonly stream: string;
   readonly consumer: string;
+  readonly durable: boolean;
   /** Messages that the application has. */
   inFlight = 0;
   /** Attempts that failed or were put off since a message was last completed or dead-lettered. */
   setbacks = 0;
-  private readonly counts = { completed: 0, failed: 0, retried: 0, deadLettered: 0, handedBack: 0 };
+  private readonly counts = {
+    completed: 0,
+    failed: 0,
+    retried: 0,
+    postponed: 0,
+    deadLettered: 0,
+    handedBack: 0,
+  };
 
   constructor(
     consumer: ConsumerHandle,
     private readonly held: { readonly size: number },
+    readonly health: () => WorkerHealth,
   ) {
     this.stream = consumer.stream;
     this.consumer = consumer.name;
+    this.durable = consumer.isDurable;
   }
 
   get stalled(): boolean {
@@ -35,12 +46,13 @@ export class Tally implements Counted {
 
   add(outcome: Outcome, count = 1): void {
     this.counts[outcome] += count;
-    if (outcome === "failed") this.setbacks++;
+    if (outcome === "failed" || outcome === "postponed") this.setbacks++;
     else if (outcome === "completed" || outcome === "deadLettered") this.setbacks = 0;
-    if (!outcomeChannel.hasSubscribers) return;
+    if (count === 0 || !outcomeChannel.hasSubscribers) return;
     outcomeChannel.publish({
       stream: this.stream,
       consumer: this.consumer,
+      durable: this.durable,
       outcome,
       count,
     } satisfies OutcomeEvent);
