@@ -1,16 +1,10 @@
 import { isUint8Array } from "node:util/types";
-import type { DeliveryInfo } from "@nats-io/jetstream";
-import { type MsgHdrs, MsgHdrsImpl, type Payload, type ReviverFn } from "@nats-io/nats-core";
+import { type MsgHdrs, MsgHdrsImpl, type Payload } from "@nats-io/nats-core";
 import { decodeHeaders, encodeHeaders } from "../client/connection/headers";
-import {
-  checkCount,
-  checkDuration,
-  checkKnownOptions,
-  checkOptions,
-  invalid,
-} from "../binding/errors/arguments";
+import { checkCount, checkKnownOptions, checkOptions, invalid } from "../binding/errors/arguments";
 import { checkLiteralSubject } from "../binding/errors/names";
-import { type JsMsg, MAX_NAK_DELAY, type Settlement } from "../client/jetstream/acks/types";
+import { detachedMessage } from "../client/jetstream/acks/detached";
+import type { JsMsg, Settlement } from "../client/jetstream/acks/types";
 
 /** Options of {@link fakeMessage}. */
 export interface FakeMessageOptions {
@@ -47,58 +41,16 @@ export function fakeMessage(options?: FakeMessageOptions): FakeMessage {
   checkCount("seq", seq, 1);
   checkCount("deliveryCount", deliveryCount, 1);
 
-  const payload = Buffer.from(data);
-  const time = new Date();
-  const timestampNanos = BigInt(time.getTime()) * 1_000_000n;
-  const redelivered = deliveryCount > 1;
-  const info: DeliveryInfo = {
-    domain: "",
-    account_hash: "",
+  const timestampNanos = BigInt(Date.now()) * 1_000_000n;
+  const content = { subject, data: Buffer.from(data), headers: asReceived(headers) };
+  return detachedMessage({
+    ...content,
     stream: "TEST",
     consumer: "test",
-    deliveryCount,
-    redelivered,
-    streamSequence: seq,
-    deliverySequence: seq,
-    timestampNanos: Number(timestampNanos),
-    pending: 0,
-  };
-  const settle = (settlement: Settlement): boolean => {
-    if (message.settlement !== undefined) return false;
-    message.settlement = settlement;
-    return true;
-  };
-  const message = {
-    settlement: undefined as Settlement | undefined,
-    subject,
-    data: payload,
-    headers: asReceived(headers),
     seq,
     deliveryCount,
-    redelivered,
-    info,
-    sid: 1,
-    reply: `$JS.ACK.TEST.test.${deliveryCount}.${seq}.${seq}.${timestampNanos}.0`,
-    time,
-    timestamp: time.toISOString(),
     timestampNanos,
-    string: (): string => new TextDecoder().decode(payload),
-    json: <T>(reviver?: ReviverFn): T => JSON.parse(message.string(), reviver) as T,
-    working: (): void => undefined,
-    ack: (): void => void settle("ack"),
-    next: (): void => void settle("ack"),
-    ackSync: (): boolean => settle("ack"),
-    ackAck: (): Promise<boolean> => Promise.resolve(settle("ack")),
-    nak(millis?: number): void {
-      checkDuration("millis", millis ?? 0, 0, MAX_NAK_DELAY);
-      settle("nak");
-    },
-    term(reason?: string): void {
-      if (typeof (reason ?? "") !== "string") throw invalid("reason", "must be a string", reason);
-      settle("term");
-    },
-  };
-  return message;
+  });
 }
 
 /** By way of their wire form, so that they are checked, trimmed and copied as a real message's are. */

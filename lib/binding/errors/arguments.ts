@@ -51,11 +51,6 @@ export function checkCount(name: string, value: unknown, min = 0, max = Number.M
   throw invalid(name, `must be a whole number ${range}`, value);
 }
 
-export function checkBoolean(name: string, value: unknown): boolean {
-  if (typeof value === "boolean") return value;
-  throw invalid(name, "must be true or false", value);
-}
-
 export function checkFunction(name: string, value: unknown): void {
   if (typeof value !== "function") throw invalid(name, "must be a function", value);
 }

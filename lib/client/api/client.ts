@@ -12,7 +12,12 @@ import type { JetStreamContext } from "../jetstream/api";
 import { OfficialClient } from "../compat/jetstream";
 import type { Feed, FeedOptions } from "../../patterns/feed/types";
 import type { Receiver, ReceiverOptions } from "../../patterns/worker/receiver/types";
-import type { RedriveOptions, RedriveResult } from "../../patterns/dead-letters/redrive";
+import type {
+  DeadLetter,
+  DeadLetterOptions,
+  RedriveOptions,
+  RedriveResult,
+} from "../../patterns/dead-letters/public";
 import type { SendOptions } from "../../patterns/send/options";
 import * as patterns from "./patterns";
 import { type Consumers, type Stream, type Streams, wrapConsumers, wrapStream } from "./routes";
@@ -30,9 +35,9 @@ export interface JetStreamClient extends Omit<
    * Publishes at a quality of service. `"persistent"`, the default, resolves when a file-backed stream has accepted
    * the message, and `"non-persistent"` when any stream has. Both resend until `timeout`, under one message id.
    *
-   * @throws StreamConfigError if the stream is not of the kind needed; JetStreamApiError if it refuses the message,
-   * or there is none; TimeoutError or ClosedConnectionError, after which the message may or may not be stored;
-   * InvalidArgumentError.
+   * @throws a {@link SendError}, whose `stored` is `"no"` or `"perhaps"`: StreamConfigError if the stream is not of
+   * the kind needed; JetStreamApiError if it refuses the message, or there is none; NatsStatusError past
+   * `limits.outboundBytes`; TimeoutError; ClosedConnectionError; AbortError; InvalidArgumentError.
    */
   send(
     subject: string,
@@ -62,9 +67,15 @@ export interface JetStreamClient extends Omit<
     options?: ReceiverOptions,
   ): Promise<Receiver>;
   /**
+   * The dead letters that `stream` holds now, oldest first. It removes none, and passes over other messages.
+   *
+   * @throws InvalidArgumentError. The loop throws JetStreamApiError if the stream is missing, or TimeoutError.
+   */
+  deadLetters(stream: string, options?: DeadLetterOptions): AsyncIterableIterator<DeadLetter>;
+  /**
    * Publishes the dead letters that `stream` holds now back to their subjects, oldest first, and removes each once a
-   * stream has confirmed its copy. Every consumer of such a subject gets the message again. After a rejection, call
-   * it again: no letter is lost.
+   * stream has confirmed its copy. A letter that another consumer would get too counts as `failed`, unless
+   * `everyConsumer` is given: see {@link Consumer.redrive}. After a rejection, call it again: no letter is lost.
    *
    * @throws JetStreamApiError if the stream is missing; StreamConfigError if it denies deletes; RequestError for a
    * missing permission; TimeoutError; ClosedConnectionError; InvalidArgumentError.
@@ -153,16 +164,12 @@ class Client extends OfficialClient implements JetStreamClient {
     return patterns.receiver().openReceiver(this, stream, consumer, options);
   }
 
+  deadLetters(stream: string, options?: DeadLetterOptions): AsyncIterableIterator<DeadLetter> {
+    return patterns.deadLetters().deadLetters(this, stream, options);
+  }
+
   redrive(stream: string, options?: RedriveOptions): Promise<RedriveResult> {
-    return patterns
-      .deadLetters()
-      .redrive(
-        this.context,
-        ({ subject, payload, headers }, timeout) =>
-          this.send(subject, payload, { qos: "non-persistent", headers, timeout }),
-        stream,
-        options,
-      );
+    return patterns.deadLetters().republish(this, stream, options);
   }
 }
 

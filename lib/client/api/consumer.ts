@@ -6,6 +6,7 @@ import type { ConsumerMessages } from "../jetstream/consumer/session";
 import type { MessageFilter } from "../jetstream/consumer/reader";
 import type { CallbackOption, KeepAliveOption } from "../jetstream/consumer/session-options";
 import type { JsMsg } from "../jetstream/acks/message";
+import type { ConsumerRedriveOptions, RedriveResult } from "../../patterns/dead-letters/public";
 import type { DedupeOption } from "../../patterns/dedupe/options";
 import type {
   BatchHandler,
@@ -58,6 +59,13 @@ export interface Consumer extends Omit<official.Consumer, "consume" | "fetch" | 
    * @throws what `process` does.
    */
   processBatch(handler: BatchHandler, options?: BatchOptions): Promise<Worker>;
+  /**
+   * Runs this consumer's own dead letters in `stream` through `handler`, oldest first. A letter is removed once the
+   * handler has returned, and stays if it throws. Nothing is published.
+   *
+   * @throws what `js.redrive` does.
+   */
+  redrive(stream: string, handler: Handler, options?: ConsumerRedriveOptions): Promise<RedriveResult>;
 }
 
 /** The push consumer of nats.js. */
@@ -91,6 +99,10 @@ export class PullConsumerImpl extends PullHandle implements Consumer {
 
   async processBatch(handler: BatchHandler, options?: BatchOptions): Promise<Worker> {
     return patterns.worker().processBatch(this, handler, options);
+  }
+
+  redrive(stream: string, handler: Handler, options?: ConsumerRedriveOptions): Promise<RedriveResult> {
+    return patterns.deadLetters().redrive(this, stream, handler, options);
   }
 }
 

@@ -62,6 +62,9 @@ export interface CoreConnection extends Publisher {
   /** Throws if the payload and headers could not be published. Returns the bytes of the payload. */
   checkContent(payload: Payload, headers?: MsgHdrs): number;
 
+  /** Counts bytes that the caller keeps towards `limits.outboundBytes`, or if negative frees them. Throws past it. */
+  reserveOutbound(bytes: number): void;
+
   /** A publish that is discarded, not buffered, if the connection is lost before it leaves. */
   publishUnbuffered(subject: string, payload?: Payload, reply?: string, headers?: MsgHdrs): void;
   /** An unbuffered publish of a user's message: it is bound by `limits.outboundBytes`, and a close waits for it. */
@@ -72,6 +75,8 @@ export interface CoreConnection extends Publisher {
   requestSync(subject: string, timeout: number): string;
   /** Awaits one reply to a request that the caller sends to `subject` itself, perhaps more than once. */
   expectReply(subject: string, timeout: number): ExpectedReply;
+  /** For a caller that sorts a request's replies itself. */
+  readonly sharedInbox: ReplyInbox;
   /** Fails the reply that is awaited on this inbox, if one is. */
   failReply(inbox: string, cause: Error): void;
   /**
@@ -111,6 +116,23 @@ export interface DrainLimits {
   deadline: number;
   /** Milliseconds to wait for a `for await` loop that takes no message: it may be awaiting the drain itself. */
   idleTimeout: number;
+}
+
+/** A request that waits for replies. */
+export interface ReplyListener {
+  /** Unique on the connection: the last token of its reply subject. */
+  readonly token: string;
+  readonly requestSubject: string;
+  onReply(outcome: Msg | Error): void;
+}
+
+/** Hands a request its replies, a refusal by the server or the connection's close, until it is cancelled. */
+export interface ReplyInbox {
+  /** Returns the reply subject. */
+  add(request: ReplyListener): string;
+  cancel(request: ReplyListener): void;
+  /** Hands over now the replies that have arrived, but wait behind a backlog. */
+  expedite(request: ReplyListener): void;
 }
 
 export interface ExpectedReply {

@@ -1,12 +1,7 @@
 import { InvalidArgumentError, type MsgHdrs, MsgHdrsImpl } from "@nats-io/nats-core";
 import { invalid } from "../../binding/errors/arguments";
 
-/**
- * The header of a direct message. No stream can have this name, so none stores the message. Receivers never see
- * it, or forwarding their headers to a stream would fail.
- */
-export const DIRECT_MARKER = { name: "Nats-Expected-Stream", value: "no.such" } as const;
-
+const EXPECTED_STREAM = "Nats-Expected-Stream";
 const NAME = /^[!-9;-~]+$/;
 const PLAIN_BLOCK = /^NATS\/1\.0\r\n(?:[!-9;-~]+:[^\r\n]*\r\n){0,256}\r\n$/;
 const LINE_BREAK = /[\r\n]/;
@@ -47,8 +42,9 @@ function oneLine(value: unknown): string {
 export function decodeHeaders(bytes: Buffer | undefined): MsgHdrs | undefined {
   if (!bytes) return undefined;
   const headers = decodePlain(bytes) ?? MsgHdrsImpl.decode(bytes);
-  if (headers.headers.get(DIRECT_MARKER.name)?.[0] !== DIRECT_MARKER.value) return headers;
-  headers.delete(DIRECT_MARKER.name);
+  // No stream has a dot in its name, so a message that was forwarded with such an expectation would be lost.
+  if (!headers.headers.get(EXPECTED_STREAM)?.[0].includes(".")) return headers;
+  headers.delete(EXPECTED_STREAM);
   return headers.size() > 0 || headers.code > 0 ? headers : undefined;
 }
 

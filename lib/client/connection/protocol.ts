@@ -71,6 +71,7 @@ export class Protocol implements CoreConnection, BridgeEvents {
   lastSid = 0;
   private stateBeforeClose = State.Open;
   private lostInDrain = 0;
+  private reservedBytes = 0;
   private readonly statusQueues = new Set<OfficialQueue<Status>>();
   private readonly storedReads = new StoredReads(this);
   private readonly drops = new Drops(this);
@@ -187,13 +188,23 @@ export class Protocol implements CoreConnection, BridgeEvents {
     return this.fill(commands.unbuffered(""), payload, headers);
   }
 
+  reserveOutbound(bytes: number): void {
+    if (bytes > 0) this.checkOutboundLimit("");
+    this.reservedBytes += bytes;
+  }
+
   private checkOutboundLimit(subject: string): void {
     const { outboundBytes } = this.limits;
     // The official JetStream client acks by publishing.
-    if (!this.bridge.ring.holds(outboundBytes) || !this.writable || subject.startsWith("$JS.ACK.")) return;
+    if (
+      !this.bridge.ring.holds(outboundBytes - this.reservedBytes) ||
+      !this.writable ||
+      subject.startsWith("$JS.ACK.")
+    )
+      return;
     throw new NatsStatusError(
       "NATS_INSUFFICIENT_BUFFER",
-      `${outboundBytes} bytes already wait to be sent: await flush(), or raise 'limits.outboundBytes'`,
+      `${outboundBytes} bytes already wait to be sent: await flush() or your sends, or raise 'limits.outboundBytes'`,
     );
   }
 

@@ -1,23 +1,9 @@
 // Where the replies to a request arrive: the connection's shared inbox, or a subscription of the request's own.
 import { type Msg, NoRespondersError, type PermissionViolationError, RequestError } from "@nats-io/nats-core";
+import type { ReplyInbox as Inbox, ReplyListener as Request } from "./core";
 import { NativeSubscription, type SubscriptionHost } from "./subscription";
 
-/** A request that waits for replies. */
-export interface Request {
-  /** Unique on the connection: the last token of its reply subject. */
-  readonly token: string;
-  readonly requestSubject: string;
-  onReply(outcome: Msg | Error): void;
-}
-
-/** Hands a request its replies, a refusal by the server or the connection's close, until it is cancelled. */
-export interface Inbox {
-  /** Returns the reply subject. */
-  add(request: Request): string;
-  cancel(request: Request): void;
-  /** Hands over now the replies that have arrived, but wait behind a backlog. */
-  expedite(request: Request): void;
-}
+export type { Inbox, Request };
 
 /** One wildcard subscription for all requests. It is made for the first, and again after the server refused it. */
 export class SharedInbox implements Inbox {

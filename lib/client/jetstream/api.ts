@@ -4,7 +4,6 @@ import {
   JetStreamApiCodes,
   JetStreamApiError,
   type JetStreamClient,
-  JetStreamError,
   type PubAck,
 } from "@nats-io/jetstream";
 import {
@@ -32,7 +31,7 @@ export interface Host extends JetStreamClient {
 }
 
 /** A stored message as the API gives it, with its headers and payload in base64. */
-export type FoundMessage = { seq: number; time: string; hdrs?: string; data?: string };
+export type FoundMessage = { subject: string; seq: number; time: string; hdrs?: string; data?: string };
 
 /** For the reply's own timer, which must not fire: `apiRequest` decides when the time is up. */
 const NO_TIMEOUT_MS = 24 * 3600 * 1000;
@@ -107,18 +106,18 @@ export async function findMessage(
   }
 }
 
-/** The reply to a publish. @throws JetStreamApiError for a refusal; JetStreamError if no stream sent it. */
-export function parsePubAck(reply: Msg): PubAck {
-  let ack: Partial<PubAck> = {};
+/** A stream's answer to a publish: its ack or its refusal. Nothing, if an ordinary subscriber has answered. */
+export function parsePubAck(reply: Msg): PubAck | JetStreamApiError | undefined {
+  let answer: (Partial<PubAck> & { error?: ApiError }) | null;
   try {
-    ack = reply.json<Partial<PubAck> | null>() ?? ack;
+    answer = reply.json();
   } catch {
-    // An ordinary subscriber has answered.
+    return undefined;
   }
-  checkResponse(ack);
-  if (!ack.stream || ack.seq === undefined) throw new JetStreamError("the reply did not come from a stream");
-  ack.duplicate ??= false;
-  return ack as PubAck;
+  if (typeof answer?.stream !== "string" || answer.stream === "") return undefined;
+  if (answer.error) return new JetStreamApiError(answer.error);
+  answer.duplicate ??= false;
+  return typeof answer.seq === "number" ? (answer as PubAck) : undefined;
 }
 
 function checkResponse<T>(response: unknown): T {
@@ -130,8 +129,7 @@ function checkResponse<T>(response: unknown): T {
 }
 
 // cnats has no names for these.
-export const INACTIVE_THRESHOLD_TOO_LONG = 10153;
-const DUPLICATE_IN_PROCESS = 10158;
+export const DUPLICATE_IN_PROCESS = 10158;
 const TOO_MANY_REQUESTS = 10167;
 
 const TRANSIENT_CODES = [

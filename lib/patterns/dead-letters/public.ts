@@ -1,2 +1,3 @@
 export type { DeadLetterContext } from "./diagnostics";
-export type { RedriveOptions, RedriveResult } from "./redrive";
+export type { DeadLetter } from "./letter";
+export type { ConsumerRedriveOptions, DeadLetterOptions, RedriveOptions, RedriveResult } from "./redrive";

@@ -1,95 +1,176 @@
-import { ClosedConnectionError, DrainingConnectionError, InvalidSubjectError } from "@nats-io/nats-core";
-import { untraced } from "../../client/connection/diagnostics";
-import { checkCount, checkKnownOptions, checkToken } from "../../binding/errors/arguments";
-import { checkFilterSubject, checkName } from "../../binding/errors/names";
+import { setTimeout as sleep } from "node:timers/promises";
+import {
+  checkCount,
+  checkDuration,
+  checkFunction,
+  checkKnownOptions,
+  checkToken,
+} from "../../binding/errors/arguments";
+import { checkFilterSubject, checkFlag, checkName } from "../../binding/errors/names";
 import { asError } from "../../binding/errors/status";
-import { classify, type FoundMessage, type JetStreamContext } from "../../client/jetstream/api";
+import { detachedMessage } from "../../client/jetstream/acks/detached";
+import type { JsMsg } from "../../client/jetstream/acks/types";
+import type { Host } from "../../client/jetstream/api";
+import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
+import { type DeadLetter, parseLetter, type StoredLetter } from "./letter";
 import { Letters } from "./letters";
-import { type Original, originalOf } from "./original";
+import { Republisher } from "./republish";
 
-/** Options of `js.redrive`. */
-export interface RedriveOptions {
+/** Options of `js.deadLetters`. */
+export interface DeadLetterOptions {
   /** Selects letters by their subject in the dead-letter stream. It may have wildcards. All by default. */
   filter?: string;
+}
+
+/** Options of `consumer.redrive`. */
+export interface ConsumerRedriveOptions extends DeadLetterOptions {
   /** Stops once this many have been redriven. */
   limit?: number;
+  /** Letters for which this gives a falsy value stay, and are not counted. What it throws ends the run. */
+  select?: (letter: DeadLetter) => unknown;
+}
+
+/** Options of `js.redrive`. */
+export interface RedriveOptions extends ConsumerRedriveOptions {
+  /** Publishes a letter even though other consumers than the one that gave it up will get it too. */
+  everyConsumer?: boolean;
 }
 
 /** What a redrive did with the messages that it read. */
 export interface RedriveResult {
-  /** Published again, and removed. */
+  /** Handled or published again, and removed. */
   redriven: number;
-  /** Left in the stream, because the copy was refused or no stream covers its subject. */
+  /** Left in the stream, because the handler failed or the copy was refused. */
   failed: number;
   /** Left in the stream, because they are not dead letters of a version that this release reads. */
   skipped: number;
-  /** Why the first of the `failed` was refused. */
+  /** Why the first of the `failed` did. */
   error?: Error;
 }
 
-/** Resolves when a stream has confirmed the message, which it resends until `timeout`. */
-type Send = (message: Original, timeout: number) => Promise<unknown>;
+/** A worker's `HandlerContext`. */
+interface Context {
+  readonly signal: AbortSignal;
+  readonly attempt: number;
+  readonly deadLetter: (reason?: string | Error) => Promise<void>;
+  readonly retryLater: (ms: number) => Promise<void>;
+}
+
+/** Resolves with why the letter must stay, if it must. A rejection ends the run. */
+type Redrive = (letter: DeadLetter, stored: StoredLetter) => Promise<Error | undefined>;
+
+const NAMES = ["filter", "limit", "select"] as const;
+/** How often a letter is run whose handler keeps calling `retryLater`. */
+const MAX_RUNS = 3;
+
+export function deadLetters(
+  host: Host,
+  stream: string,
+  options: DeadLetterOptions | undefined,
+): AsyncIterableIterator<DeadLetter> {
+  const { filter } = parse(stream, checkKnownOptions(options, ["filter"]));
+  return (async function* (): AsyncGenerator<DeadLetter> {
+    for await (const stored of (await lettersOf(host, stream)).read(filter, false)) {
+      const letter = parseLetter(stored);
+      if (letter) yield letter;
+    }
+  })();
+}
+
+export async function republish(
+  host: Host,
+  stream: string,
+  given: RedriveOptions | undefined,
+): Promise<RedriveResult> {
+  const options = checkKnownOptions(given, [...NAMES, "everyConsumer"]);
+  const settings = parse(stream, options);
+  const everyConsumer = checkFlag("everyConsumer", options.everyConsumer);
+  const letters = await lettersOf(host, stream);
+  const republisher = new Republisher(letters, everyConsumer);
+  return run(letters, settings, (letter, stored) => republisher.copy(letter, stored));
+}
 
 export async function redrive(
-  context: JetStreamContext,
-  send: Send,
+  consumer: ConsumerHandle,
   stream: string,
-  options: RedriveOptions | undefined,
+  handler: (message: JsMsg, context: Context) => unknown,
+  given: ConsumerRedriveOptions | undefined,
 ): Promise<RedriveResult> {
-  checkName("stream", stream);
-  const { filter = ">", limit = Infinity } = checkKnownOptions(options, ["filter", "limit"]);
-  checkToken("filter", filter);
-  checkFilterSubject(filter);
-  if (limit !== Infinity) checkCount("limit", limit);
+  const settings = parse(stream, checkKnownOptions(given, NAMES));
+  checkFunction("handler", handler);
+  const select = (letter: DeadLetter): unknown =>
+    letter.stream === consumer.stream && letter.consumer === consumer.name && settings.select(letter);
+  const { core } = consumer.context;
+  let running: AbortController | undefined;
+  const listener = { onClose: (): void => running?.abort() };
 
-  const letters = new Letters(context, stream);
-  // Letters that come later are left, or a message that fails again would go round for ever.
-  const last = await letters.lastSequence();
-  const result: RedriveResult = { redriven: 0, failed: 0, skipped: 0 };
-
-  /** Whether the copy was confirmed. */
-  const copy = async (letter: FoundMessage): Promise<boolean> => {
-    const original = originalOf(stream, letter);
-    if (!original) {
-      result.skipped++;
-      return false;
-    }
-    try {
-      checkNotRequest(context, original.subject);
-      // The copy stays in its publisher's trace.
-      untraced(original.headers);
-      await send(original, letters.stepTimeout);
-      result.redriven++;
-      return true;
-    } catch (error) {
-      const ended = error instanceof ClosedConnectionError || error instanceof DrainingConnectionError;
-      if (ended || classify(error) === "transient") throw error;
-      result.failed++;
-      result.error ??= asError(error);
-      return false;
+  const handle: Redrive = async (letter, stored) => {
+    for (let runs = 1; ; runs++) {
+      let delay: number | undefined;
+      let failure: Error | undefined;
+      const { signal } = (running = new AbortController());
+      const attempt = letter.attempts + 1;
+      const message = detachedMessage({ ...parseLetter(stored)!, deliveryCount: attempt });
+      const context: Context = {
+        signal,
+        attempt,
+        deadLetter: (reason = "rejected by the handler") =>
+          Promise.resolve(void (failure ??= asError(reason))),
+        retryLater: (ms) => Promise.resolve(void (delay ??= checkDuration("ms", ms))),
+      };
+      try {
+        await handler(message, context);
+      } catch (thrown) {
+        failure ??= asError(thrown);
+      }
+      if (message.settlement === "nak") return new Error(`the handler has nak'd message ${letter.seq}`);
+      if (delay === undefined) return failure;
+      if (runs === MAX_RUNS)
+        return failure ?? new Error(`the handler keeps putting off message ${letter.seq}`);
+      await sleep(delay, undefined, { signal });
     }
   };
-
-  // Copies go one at a time, which keeps their order. The next read and the last removal go beside each.
-  let letter = await letters.next(1, filter);
-  let copied: FoundMessage | undefined;
-  while (letter && letter.seq <= last && result.redriven < limit) {
-    const [confirmed, next] = await Promise.all([
-      copy(letter),
-      letters.next(letter.seq + 1, filter),
-      copied && letters.remove(copied),
-    ]);
-    copied = confirmed ? letter : undefined;
-    letter = next;
+  core.addListener(listener);
+  try {
+    return await run(new Letters(consumer.context, consumer.api, stream), { ...settings, select }, handle);
+  } finally {
+    core.removeListener(listener);
   }
-  if (copied) await letters.remove(copied);
+}
+
+async function run(
+  letters: Letters,
+  { filter, limit, select }: Required<ConsumerRedriveOptions>,
+  redrive: Redrive,
+): Promise<RedriveResult> {
+  const result: RedriveResult = { redriven: 0, failed: 0, skipped: 0 };
+  if (limit === 0) return result;
+  for await (const stored of letters.read(filter, true)) {
+    const letter = parseLetter(stored);
+    if (!letter) result.skipped++;
+    if (!letter || !(await select(letter))) continue;
+    const error = await redrive(letter, stored);
+    if (error) {
+      result.failed++;
+      result.error ??= error;
+      continue;
+    }
+    await letters.remove(stored);
+    if (++result.redriven === limit) break;
+  }
   return result;
 }
 
-/** Whoever may write a letter must not get the API called with the rights of whoever redrives it. */
-function checkNotRequest({ prefix }: JetStreamContext, subject: string): void {
-  if (!/^\$(JS\.(?!EVENT\.)|SYS\.REQ\.)/.test(subject) && !subject.startsWith(`${prefix}.`)) return;
-  const error = new InvalidSubjectError(subject);
-  error.message += " (a dead letter is not redriven to the server's own API)";
-  throw error;
+function parse(stream: string, options: ConsumerRedriveOptions): Required<ConsumerRedriveOptions> {
+  const { filter = ">", limit = Infinity, select = (): boolean => true } = options;
+  checkName("stream", stream);
+  checkToken("filter", filter);
+  checkFilterSubject(filter);
+  if (limit !== Infinity) checkCount("limit", limit);
+  checkFunction("select", select);
+  return { filter, limit, select };
+}
+
+async function lettersOf(host: Host, stream: string): Promise<Letters> {
+  return new Letters(host.context, (await host.jetstreamManager(false)).consumers, stream);
 }

@@ -1,10 +1,26 @@
-import { InvalidArgumentError } from "@nats-io/nats-core";
+import { PubHeaders, RetentionPolicy, type StreamInfo } from "@nats-io/jetstream";
+import { InvalidArgumentError, type MsgHdrs, nuid, RequestError } from "@nats-io/nats-core";
 import { JsErrCode } from "../../binding/errors/codes";
+import { untraced } from "../../client/connection/diagnostics";
 import type { Delivery } from "../../client/jetstream/acks/message";
-import { findMessage, hasCode, parsePubAck } from "../../client/jetstream/api";
+import {
+  apiRequest,
+  classify,
+  findMessage,
+  hasCode,
+  type JetStreamContext,
+} from "../../client/jetstream/api";
 import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
+import { nanosOf } from "../../client/jetstream/time";
+import { StreamConfigError } from "../errors";
+import { send } from "../send/send";
+import { warn } from "../warn";
+import { consumersOf, receives } from "./consumers";
 import { deadLetterChannel } from "./diagnostics";
 import { type DeadLetterCause, deadLetterHeaders } from "./format";
+
+/** Consumers whose user may not ask about the dead-letter stream. */
+const unchecked = new WeakSet<ConsumerHandle>();
 
 /** The server's code for a header block above 64 KiB. cnats has no name for it. */
 const HEADERS_TOO_LARGE = 10097;
@@ -16,14 +32,80 @@ export async function storeLetter(
   cause: DeadLetterCause,
   subject: string,
 ): Promise<void> {
-  const { core, timeout } = consumer.context;
+  const { core } = consumer.context;
   const headers = deadLetterHeaders(message, cause);
   const payload = lacksPayload(message)
     ? await fetchPayload(consumer, message)
     : message.batch.data(message.at);
-  const store = async (): Promise<unknown> =>
-    parsePubAck(await core.requestBuffered(subject, payload, timeout, headers));
+  untraced(headers);
+  const store = (): Promise<void> => publish(consumer, subject, payload, headers);
   await deadLetterChannel.tracePromise(store, { message, subject, server: core.serverAddress });
+}
+
+/** A stream with interest retention confirms, and discards, a message that no consumer wants. */
+async function publish(
+  consumer: ConsumerHandle,
+  subject: string,
+  payload: Buffer,
+  headers: MsgHdrs,
+): Promise<void> {
+  const sentAt = performance.now();
+  // A publish stays in this account, whichever the API is of.
+  const own = { ...consumer.context, prefix: "$JS.API" };
+  const options = { qos: "non-persistent", headers } as const;
+  const { stream, duplicate } = (await send(
+    consumer.isImported ? own : consumer.context,
+    subject,
+    payload,
+    options,
+  ))!;
+  const found = await findStream(
+    consumer,
+    consumer.isImported ? [own, consumer.context] : [consumer.context, own],
+    stream,
+  );
+  if (found?.info.config.retention !== RetentionPolicy.Interest) return;
+
+  const { info, context } = found;
+  const elapsed = performance.now() - sentAt;
+  const before = nanosOf(info.ts ?? info.state.last_ts) - BigInt(Math.ceil(elapsed * 1e6));
+  const consumers = await consumersOf(stream, (path, body) =>
+    apiRequest(context, path, body, context.timeout),
+  );
+  if (!consumers.some((each) => receives(each, info.config, subject) && nanosOf(each.created) < before)) {
+    const text = `has interest retention and no consumer for ${subject}, so it discards the copy: add one`;
+    throw new StreamConfigError(stream, "retention", text);
+  }
+  if (!duplicate) return;
+  // It knows the id of a copy that it has discarded, too.
+  headers.set(PubHeaders.MsgIdHdr, `${headers.get(PubHeaders.MsgIdHdr)}.${nuid.next()}`);
+  return publish(consumer, subject, payload, headers);
+}
+
+/** Asks each API in turn. Nothing, with a warning, if the stream is beyond them all. */
+async function findStream(
+  consumer: ConsumerHandle,
+  contexts: JetStreamContext[],
+  stream: string,
+): Promise<{ info: StreamInfo; context: JetStreamContext } | undefined> {
+  if (unchecked.has(consumer)) return undefined;
+  for (const context of contexts) {
+    try {
+      return {
+        info: await apiRequest(context, `STREAM.INFO.${stream}`, undefined, context.timeout),
+        context,
+      };
+    } catch (error) {
+      if (classify(error) === "forbidden") break;
+      const absent =
+        classify(error) !== "transient" || (error instanceof RequestError && error.isNoResponders());
+      if (!absent || consumer.context.prefix === "$JS.API") throw error;
+    }
+  }
+  if (!unchecked.has(consumer))
+    warn(consumer, `without STREAM.INFO.${stream}, it cannot check that dead letters are kept`);
+  unchecked.add(consumer);
+  return undefined;
 }
 
 /** A `headers_only` consumer sends the size in place of the payload. */

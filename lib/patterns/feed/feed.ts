@@ -8,7 +8,6 @@ import {
   type Subscription,
 } from "@nats-io/nats-core";
 import type { ConnectionListener, CoreConnection } from "../../client/connection/core";
-import { DIRECT_MARKER } from "../../client/connection/headers";
 import type { Message } from "../../client/connection/message";
 import { Backoff, retry } from "../../util/retry";
 import { within } from "../../util/waiting";
@@ -27,6 +26,7 @@ import { Item } from "./message";
 import { FeedQueue } from "./queue";
 import { Source } from "./source";
 import { type ConsumerName, StreamQueries } from "./stream";
+import { DIRECT_MARKER } from "../direct-marker";
 import { Timeline } from "./timeline";
 import type { Feed, FeedMessage, FeedOptions, FeedStatus } from "./types";
 

@@ -1,1 +1,2 @@
 export type { Qos, SendOptions } from "./options";
+export type { SendError } from "./outcome";

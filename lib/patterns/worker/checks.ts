@@ -1,11 +1,11 @@
 // What is checked before the first pull, because it would lose messages later.
 import { AckPolicy, type ConsumerConfig } from "@nats-io/jetstream";
 import { headers } from "@nats-io/nats-core";
-import { DIRECT_MARKER } from "../../client/connection/headers";
 import { classify, type JetStreamContext, streamsOf } from "../../client/jetstream/api";
 import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
 import { skipsUndelivered } from "../../client/jetstream/consumer/window-credit";
 import { subjectMatches } from "../../util/subjects";
+import { DIRECT_MARKER } from "../direct-marker";
 import { ConsumerConfigError } from "../errors";
 import {
   type FailureOptions,

@@ -1,13 +1,13 @@
 import type { ConsumerConfig } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
 import {
-  checkBoolean,
   checkCount,
   checkDuration,
   checkFunction,
   checkKnownOptions,
   invalid,
 } from "../../binding/errors/arguments";
+import { checkFlag } from "../../binding/errors/names";
 import { keepAliveMax } from "../../client/jetstream/consumer/session-options";
 import type { AnyHandler } from "./invoke";
 import type { RunnerSettings } from "./parts";
@@ -75,9 +75,9 @@ export function parseWorkerOptions(
   if (key && !max) {
     throw InvalidArgumentError.format("keepAlive", "cannot be false with 'key', whose messages wait here");
   }
-  const abortOnMissing = checkBoolean("abort_on_missing_resource", options.abort_on_missing_resource ?? true);
+  const abortOnMissing = checkFlag("abort_on_missing_resource", options.abort_on_missing_resource ?? true);
   const hasOrder = key !== undefined || batches;
-  const ordered = checkBoolean("ordered", options.ordered ?? hasOrder);
+  const ordered = checkFlag("ordered", options.ordered ?? hasOrder);
   if (ordered && !hasOrder)
     throw InvalidArgumentError.format("ordered", "needs a 'key', which may be a constant");
   const concurrency = checkCount("concurrency", options.concurrency ?? 1, 1, MAX_HELD);

@@ -95,8 +95,12 @@ export class Trials {
     const { core, prefix } = this.consumer.context;
     // As for any KV bucket, a write to another domain or account goes through its API's prefix.
     const via = prefix === "$JS.API" ? "" : `${prefix}.`;
-    const put = async (message: Held): Promise<unknown> =>
-      parsePubAck(await core.requestBuffered(via + this.subjectOf(message), value, REQUEST_TIMEOUT_MS));
+    const put = async (message: Held): Promise<void> => {
+      const answer = parsePubAck(
+        await core.requestBuffered(via + this.subjectOf(message), value, REQUEST_TIMEOUT_MS),
+      );
+      if (answer instanceof Error) throw answer;
+    };
     await Promise.all(messages.map(put));
   }
 

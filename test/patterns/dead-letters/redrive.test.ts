@@ -157,7 +157,7 @@ test("closed again and again in mid-run, it loses none, doubles none and keeps t
     const subject = [
       `${t.ORDERS}.new`,
       `$JS.API.STREAM.MSG.DELETE.${t.DEAD}`,
-      `$JS.API.STREAM.MSG.GET.${t.DEAD}`,
+      `$JS.API.STREAM.INFO.${t.DEAD}`,
     ][cuts % 3];
     const subscription = nc.subscribe(subject, {
       callback: () => void (subscription.getProcessed() === 30 && nc.close()),
@@ -185,20 +185,15 @@ test("two runs at once, one of which loses its connection, store each letter onc
   expect(await t.count(t.DEAD)).toBe(0);
 });
 
-test("a letter of a stream that was made anew is not removed in place of the one that was copied", async () => {
+test("a letter of a stream that was recreated is not removed in place of the one that was copied", async () => {
   const t = await streams();
-  await t.store("old", { subject: "slow.stream" });
-  const { nc } = await open(server.url);
-  // Stands in for a stream that is slow to confirm.
-  const copies = nc.subscribe("slow.stream", { max: 1 });
-  await nc.flush();
-  const run = t.js.redrive(t.DEAD);
-  for await (const copy of copies) {
+  await t.store("old");
+  const select = async () => {
     await t.jsm.streams.delete(t.DEAD);
     await t.addDead();
-    await t.store("new");
-    copy.respond(JSON.stringify({ stream: "SLOW", seq: 1 }));
-  }
+    return t.store("new");
+  };
+  const run = t.js.redrive(t.DEAD, { select });
   expect(await run).toMatchObject({ redriven: 1 });
   expect(await t.texts(t.DEAD)).toEqual(["new"]);
 });
@@ -243,6 +238,8 @@ test("wrong arguments are refused by name", async () => {
     { filter: "" },
     { filter: "a b" },
     { filters: "a" },
+    { select: true },
+    { everyConsumer: "yes" },
   ]) {
     await expect(js.redrive("NONE", options as any)).rejects.toThrow(`'${Object.keys(options)[0]}'`);
   }

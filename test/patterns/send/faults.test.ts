@@ -1,6 +1,6 @@
 import { ClosedConnectionError, StorageType, StreamConfigError, TimeoutError } from "nats-native";
 import { describe, expect, test } from "vitest";
-import { MAX_IN_FLIGHT } from "../../../lib/patterns/send/window";
+import { MAX_IN_FLIGHT } from "../../../lib/patterns/send/queue";
 import { startServer, until } from "../../support/index.js";
 import { numbered, occurrences, open, rig } from "../rig.js";
 
@@ -29,7 +29,13 @@ describe.each(["persistent", "non-persistent"] as const)("%s", (qos) => {
     await goDown();
     await put("a rival");
     proxy.resume("toServer");
-    await Promise.all([expect(sent).rejects.toThrow(/wrong last sequence/), proxy.accept()]);
+    await Promise.all([
+      expect(sent).rejects.toMatchObject({
+        stored: "perhaps",
+        message: expect.stringMatching(/wrong last seq/),
+      }),
+      proxy.accept(),
+    ]);
   });
 
   test("resends in order what was lost on the way, as it was when sent", async () => {
@@ -51,7 +57,8 @@ describe.each(["persistent", "non-persistent"] as const)("%s", (qos) => {
   test("times out while disconnected, and is not sent afterwards", async () => {
     const { js, name, proxy, goDown } = await rig(server);
     await goDown();
-    await expect(js.send(`${name}.a`, "late", { qos, timeout: 50 })).rejects.toThrow(TimeoutError);
+    const late = js.send(`${name}.a`, "late", { qos, timeout: 50 });
+    await expect(late).rejects.toMatchObject({ name: "TimeoutError", stored: "no" });
     await proxy.accept();
     expect((await js.send(`${name}.a`, "next", { qos, timeout })).seq).toBe(1);
   });

@@ -98,8 +98,8 @@ test("a message is held beyond ack_wait until a stream, and no one else, confirm
   await t.publish("bad", "good");
   await until(() => errors.length >= 2);
   const impostor = t.nc.subscribe(t.deadLetter, { callback: (_, message) => void message.respond("{}") });
-  await Promise.all([until(() => errors.length >= 6), sleep(2000)]);
-  expect(errors[5].message).toContain("did not come from a stream");
+  await Promise.all([until(() => impostor.getReceived() >= 2), sleep(2000)]);
+  expect(errors.at(-1)!.message).toContain("no stream covers");
   expect(await t.info()).toMatchObject({ num_ack_pending: 1, num_redelivered: 0 });
 
   await impostor.drain();

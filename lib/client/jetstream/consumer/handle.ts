@@ -16,7 +16,7 @@ export abstract class ConsumerHandle {
   readonly cursor: OrderedCursor | undefined;
   /** As last fetched. A bound push consumer has only a part of `config`. */
   cached: ConsumerInfo;
-  private readonly api: ConsumerAPI;
+  readonly api: ConsumerAPI;
   private readonly id = (handles = (handles % 0x3fffffff) + 1);
   private serial = 1;
   /** The connection on which the consumer was last known to exist. */
