@@ -3,7 +3,12 @@ export * from "./client/compat/exports";
 
 export { connect, wsconnect } from "./client/connection/connection";
 export type { DrainOptions, NatsConnection } from "./client/connection/connection";
-export { buildAuthenticator, credsAuthenticator } from "./client/connection/credentials";
+export {
+  buildAuthenticator,
+  credsAuthenticator,
+  jwtAuthenticator,
+  nkeyAuthenticator,
+} from "./client/connection/credentials";
 export type { PublishContext } from "./client/connection/diagnostics";
 export type { LogLevel, LogOptions } from "./client/connection/log";
 export type {
@@ -46,6 +51,7 @@ export type {
   PushConsumer,
   PushConsumerOptions,
 } from "./client/api/consumer";
+export type { DirectStreamAPI } from "./client/api/direct";
 export type { Consumers, Stream, Streams } from "./client/api/routes";
 export type { ProcessContext, SettleEvent } from "./client/jetstream/diagnostics";
 export type { ConsumerMessages } from "./client/jetstream/consumer/session";

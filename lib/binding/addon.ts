@@ -20,6 +20,11 @@ export interface TlsSettings {
   servername: string;
   minVersion: number;
   maxVersion: number;
+  /** The ciphers of TLS 1.2 and before. Empty allows none. */
+  cipherList: string;
+  /** Those of TLS 1.3. Empty leaves OpenSSL's own, as for `curves`. */
+  cipherSuites: string;
+  curves: string;
 }
 
 export interface DialSettings {

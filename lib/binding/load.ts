@@ -1,75 +1,82 @@
 // Finds the compiled addon and loads it, or says why that failed and what to do.
-import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
-import { dirname, join, resolve, sep } from "node:path";
+import { basename, dirname, join, resolve, sep } from "node:path";
+import { familySync, versionSync } from "detect-libc";
 import { VERSION } from "../util/version";
 
 const PACKAGE = "nats-native";
+const SYSTEM = `${process.platform}-${process.arch}`;
 
-/** The package's directory, or nothing in a bundle, where two levels up may be another project. */
+function exists(path: string): boolean {
+  try {
+    return existsSync(path);
+  } catch {
+    return false; // Node's permission model throws for a path that may not be read.
+  }
+}
+
+/** An ES module bundle has no `__dirname`. Turbopack and Bun's executables give one that does not exist. */
+const here = typeof __dirname === "string" && exists(__dirname) ? __dirname : undefined;
+
+/** The package's directory, or nothing in a bundle. */
 function ownDirectory(): string | undefined {
-  if (typeof __dirname !== "string") return undefined;
+  if (!here || basename(here) !== "binding") return undefined;
   // File tracers, such as those of Next.js and Vercel, deploy what is named by a literal path from __dirname.
-  const [manifest] = [
-    join(__dirname, "../../package.json"),
+  const [prebuilds] = [
     join(__dirname, "../../prebuilds"),
     join(__dirname, "../../build/Release/nats_native.node"),
   ];
-  if (!existsSync(manifest)) return undefined;
-  const { name } = JSON.parse(readFileSync(manifest, "utf8")) as { name?: unknown };
-  return name === PACKAGE ? dirname(manifest) : undefined;
+  return dirname(prebuilds);
 }
 
-/** An ES module bundle has no `__dirname`, and Turbopack makes one up. The main script then stands in. */
-function bundleDirectory(): string {
-  if (typeof __dirname === "string" && existsSync(__dirname)) return __dirname;
-  return dirname(resolve(process.argv[1] ?? "bundle.js"));
-}
-
-/** The directory with `prebuilds/` or `build/` that serves a bundle: its own, or the installed package. */
-function addonDirectoryFor(bundle: string): string {
-  if (readdirSync(bundle).includes("prebuilds")) return bundle;
+/** Where a bundle looks: beside itself, beside the executable, and in the installed package. */
+function bundleDirectories(): string[] {
+  const bundle = here ?? dirname(resolve(process.argv[1] ?? "bundle.js"));
+  const beside = [bundle, dirname(process.execPath)];
   try {
-    return dirname(createRequire(bundle + sep).resolve(`${PACKAGE}/package.json`));
-  } catch (cause) {
-    throw new Error(`it was bundled into ${bundle}, where there is no prebuilds directory`, { cause });
+    return [...beside, dirname(createRequire(bundle + sep).resolve(`${PACKAGE}/package.json`))];
+  } catch {
+    return beside;
   }
+}
+
+function libc(): string | undefined {
+  return process.platform === "linux" ? process.env.LIBC || familySync() || "glibc" : undefined;
 }
 
 function findAddon(): string {
-  // eslint-disable-next-line @typescript-eslint/no-require-imports -- it has no types
-  const gypBuild = require("node-gyp-build/node-gyp-build.js") as { resolve(dir: string): string };
-  return gypBuild.resolve(ownDirectory() ?? addonDirectoryFor(bundleDirectory()));
+  const own = ownDirectory();
+  const directories = own ? [own] : bundleDirectories();
+  const prebuild = `prebuilds/${SYSTEM}/${[PACKAGE, libc(), "node"].filter(Boolean).join(".")}`;
+  const compiled = process.env.PREBUILDS_ONLY ? [] : ["build/Release/nats_native.node"];
+  const files = [...compiled, prebuild, `prebuilds/local/${PACKAGE}.node`];
+  const found = directories.flatMap((directory) => files.map((file) => join(directory, file))).find(exists);
+  if (!found) throw new Error(`there is no ${prebuild} in ${[...new Set(directories)].join(" or ")}`);
+  return found;
 }
 
-function libc(): string {
-  if (process.platform !== "linux") return "the system's libc";
-  const report = process.report.getReport() as { header?: { glibcVersionRuntime?: string } };
-  const version = report.header?.glibcVersionRuntime;
-  return version ? `glibc ${version}` : "musl";
+function describeHost(): string {
+  const library = [libc(), libc() === "glibc" && versionSync()].filter(Boolean).join(" ");
+  const other = ["Bun", "Deno", "Electron"].find((name) => process.versions[name.toLowerCase()]);
+  const runtime = `${other ?? "Node.js"} ${process.versions[other?.toLowerCase() ?? "node"]}`;
+  return `${SYSTEM} (${[library, runtime].filter(Boolean).join(", ")})`;
 }
 
-function otherRuntime(): string | undefined {
-  const name = ["Bun", "Deno", "Electron"].find((each) => process.versions[each.toLowerCase()]);
-  return name && `${name} ${process.versions[name.toLowerCase()]}`;
-}
-
-function remedy(library: string): string {
+function remedy({ code }: NodeJS.ErrnoException): string {
+  if (code === "ERR_DLOPEN_DISABLED")
+    return "Start Node with --allow-addons if it has --permission, and without --no-addons.";
   if (process.env.NATS_NATIVE_ADDON) return "Correct NATS_NATIVE_ADDON, which names that file, or unset it.";
   if (process.versions.deno)
     return "Deno needs --allow-ffi, --allow-read, --allow-env and --allow-sys for it.";
-  if (!ownDirectory()) {
+  const own = ownDirectory();
+  if (!own) {
     return (
       `Mark ${PACKAGE} as external in the bundler (Next.js: serverExternalPackages) and install it beside the ` +
-      `bundle, or copy node_modules/${PACKAGE}/prebuilds into the bundle's directory.`
+      `bundle, or copy node_modules/${PACKAGE}/prebuilds into the directory of the bundle or executable.`
     );
   }
-  const compile =
-    `Compile it on this system with "npm rebuild ${PACKAGE}" (pnpm: "pnpm approve-builds"), which needs ` +
-    "a C++17 compiler, make and Python. If node_modules was copied from another system, install it again here.";
-  // node-gyp-build takes any Linux but Alpine for a glibc system.
-  const misjudged = library === "musl" && !process.env.LIBC && !existsSync("/etc/alpine-release");
-  return misjudged ? `Set LIBC=musl to use the prebuilt addon for musl. Otherwise: ${compile}` : compile;
+  return `Compile it on this system, which needs a C++17 compiler, make and Python:\n  npm run compile --prefix "${own}"`;
 }
 
 /**
@@ -86,12 +93,10 @@ export function loadAddon(): unknown {
     if (addon.version !== VERSION) throw new Error(`${path} was not built for version ${VERSION}`);
     return addon;
   } catch (cause) {
-    const library = libc();
-    const runtime = otherRuntime() ?? `Node.js ${process.versions.node}`;
     const message = [
-      `${PACKAGE} cannot load its native addon on ${process.platform}-${process.arch} (${library}, ${runtime}).`,
+      `${PACKAGE} cannot load its native addon on ${describeHost()}.`,
       `Reason: ${(cause as Error).message.trim()}`,
-      remedy(library),
+      remedy(cause as Error),
     ].join("\n");
     throw Object.assign(new Error(message, { cause }), { code: "ERR_NATS_NATIVE_LOAD" });
   }

@@ -71,6 +71,9 @@ std::optional<TlsSettings> ToTlsSettings(const Napi::Value& value) {
   settings.servername = ToString(object.Get("servername"));
   settings.min_version = static_cast<uint16_t>(ToCount(object.Get("minVersion")));
   settings.max_version = static_cast<uint16_t>(ToCount(object.Get("maxVersion")));
+  settings.cipher_list = ToString(object.Get("cipherList"));
+  settings.cipher_suites = ToString(object.Get("cipherSuites"));
+  settings.curves = ToString(object.Get("curves"));
   return settings;
 }
 

@@ -43,6 +43,18 @@ bool Identify(SSL_CTX* context, const TlsSettings& settings) {
   return key && SSL_CTX_use_PrivateKey(context, key.get()) == 1;
 }
 
+bool Restrict(SSL_CTX* context, const TlsSettings& settings) {
+  const std::string& suites = settings.cipher_suites;
+  if (!suites.empty() && SSL_CTX_set_ciphersuites(context, suites.c_str()) != 1) return false;
+  // OpenSSL applies an empty list, and reports it as a failure.
+  const std::string& list = settings.cipher_list;
+  if (SSL_CTX_set_cipher_list(context, list.c_str()) != 1 && !list.empty()) return false;
+  if (!settings.curves.empty() && SSL_CTX_set1_groups_list(context, settings.curves.c_str()) != 1)
+    return false;
+  return SSL_CTX_set_min_proto_version(context, settings.min_version) == 1 &&
+         SSL_CTX_set_max_proto_version(context, settings.max_version) == 1;
+}
+
 }  // namespace
 
 natsStatus ConfigureTls(natsOptions* options, const TlsSettings& settings) {
@@ -61,9 +73,7 @@ natsStatus ConfigureTls(natsOptions* options, const TlsSettings& settings) {
   // As in Node, verification runs to its end, and the last fault is the verdict that JS judges.
   SSL_CTX_set_verify(context, SSL_VERIFY_NONE, [](int /*ok*/, X509_STORE_CTX* /*store*/) { return 1; });
   Trust(context, settings);
-  const bool usable = SSL_CTX_set_min_proto_version(context, settings.min_version) == 1 &&
-                      SSL_CTX_set_max_proto_version(context, settings.max_version) == 1 &&
-                      Identify(context, settings);
+  const bool usable = Restrict(context, settings) && Identify(context, settings);
   ERR_clear_error();
   return usable ? NATS_OK : NATS_SSL_ERROR;
 }

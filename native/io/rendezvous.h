@@ -1,13 +1,13 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <mutex>
 #include <optional>
 #include <utility>
 
 #include "cnats/outcome.h"
+#include "cnats/wake_up.h"
 #include "util/clock.h"
 
 namespace nats_native {
@@ -24,18 +24,20 @@ class Rendezvous {
     if (outcome_ && static_cast<int32_t>(call - call_) < 0) return;
     call_ = call;
     outcome_ = std::move(outcome);
-    completed_.notify_all();
+    completed_.Notify();
   }
 
   std::optional<Outcome> Await(uint32_t call, Time until) {
-    std::unique_lock lock(mutex_);
-    if (completed_.wait_until(lock, until, [&] { return outcome_ && call_ == call; })) return outcome_;
+    do {
+      const std::lock_guard lock(mutex_);
+      if (outcome_ && call_ == call) return outcome_;
+    } while (completed_.WaitUntil(until));
     return std::nullopt;
   }
 
  private:
   std::mutex mutex_;
-  std::condition_variable completed_;
+  WakeUp completed_;
   uint32_t call_ = 0;
   std::optional<Outcome> outcome_;
 };

@@ -26,6 +26,9 @@ struct TlsSettings {
   std::string servername;
   int min_version = 0;
   int max_version = 0;
+  std::string cipher_list;    // For TLS 1.2 and before. Empty allows none
+  std::string cipher_suites;  // For TLS 1.3. Empty leaves OpenSSL's own
+  std::string curves;         // Empty leaves OpenSSL's own
 };
 
 struct DialSettings {

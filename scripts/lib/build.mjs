@@ -10,6 +10,12 @@ import { obtainCnats } from "../../deps/obtain-cnats.mjs";
 import { listFiles } from "../../deps/source-tree.mjs";
 import { root, run, runTool } from "./command.mjs";
 
+/**
+ * binding.gyp as the package carries it. Under its own name, `npm ci` would compile at every install: the lock
+ * file does not record `"gypfile": false`.
+ */
+export const PACKED_GYP_FILE = join(root, "deps/addon.gyp");
+
 /** @param {string} path */
 const read = (path) => readFileSync(join(root, path), "utf8");
 

@@ -1,4 +1,4 @@
-// The cmake-js build. It stays out of build/, where node-gyp-build would load it as the release addon.
+// The cmake-js build. It stays out of build/, where the loader would take it for the release addon.
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { obtainCnats } from "../../deps/obtain-cnats.mjs";

@@ -87,6 +87,8 @@ test("at run time every export is there, and every class is nats.js's own, so in
       "errors",
       "jetstream",
       "jetstreamManager",
+      "jwtAuthenticator",
+      "nkeyAuthenticator",
       "setTransportFactory",
       "wsconnect",
     ],

@@ -1,6 +1,6 @@
 // TLS on the I/O thread behaves as node:tls would.
 import { createPrivateKey, generateKeyPairSync } from "node:crypto";
-import { resolve } from "node:path";
+import { relative, resolve } from "node:path";
 import { expect, test } from "vitest";
 import { makeCertificates, runFixture, startServer, tlsConfig, until } from "../support/index.js";
 import { reservePort } from "../../scripts/lib/ports.mjs";
@@ -121,4 +121,30 @@ test.each([
   expect(ours).toBe(theirs);
   // Without a flag it depends on how Node was built.
   if ("NODE_OPTIONS" in env) expect(ours).toBe(trusted);
+});
+
+async function bothConnect(target, env, meanwhile = "") {
+  const fixture = new URL("fixtures/trust.mjs", import.meta.url);
+  return JSON.parse((await runFixture(fixture, { args: [byName(target), meanwhile], env })).stdout);
+}
+
+test("NODE_EXTRA_CA_CERTS counts as it stood at the start", async () => {
+  const relativePath = { NODE_EXTRA_CA_CERTS: relative(".", certs.ca.certFile) };
+  const elsewhere = `process.chdir(${JSON.stringify(resolve("test/conformance/fixtures"))})`;
+  expect(await bothConnect(server, relativePath, elsewhere)).toEqual([true, true]);
+  const late = `process.env.NODE_EXTRA_CA_CERTS = ${JSON.stringify(certs.ca.certFile)}`;
+  expect(await bothConnect(server, { NODE_EXTRA_CA_CERTS: undefined }, late)).toEqual([false, false]);
+});
+
+test.each([
+  ["--tls-max-v1.2 --tls-cipher-list=ECDHE-ECDSA-AES128-GCM-SHA256", "", true],
+  ["--tls-max-v1.2 --tls-cipher-list=ECDHE-RSA-AES128-GCM-SHA256", "", false],
+  ["--tls-cipher-list=TLS_AES_128_GCM_SHA256", "", true],
+  ["--tls-cipher-list=TLS_AES_128_CCM_SHA256", "", false],
+  ["", "tls.DEFAULT_CIPHERS = 'TLS_AES_128_CCM_SHA256'", false],
+  ["", "tls.DEFAULT_ECDH_CURVE = 'X25519'", true],
+  ["", "tls.DEFAULT_ECDH_CURVE = 'X448'", false],
+])("keeps to the process's TLS policy: %s%s", async (NODE_OPTIONS, meanwhile, connects) => {
+  const env = { NODE_OPTIONS, NODE_EXTRA_CA_CERTS: certs.ca.certFile };
+  expect(await bothConnect(server, env, meanwhile)).toEqual([connects, connects]);
 });

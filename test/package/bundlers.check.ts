@@ -8,6 +8,7 @@ import { root } from "../../scripts/lib/command.mjs";
 import { startServer } from "../support/index.js";
 import {
   COMPILED,
+  expectAllAcked,
   HOST_PREBUILD,
   INSTALLED,
   installedProject,
@@ -73,10 +74,39 @@ describe.each([
     const { stderr } = await deployed.attempt(["node", "--import", report, name], {
       NATS_URL: (await startServer()).url,
     });
-    expect(stderr).toMatch(/^Mark nats-native as external.*prebuilds into the bundle's directory/m);
+    expect(stderr).toMatch(/^Mark nats-native as external.*prebuilds into the directory of the bundle/m);
 
     cpSync(project.path(INSTALLED, "prebuilds"), deployed.path("prebuilds"), { recursive: true });
     expect(await deployed.consume(["node", name])).toBe(deployed.path(HOST_PREBUILD));
+  });
+});
+
+describe("one executable, with prebuilds/ beside it", () => {
+  async function runDeployed(executable: string) {
+    const deployed = new Project();
+    renameSync(project.path(executable), deployed.path("service"));
+    cpSync(project.path(INSTALLED, "prebuilds"), deployed.path("prebuilds"), { recursive: true });
+    const server = await startServer();
+    const { status, stderr } = await deployed.attempt([deployed.path("service")], { NATS_URL: server.url });
+    expect({ status, stderr }).toEqual({ status: 0, stderr: "" });
+    await expectAllAcked(server, 1);
+  }
+
+  test("from Bun", async () => {
+    const bun = toolFile("@oven/bun-linux-x64/bin/bun");
+    await project.run([bun, "build", "--compile", "commonjs.cjs", "--outfile=from-bun"]);
+    await runDeployed("from-bun");
+  });
+
+  test("from Node", async () => {
+    await esbuild("commonjs.cjs", "sea.cjs");
+    const config = { main: "sea.cjs", output: "sea.blob", disableExperimentalSEAWarning: true };
+    project.write("sea.json", JSON.stringify(config));
+    await project.run(["node", "--experimental-sea-config", "sea.json"]);
+    cpSync(process.execPath, project.path("from-node"));
+    const fuse = "NODE_SEA_FUSE_fce680ab2cc467b6e072b8b5df1996b2";
+    await project.run([tool("postject"), "from-node", "NODE_SEA_BLOB", "sea.blob", "--sentinel-fuse", fuse]);
+    await runDeployed("from-node");
   });
 });
 
@@ -102,7 +132,7 @@ describe("traced by @vercel/nft", () => {
     },
   );
 
-  test("an addon that was compiled at install goes along", async () => {
+  test("an addon that was compiled in place goes along", async () => {
     const source = await installedProject();
     rmSync(source.path(INSTALLED, "prebuilds"), { recursive: true });
     mkdirSync(dirname(source.path(COMPILED)), { recursive: true });

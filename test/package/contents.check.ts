@@ -20,14 +20,14 @@ test("holds the licences, the patched source and the prebuild", () => {
 
 test("holds nothing but what runs, compiles, explains or gives notice", () => {
   const needed = [
-    /^(package\.json|binding\.gyp|[A-Z]+\.md|LICENSE|NOTICE)$/,
+    /^(package\.json|[A-Z]+\.md|LICENSE|NOTICE)$/,
     /^dist\/.*\.(js|d\.ts)$/,
     /^docs\/[\w-]+\.(md|svg)$/,
     /^examples\//,
     /^prebuilds\/.*\.node$/,
     /^native\/(?!test\/).*\.(cc|h|map)$/,
-    /^deps\/([\w-]+\.mjs|cnats\.json|patches\/.*\.patch|cnats\/(LICENSE|stamp|src\/.*\.[ch]))$/,
-    /^scripts\/(install|lib\/[\w-]+)\.mjs$/,
+    /^deps\/([\w-]+\.mjs|addon\.gyp|cnats\.json|patches\/.*\.patch|cnats\/(LICENSE|stamp|src\/.*\.[ch]))$/,
+    /^scripts\/(compile|lib\/[\w-]+)\.mjs$/,
   ];
   expect(files.filter((path) => !needed.some((pattern) => pattern.test(path)))).toEqual([]);
 });

@@ -9,7 +9,7 @@ import {
   NPM_INSTALL,
   Project,
   tarball,
-  tool,
+  toolFile,
 } from "./project.js";
 
 const NO_COMPILER = { CC: "false", CXX: "false" };
@@ -17,14 +17,19 @@ const NO_COMPILER = { CC: "false", CXX: "false" };
 test("npm installs the tarball without compiling", async () => {
   const project = new Project();
   const printed = await project.run([...NPM_INSTALL, "--foreground-scripts", tarball], NO_COMPILER);
-  expect(printed).toContain("scripts/install.mjs");
+  expect(printed).not.toMatch(/^> nats-native/m);
+  // The lock file has less of package.json than an install reads.
+  await project.run(["npm", "ci", "--prefer-offline", "--no-audit"], NO_COMPILER);
   expect(existsSync(project.path(INSTALLED, "build"))).toBe(false);
   expect(await project.consume(["node", "commonjs.cjs"])).toBe(project.path(INSTALLED, HOST_PREBUILD));
 });
 
 test("pnpm installs the tarball", async () => {
   const project = new Project();
-  await project.run([tool("pnpm"), "add", "--store-dir", tempDir(), tarball], NO_COMPILER);
+  await project.run(
+    [toolFile("@pnpm/exe.linux-x64/pnpm"), "add", "--store-dir", tempDir(), tarball],
+    NO_COMPILER,
+  );
   const addon = await project.consume(["node", "esm.mjs"], { PREBUILDS_ONLY: "1" });
   expect(addon).toContain(project.path("node_modules/.pnpm"));
   expect(addon).toContain(HOST_PREBUILD);
@@ -34,12 +39,12 @@ test("without a prebuild it says what to do, and that compiles it with no networ
   const project = await installedProject();
   rmSync(project.path(INSTALLED, "prebuilds"), { recursive: true });
   const { stderr } = await project.attempt(["node", "-e", 'require("nats-native").liveObjects()']);
-  expect(stderr).toContain('"npm rebuild nats-native"');
+  expect(stderr).toContain(`npm run compile --prefix "${project.path(INSTALLED)}"`);
 
   const headerCache = tempDir();
   const noSettings = project.path("empty.npmrc");
   writeFileSync(noSettings, "");
-  await project.run(["npm", "rebuild", "--offline", "nats-native"], {
+  await project.run(["npm", "run", "compile", "--offline", "--prefix", project.path(INSTALLED)], {
     npm_config_userconfig: noSettings,
     npm_config_nodedir: undefined,
     npm_config_devdir: headerCache,

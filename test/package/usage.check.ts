@@ -82,12 +82,13 @@ describe("when the addon cannot load", () => {
     project.run(["node", "-e", CONNECT + REPORT], { NATS_URL: (await startServer()).url, ...env });
 
   test("connect rejects with the platform, the libc, the runtime and a remedy", async () => {
-    const printed = await failure({ npm_config_arch: process.arch === "x64" ? "arm64" : "x64" });
+    project.write("elsewhere.cjs", 'Object.defineProperty(process, "arch", { value: "s390x" });');
+    const printed = await failure({ NODE_OPTIONS: "--require=./elsewhere.cjs" });
     expect(printed).toMatch(
       /^ERR_NATS_NATIVE_LOAD nats-native cannot load its native addon on linux-\w+ \(glibc 2\./,
     );
     expect(printed).toContain(`Node.js ${process.versions.node}`);
-    expect(printed).toContain("npm rebuild nats-native");
+    expect(printed).toContain("npm run compile --prefix");
   });
 
   test("a wrong NATS_NATIVE_ADDON is named, and no other build takes its place", async () => {

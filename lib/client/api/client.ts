@@ -9,6 +9,7 @@ import { declareApiPrefix, isTraced, publishChannel, publishContext } from "../c
 import { copyHeaders } from "../connection/headers";
 import { checkOptions, checkToken, timeoutOr } from "../../binding/errors/arguments";
 import type { JetStreamContext } from "../jetstream/api";
+import { readInJs, type StoredMsg } from "../jetstream/stored";
 import { OfficialClient } from "../compat/jetstream";
 import type { Feed, FeedOptions } from "../../patterns/feed/types";
 import type { Receiver, ReceiverOptions } from "../../patterns/worker/receiver/types";
@@ -19,6 +20,7 @@ import type {
   RedriveResult,
 } from "../../patterns/dead-letters/public";
 import type { SendOptions } from "../../patterns/send/options";
+import { type DirectStreamAPI, wrapDirect } from "./direct";
 import * as patterns from "./patterns";
 import { type Consumers, type Stream, type Streams, wrapConsumers, wrapStream } from "./routes";
 
@@ -84,14 +86,20 @@ export interface JetStreamClient extends Omit<
 }
 
 /** The stream API of nats.js. */
-export interface StreamAPI extends Omit<official.StreamAPI, "get"> {
+export interface StreamAPI extends Omit<official.StreamAPI, "get" | "getMessage"> {
+  /** A stored message, or null if there is none. */
+  getMessage(stream: string, query: official.MsgRequest): Promise<StoredMsg | null>;
   /** A stream by name. */
   get(name: string): Promise<Stream>;
 }
 
 /** The manager of nats.js. The consumers that it leads to are on the native path. */
-export interface JetStreamManager extends Omit<official.JetStreamManager, "streams" | "jetstream"> {
+export interface JetStreamManager extends Omit<
+  official.JetStreamManager,
+  "streams" | "direct" | "jetstream"
+> {
   streams: StreamAPI;
+  direct: DirectStreamAPI;
   /** A client with the same options. */
   jetstream(): JetStreamClient;
 }
@@ -207,6 +215,10 @@ export async function jetstreamManager(
 ): Promise<JetStreamManager> {
   const client = clientFor(nc, options);
   const manager = await official.jetstreamManager(nc, client.getOptions());
-  const streams = Object.assign(manager.streams, { get: (name: string) => client.streams.get(name) });
-  return Object.assign(manager, { streams, jetstream: () => client });
+  const read = manager.streams.getMessage.bind(manager.streams);
+  const streams = Object.assign(manager.streams, {
+    get: (name: string) => client.streams.get(name),
+    getMessage: (stream: string, query: official.MsgRequest) => readInJs(() => read(stream, query)),
+  });
+  return Object.assign(manager, { streams, direct: wrapDirect(manager.direct), jetstream: () => client });
 }

@@ -2,7 +2,7 @@ import { isIPv6 } from "node:net";
 import { unescape } from "node:querystring";
 import { InvalidArgumentError, type TokenAuth, type UserPass } from "@nats-io/nats-core";
 import { invalid } from "../../binding/errors/arguments";
-import { formatWebSocketUrl, parseWebSocketUrl, type WebSocketSettings } from "./stream/options";
+import type { WebSocketSettings } from "./stream/options";
 
 export interface Address {
   /** As it was given, less its credentials. */
@@ -11,67 +11,75 @@ export interface Address {
   credentials: UserPass | TokenAuth | undefined;
 }
 
-const ADDRESS = /^(?:(?<scheme>[a-z][\w+.-]*):\/\/)?(?:(?<userinfo>.*)@)?(?<host>[^/@]*)\/?$/is;
-const HOST_AND_PORT = /^(?:\[(?<literal>[^\]]+)\]|[^\s:[\]?#\\]+)(?::(?<port>\d+))?$/;
+const SCHEME = String.raw`(?:(?<scheme>[a-z][\w+.-]*)://)?`;
+/** The shortest that leaves a host, since a password and a query may each hold an `@`. */
+const USERINFO = String.raw`(?:(?<userinfo>.*?)@)??`;
+const HOST = String.raw`(?<host>(?:\[[^\]@]+\]|[^\s:[\]/?#@\\]+)(?::\d+)?|[\da-f]*:[\da-f]*:[\da-f:.]*(?:%\w+)?)`;
+const ADDRESS = new RegExp(`^${SCHEME}${USERINFO}${HOST}/?$`, "is");
+const ADDRESS_WITH_PATH = new RegExp(`^${SCHEME}${USERINFO}${HOST}(?<path>[/?#].*)?$`, "is");
 
 /** A path or query may hold commas of its own. */
 const SEPARATOR = /(?<!(?:[^:/]\/|\?).*),|,(?=\s|\w+:\/\/|$)/s;
+
+/** Whether each scheme that a WebSocket address may have means TLS. */
+const SECURE: Partial<Record<string, boolean>> = {
+  ...{ ws: false, http: false, nats: false },
+  ...{ wss: true, https: true, tls: true },
+};
 
 /** Server addresses as people type them: one or many, in a string with commas or an array. */
 export function parseAddresses(servers: unknown, webSocket?: WebSocketSettings): Address[] {
   const list: unknown[] = Array.isArray(servers) ? servers : [servers];
   return list.flatMap((entry) => {
     if (typeof entry !== "string") throw invalid("servers", "must be a string or an array of strings", entry);
-    // A comma in a password splits it, so no part of such an entry may reach an error message.
-    const secret = entry.includes("@");
     return entry
       .split(webSocket ? SEPARATOR : ",")
       .map((text) => text.trim())
       .filter((text) => text !== "")
-      .map((text) => (webSocket ? parseWebSocketAddress(text, webSocket) : parseAddress(text, secret)));
+      .map((text) => parseAddress(text, webSocket) ?? refuse(text, entry));
   });
 }
 
-function parseAddress(text: string, secret: boolean): Address {
-  const groups: Partial<Record<string, string>> = ADDRESS.exec(text)?.groups ?? {};
-  const { userinfo, host = "" } = groups;
-  const scheme = groups.scheme?.toLowerCase();
-  if (scheme === "ws" || scheme === "wss") {
+function parseAddress(text: string, webSocket: WebSocketSettings | undefined): Address | undefined {
+  if (!webSocket && /^wss?:\/\//i.test(text))
     throw InvalidArgumentError.format(
       "servers",
       "cannot mix WebSocket addresses with others on one connection",
     );
+  const groups: Partial<Record<string, string>> =
+    (webSocket ? ADDRESS_WITH_PATH : ADDRESS).exec(text)?.groups ?? {};
+  const { userinfo, host = "", path = "" } = groups;
+  const scheme = groups.scheme?.toLowerCase();
+  if (!isHost(host)) return undefined;
+  const credentials = userinfo ? parseCredentials(userinfo) : undefined;
+  if (!webSocket)
+    return { source: (scheme ? `${scheme}://` : "") + host, secure: scheme === "tls", credentials };
+
+  const { wssOnly } = webSocket;
+  const secure = scheme === undefined ? wssOnly !== null : SECURE[scheme];
+  const full = `${secure ? "wss" : "ws"}://${isIPv6(host) ? `[${host}]` : host}${path}`;
+  if (secure === undefined || !URL.canParse(full)) return undefined;
+  const { origin, protocol, hostname, port, pathname, search } = new URL(full);
+  if (wssOnly === (secure ? null : true)) {
+    const demand = secure ? "is null, requires ws" : "requires wss";
+    throw InvalidArgumentError.format("wssOnly", `${demand}: an address maps to "${origin}"`);
   }
-  if (!isHost(host)) {
-    const expectation = "must have addresses such as host, host:port or nats://user:password@host:port";
-    throw secret
-      ? InvalidArgumentError.format("servers", `${expectation}; write a comma in a password as %2C`)
-      : invalid("servers", expectation, text);
-  }
-  return {
-    source: (scheme ? `${scheme}://` : "") + host,
-    secure: scheme === "tls",
-    credentials: userinfo ? parseCredentials(userinfo) : undefined,
-  };
+  // With its port, which the pool would otherwise take for 4222.
+  const source = `${protocol}//${hostname}:${port || (secure ? 443 : 80)}${pathname}${search}`;
+  return { source, secure, credentials };
 }
 
-function parseWebSocketAddress(text: string, { wssOnly }: WebSocketSettings): Address {
-  const url = parseWebSocketUrl(text, wssOnly);
-  // The address is not shown: its query may hold a token.
-  if (!url) throw InvalidArgumentError.format("servers", "must have addresses such as wss://host:port/path");
-  const userinfo = url.password ? `${url.username}:${url.password}` : url.username;
-  return {
-    source: formatWebSocketUrl(url),
-    secure: url.protocol === "wss:",
-    credentials: userinfo ? parseCredentials(userinfo) : undefined,
-  };
+/** A comma in a password splits the entry, and a query may hold a token, so no part of such an entry is shown. */
+function refuse(text: string, entry: string): never {
+  const expectation =
+    "must have addresses such as host, host:port, nats://user:password@host:port or wss://host:port/path";
+  throw /[@?]/.test(entry)
+    ? InvalidArgumentError.format("servers", `${expectation}; write a comma in a password as %2C`)
+    : invalid("servers", expectation, text);
 }
 
 function isHost(host: string): boolean {
-  if (isIPv6(host)) return true;
-  const groups: Partial<Record<string, string>> | undefined = HOST_AND_PORT.exec(host)?.groups;
-  if (!groups || (groups.literal !== undefined && !isIPv6(groups.literal))) return false;
-  return Number(groups.port ?? 1) >= 1 && URL.canParse(`http://${host}`);
+  return isIPv6(host) || (URL.canParse(`http://${host}`) && new URL(`http://${host}`).port !== "0");
 }
 
 function parseCredentials(userinfo: string): UserPass | TokenAuth {

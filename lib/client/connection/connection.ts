@@ -201,9 +201,9 @@ export class Connection extends ConnectionInternals implements NatsConnection {
   async rtt(): Promise<number> {
     this.protocol.refuseFrom(State.Closing);
     if (!this.protocol.connected) throw new RequestError("connection disconnected");
-    const start = Date.now();
+    const start = performance.now();
     await this.flush();
-    return Date.now() - start;
+    return Math.round(performance.now() - start);
   }
 
   // eslint-disable-next-line @typescript-eslint/require-await -- async, so that a refusal rejects

@@ -5,15 +5,17 @@ import {
   type ConnectionOptions,
   credsAuthenticator as officialAuthenticator,
   InvalidArgumentError,
+  nkeyAuthenticator as officialNkeyAuthenticator,
 } from "@nats-io/nats-core";
+import { asError } from "../../binding/errors/status";
 import type { Authenticator } from "./types";
 
 /**
- * The text of a creds or PEM file, however an editor, a shell or a YAML block left it: in UTF-8 or UTF-16, with
+ * The text of a creds, seed or PEM file, however an editor, a shell or a YAML block left it: in UTF-8 or UTF-16, with
  * any line ending, indented, or with blank lines. The result has plain lines, each ending in LF.
  */
 export function decodeText(content: string | Uint8Array): string {
-  const text = typeof content === "string" ? content : new TextDecoder(encodingOf(content)).decode(content);
+  const text = typeof content === "string" ? content : encoding().decode(content, "UTF-8");
   return text
     .split(/\r\n?|\n/)
     .map((line) => line.trim())
@@ -22,9 +24,33 @@ export function decodeText(content: string | Uint8Array): string {
     .join("");
 }
 
-function encodingOf([first, second]: Uint8Array): string {
-  if (first === 0xff && second === 0xfe) return "utf-16le";
-  return first === 0xfe && second === 0xff ? "utf-16be" : "utf-8";
+/** Loaded on first use, since most programs read no such file. */
+function encoding(): { decode(bytes: Uint8Array, fallback: "UTF-8"): string } {
+  // eslint-disable-next-line @typescript-eslint/no-require-imports -- see above
+  return require("whatwg-encoding") as ReturnType<typeof encoding>;
+}
+
+type Seed = Uint8Array | (() => Uint8Array);
+
+/** Authenticates with the content of an nkey seed file, however it was saved, or a function that gives it. */
+export function nkeyAuthenticator(seed?: Seed): SyncAuthenticator {
+  return (nonce) => {
+    const content = typeof seed === "function" ? seed() : seed;
+    try {
+      return officialNkeyAuthenticator(content && Buffer.from(decodeText(content).trim()))(nonce);
+    } catch (cause) {
+      const advice = "'seed' must be the content of an nkey seed file, which is one line that starts with SU";
+      throw new InvalidArgumentError(`${asError(cause).message}: ${advice}`, { cause });
+    }
+  };
+}
+
+/** Authenticates with a user's JWT, and its seed unless it is a bearer token. Either may be a file's content. */
+export function jwtAuthenticator(jwt: string | (() => string), seed?: Seed): SyncAuthenticator {
+  return (nonce) => {
+    const token = typeof jwt === "function" ? jwt() : jwt;
+    return { jwt: token?.trim(), ...nkeyAuthenticator(seed)(nonce) };
+  };
 }
 
 /**

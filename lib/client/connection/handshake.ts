@@ -152,7 +152,7 @@ export class Handshake {
 
   /** For how many milliseconds the authenticator has been at work, if it is. */
   authenticatorTime(): number | undefined {
-    return this.authenticating && Date.now() - this.authenticating.since;
+    return this.authenticating && Math.round(performance.now() - this.authenticating.since);
   }
 
   /** False if the attempt had been given up by then: `Down` follows. */
@@ -175,7 +175,7 @@ export class Handshake {
 
   private async authenticate(): Promise<Partial<UserPass & TokenAuth>> {
     const controller = new AbortController();
-    this.authenticating = { since: Date.now(), controller };
+    this.authenticating = { since: performance.now(), controller };
     try {
       const auth = await this.dial.options.authenticator(this.info?.nonce, controller.signal);
       this.authenticating = undefined;

@@ -12,6 +12,9 @@ export interface Dialer {
   dial(server: PoolServer): Promise<Error | undefined>;
 }
 
+/** When each server was last dialled. Its `lastConnect` is a date for users, which a change of the clock can move. */
+const dialledAt = new WeakMap<Server, number>();
+
 /** Chooses which server to dial and when, by the rules of nats.js. */
 export class ReconnectLoop {
   /** The server that was chosen last. */
@@ -37,9 +40,9 @@ export class ReconnectLoop {
       const next = this.stopped ? undefined : dialer.pool.next();
       if (!next) throw failure ?? dialer.serverError ?? new ConnectionError("connection refused");
       this.server = next;
-      const wait = next.lastConnect === 0 ? 0 : next.lastConnect + interval - Date.now();
+      const wait = (dialledAt.get(next) ?? -Infinity) + interval - performance.now();
       if (wait > 0) {
-        await (this.pause = delay(Math.min(wait, interval)));
+        await (this.pause = delay(Math.ceil(wait)));
         continue;
       }
 
@@ -47,6 +50,7 @@ export class ReconnectLoop {
       if (extraWait > 0) await (this.pause = delay(extraWait));
       const { server } = this;
       server.lastConnect = Date.now();
+      dialledAt.set(server, performance.now());
       failure = await dialer.dial(server);
       if (!failure) return;
       if (!this.connectedOnce && options.waitOnFirstConnect) continue;

@@ -6,13 +6,16 @@ import type { TlsSettings } from "../../binding/addon";
 /** From Node 22.15. Its default list lacks OpenSSL's store, and follows `setDefaultCACertificates`. */
 const listing = tls as { getCACertificates?: (type: "default" | "bundled" | "extra" | "system") => string[] };
 
+/** Node reads the file once, as it starts. By the time of a connect, the variable or the directory may have changed. */
+const extraRoots = readOptional(process.env.NODE_EXTRA_CA_CERTS);
+
 export function defaultRoots(): Pick<TlsSettings, "ca" | "systemRoots"> {
   const listed = listing.getCACertificates?.("default");
   const systemRoots = usesOpenSslStore();
   if (listed && (!systemRoots || wasReplaced(listed))) return { ca: listed, systemRoots: false };
 
   const { openssl_system_ca_path: builtIn } = process.config.variables as { openssl_system_ca_path?: string };
-  const files = [builtIn, process.env.NODE_EXTRA_CA_CERTS].map(readOptional);
+  const files = [readOptional(builtIn), extraRoots];
   return { ca: [...(systemRoots ? [] : tls.rootCertificates), ...files], systemRoots };
 }
 
@@ -42,8 +45,8 @@ function wasReplaced(listed: string[]): boolean {
 
 function readOptional(path: string | undefined): string {
   try {
-    return readFileSync(path ?? "", "utf8");
+    return path ? readFileSync(path, "utf8") : "";
   } catch {
-    return ""; // Unset, or Node has warned about it already.
+    return ""; // Node has warned about it already.
   }
 }

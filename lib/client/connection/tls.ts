@@ -105,12 +105,31 @@ export async function loadTls(options: TlsOptions, hostname: string): Promise<Tl
       ...(ca ? { ca: ca.map(({ pem }) => pem), systemRoots: false } : defaultRoots()),
       ...identity(certs?.map(({ pem }) => pem) ?? [], keys ?? [], options.passphrase),
       servername: isIP(servername) ? "" : servername,
-      minVersion: VERSIONS[options.minVersion ?? tls.DEFAULT_MIN_VERSION],
-      maxVersion: VERSIONS[options.maxVersion ?? tls.DEFAULT_MAX_VERSION],
+      ...policy(options),
     };
   } catch (cause) {
     throw new ConnectionError(asError(cause).message, { cause });
   }
+}
+
+/** The versions, ciphers and curves that node:tls would offer in this process. */
+function policy(
+  options: TlsOptions,
+): Omit<TlsSettings, "ca" | "systemRoots" | "cert" | "key" | "servername"> {
+  // Node explains a list that OpenSSL refuses better than the addon could.
+  tls.createSecureContext({ ca: [] });
+  const ciphers = tls.DEFAULT_CIPHERS.split(":").filter(Boolean);
+  const isSuite = (name: string): boolean => /^!?TLS_/.test(name);
+  const cipherList = ciphers.filter((name) => !isSuite(name)).join(":");
+  const maxVersion = VERSIONS[options.maxVersion ?? tls.DEFAULT_MAX_VERSION];
+  const onlyTls13 = cipherList === "" && maxVersion === VERSIONS["TLSv1.3"];
+  return {
+    minVersion: onlyTls13 ? maxVersion : VERSIONS[options.minVersion ?? tls.DEFAULT_MIN_VERSION],
+    maxVersion,
+    cipherList,
+    cipherSuites: ciphers.filter(isSuite).join(":"),
+    curves: tls.DEFAULT_ECDH_CURVE === "auto" ? "" : tls.DEFAULT_ECDH_CURVE || "",
+  };
 }
 
 export function needsNodeTls(options: TlsOptions): boolean {
@@ -151,6 +170,8 @@ export async function loadNodeTls(options: TlsOptions, hostname: string): Promis
   }
 }
 
+const PEM_BLOCK = /^-----BEGIN ([A-Z\d ]+)-----\n(?:(?!-----).*\n)+-----END \1-----$/gm;
+
 interface Pem {
   pem: string;
   passphrase?: string;
@@ -187,10 +208,15 @@ async function pems(options: TlsOptions, name: "ca" | "cert" | "key"): Promise<P
     }
     return { pem: decodeText(new Uint8Array(pem.buffer, pem.byteOffset, pem.byteLength)), passphrase };
   });
-  const blocks = entries.filter(({ pem }) => pem.includes("-----BEGIN "));
-  if (blocks.length > 0 || entries.length === 0) return blocks;
   const source = path ? `'tls.${name}File' (${path})` : `'tls.${name}'`;
-  throw new InvalidArgumentError(`${source} holds no PEM block`);
+  const blocks = entries.filter(({ pem }) => pem.includes("-----BEGIN"));
+  if (blocks.length === 0 && entries.length > 0)
+    throw new InvalidArgumentError(`${source} holds no PEM block`);
+  // OpenSSL skips what it cannot read, and the connect would fail as if the server were not trusted.
+  if (blocks.every(({ pem }) => !/-----(BEGIN|END)/.test(pem.replace(PEM_BLOCK, "")))) return blocks;
+  throw new InvalidArgumentError(
+    `${source} is not PEM: each -----BEGIN and -----END must be on a line of its own, with no quotes or literal \\n`,
+  );
 }
 
 function readPemFile(path: string): Promise<Buffer> {

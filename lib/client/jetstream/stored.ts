@@ -93,7 +93,7 @@ async function onFailure(
   }
 }
 
-async function readInJs(official: OfficialRead): Promise<StoredMsg | null> {
+export async function readInJs(official: OfficialRead): Promise<StoredMsg | null> {
   const message = await official();
   if (!message) return null;
   const { subject, seq, timestamp, data } = message;

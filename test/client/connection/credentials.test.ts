@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { credsAuthenticator, InvalidArgumentError } from "nats-native";
+import { credsAuthenticator, InvalidArgumentError, jwtAuthenticator, nkeyAuthenticator } from "nats-native";
 import { beforeAll, expect, test } from "vitest";
 import { failure } from "../../conformance/clients.js";
 import { makeOperator } from "../../conformance/operator.js";
@@ -42,7 +42,7 @@ function connectWith(save: Save, only?: string) {
   return open({ servers: server.url, tls, authenticator: credsAuthenticator(saved("creds", user.creds)) });
 }
 
-test.each<[string, Save]>([
+const SAVES: [string, Save][] = [
   ["CRLF", (text) => text.replaceAll("\n", "\r\n")],
   ["CR", (text) => text.replaceAll("\n", "\r")],
   ["a byte order mark", (text) => `\ufeff${text}`],
@@ -51,12 +51,36 @@ test.each<[string, Save]>([
   ["no final newline", (text) => text.trimEnd()],
   ["blank lines", (text) => `\n${text.replaceAll("\n", "\n\n")}`],
   ["indentation and trailing spaces", (text) => text.replace(/^.+$/gm, "\t  $& ")],
-  ["a comment above", (text) => `# Issued for billing\n${text}`],
-])("files saved with %s let the user in", async (_, save) => {
-  const nc = await connectWith(save);
-  const { connections } = await server.connz({ cid: nc.info!.client_id, auth: true });
-  expect(connections).toMatchObject([{ jwt: user.jwt, tls_peer_certs: [{ subject: "CN=client" }, {}] }]);
+];
+
+test.each(SAVES)("a seed file saved with %s signs as a clean one does", (_, save) => {
+  const seed = /^SU\w+/m.exec(user.creds)![0];
+  const clean = credsAuthenticator(Buffer.from(user.creds))("nonce") as any;
+  const saved = Buffer.from(save(`${seed}\n`));
+  expect(nkeyAuthenticator(saved)("nonce")).toEqual({ nkey: clean.nkey, sig: clean.sig });
+  expect(jwtAuthenticator(`${user.jwt}\r\n`, () => saved)("nonce")).toEqual(clean);
 });
+
+test.each<[string, Save]>([
+  ["a literal \\n", (text) => text.replaceAll("\n", "\\n")],
+  ["folded lines", (text) => text.replaceAll("\n", " ")],
+  ["quotes", (text) => `"${text.trim()}"`],
+  ["a second certificate that is cut short", (text) => text + text.slice(0, 200)],
+])("tls.ca with %s is refused as not PEM", async (_, save) => {
+  for (const route of [{}, { ciphers: "DEFAULT" }]) {
+    const error = await failure(open({ servers: server.url, tls: { ca: save(certs.ca.cert), ...route } }));
+    expect(error.message).toContain("'tls.ca' is not PEM");
+  }
+});
+
+test.each<[string, Save]>([...SAVES, ["a comment above", (text) => `# Issued for billing\n${text}`]])(
+  "files saved with %s let the user in",
+  async (_, save) => {
+    const nc = await connectWith(save);
+    const { connections } = await server.connz({ cid: nc.info!.client_id, auth: true });
+    expect(connections).toMatchObject([{ jwt: user.jwt, tls_peer_certs: [{ subject: "CN=client" }, {}] }]);
+  },
+);
 
 test.each(["ca", "cert", "key"])("an empty %s file is named", async (name) => {
   const error = await failure(connectWith(() => "", name));

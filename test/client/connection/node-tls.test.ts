@@ -122,3 +122,22 @@ it("without OpenSSL for the addon, uses node:tls for just the servers that ask f
     cause: { code: "UNABLE_TO_VERIFY_LEAF_SIGNATURE" },
   });
 });
+
+it("a server that hangs up before or during the upgrade fails the attempt, and is not waited for", async () => {
+  let attempts = 0;
+  const mock = await startMockServer({
+    info: { tls_required: true },
+    onConnection({ socket }) {
+      const ends = [() => socket.end(), () => socket.destroy(), () => socket.resetAndDestroy()];
+      const end = ends[attempts++ % 3];
+      if (attempts % 4 === 0) socket.once("data", end);
+      else setTimeout(end, attempts % 4);
+    },
+  });
+  for (let i = 0; i < 96; i++) {
+    // Options in memory and in a file reach the upgrade at different moments.
+    const tls = i < 48 ? IN_JS : { caFile: ca.certFile, ciphers: "DEFAULT" };
+    const connecting = connect({ servers: mock.url, tls, timeout: 600_000 });
+    await expect(connecting).rejects.toMatchObject({ name: "ConnectionError" });
+  }
+});

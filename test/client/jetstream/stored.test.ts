@@ -10,7 +10,7 @@ import {
   RequestError,
   TimeoutError,
 } from "nats-native";
-import { startServer } from "../../support/index.js";
+import { serverIsAtLeast, startServer } from "../../support/index.js";
 import { orders } from "./orders-fixture.js";
 
 let server;
@@ -118,4 +118,29 @@ it("keeps a subject with characters that the server escapes in JSON", async () =
   const subject = `${stream}.a&b<c\u2028d😀\u0001`;
   await js.publish(subject, "x");
   expect((await source.getMessage({ seq: 1 }))?.subject).toBe(subject);
+});
+
+it("every read of the manager gives the exact time", async () => {
+  const { source, publish, jsm, stream } = await stored();
+  await jsm.streams.update(stream, { allow_direct: true });
+  await publish("1");
+  const { timestampNanos, subject } = (await source.getMessage({ seq: 1 }))!;
+  const found = [
+    await jsm.streams.getMessage(stream, { seq: 1 }),
+    await jsm.direct.getMessage(stream, { seq: 1 }),
+  ];
+  if (await serverIsAtLeast("2.11.0")) {
+    for await (const message of await jsm.direct.getBatch(stream, { seq: 1 })) found.push(message);
+    const last = new Promise((resolve) => {
+      void jsm.direct.getLastMessagesFor(stream, {
+        multi_last: [subject],
+        callback: (_, first) => resolve(first),
+      });
+    });
+    found.push(await last);
+  }
+  for (const message of found) {
+    expect([message.timestampNanos, message.data]).toEqual([timestampNanos, Buffer.from("1")]);
+  }
+  expect(await jsm.direct.getMessage(stream, { seq: 2 })).toBeNull();
 });

@@ -3,7 +3,7 @@ import { pathToFileURL } from "node:url";
 import { expect, test } from "vitest";
 import { root } from "../../../scripts/lib/command.mjs";
 import { prebuildFile, TARGETS } from "../../../scripts/lib/targets.mjs";
-import { COMPILED, NPM_INSTALL, packedFiles, Project, tarball } from "../project.js";
+import { INSTALLED, NPM_INSTALL, packedFiles, Project, tarball } from "../project.js";
 
 test("the tarball holds all eight prebuilds, in under 5 MB", () => {
   const prebuilds = packedFiles().filter((path) => path.endsWith(".node"));
@@ -15,5 +15,7 @@ test("the tarball holds all eight prebuilds, in under 5 MB", () => {
 test("npm installs the last commit from a git URL", async () => {
   const project = new Project();
   await project.run([...NPM_INSTALL, `git+${pathToFileURL(root).href}`]);
-  expect(await project.consume(["node", "esm.mjs"])).toBe(project.path(COMPILED));
+  expect(await project.consume(["node", "esm.mjs"])).toBe(
+    project.path(INSTALLED, "prebuilds/local/nats-native.node"),
+  );
 });

@@ -43,7 +43,10 @@ export function openForUpgrade(
     if (socket.destroyed) return;
     const secure = connectTls({ ...options, host: endpoint.host, socket: socket.off("close", onClose) });
     carry(relay, secure);
-    await once(secure, "secureConnect").catch((error: Error) => Promise.reject(streamError(error)));
+    // A socket that the server had already ended closes without an error.
+    await Promise.race([once(secure, "secureConnect"), once(secure, "close")]).catch((error: Error) =>
+      Promise.reject(streamError(error)),
+    );
   };
 }
 

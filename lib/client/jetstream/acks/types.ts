@@ -1,4 +1,5 @@
 import type { JsMsg as OfficialJsMsg } from "@nats-io/jetstream";
+import type { ReviverFn } from "@nats-io/nats-core";
 
 /**
  * The JetStream message of nats.js. Its data and metadata stay valid for as long as it is held. The first final
@@ -10,6 +11,8 @@ export interface JsMsg extends OfficialJsMsg {
    * neither overwrite nor detach that buffer.
    */
   data: Buffer;
+  /** Parses the payload as JSON. */
+  json<T>(reviver?: ReviverFn): T;
   /** The subject to which its acks go. */
   readonly reply: string;
   /**
