@@ -1,61 +1,33 @@
-// Order across replicas. The server sorts orders into partitions by key, and a pinned consumer gives each partition to
-// one replica at a time. Three replicas share the partitions, stand by for each other, and are restarted in turn.
-// It needs nats-server 2.11. NATS_URL may list the nodes of a cluster.
+// Order across replicas. The server sorts orders into partitions by key, and a group shares the partitions among three
+// identical replicas, which are restarted in turn. NATS_URL may list the nodes of a cluster.
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
-import { AckPolicy, connect, jetstreamManager, nanos } from "nats-native";
+import { AckPolicy, connect, jetstreamManager } from "nats-native";
 
 const REPLICAS = 3;
-const PARTITIONS = [0, 1, 2, 3, 4, 5];
+const CONSUMERS = Array.from({ length: 6 }, (_, partition) => `books-${partition}`);
 const KEYS = 24;
 
 const servers = (process.env.NATS_URL ?? "nats://127.0.0.1:4222").split(",");
 const nc = await connect({ servers, maxReconnectAttempts: -1 });
 const jsm = await jetstreamManager(nc, { timeout: 15_000 });
 const js = jsm.jetstream();
-await (process.argv[2] === undefined ? demonstrate() : serve(Number(process.argv[2])));
+await (process.argv[2] === undefined ? demonstrate() : serve());
 await nc.drain();
 
-/** One replica, until SIGTERM. @param {number} replica */
-async function serve(replica) {
+/** One replica, until SIGTERM. */
+async function serve() {
   const terminated = once(process, "SIGTERM");
-  let booked = 0;
-  /** @param {import("nats-native").JsMsg} order */
-  const handle = async (order) => {
-    await js.send("example.booked", JSON.stringify({ ...order.json(), replica }));
-    if (++booked === 1) process.send?.("ready");
-  };
-  /** @param {number} partition */
-  const start = async (partition) => {
-    const consumer = await js.consumers.get("EXAMPLE_PARTITIONS", `books-${partition}`);
-    return consumer.process(handle, { group: "books", key: ({ subject }) => subject, concurrency: 4 });
-  };
-  const workers = PARTITIONS.map(start);
-  await Promise.all(workers);
-
-  // A replica that comes up claims its share. The others leave those partitions, and then stand by for them again.
-  /** @param {number} partition */
-  const leave = async (partition) => {
-    await (await workers[partition]).stop();
-    await sleep(1000);
-    return start(partition);
-  };
-  const claims = nc.subscribe("example.claims", {
-    callback(_, claim) {
-      const owner = Number(claim.string());
-      for (const each of PARTITIONS)
-        if (each % REPLICAS === owner && owner !== replica) workers[each] = leave(each);
-    },
-  });
-  nc.publish("example.claims", String(replica));
-  // A standby that returns early can win the pin first.
-  const claiming = setInterval(() => booked || nc.publish("example.claims", String(replica)), 3000);
-
-  await terminated;
-  clearInterval(claiming);
-  claims.unsubscribe();
-  await Promise.all(workers.map(async (worker) => (await worker).stop()));
+  const group = await js.joinGroup("EXAMPLE_PARTITIONS", CONSUMERS, (consumer) =>
+    consumer.process((order) => js.send("example.booked", order.data), {
+      key: ({ subject }) => subject,
+      concurrency: 4,
+    }),
+  );
+  process.send?.(group.assignments());
+  await Promise.race([terminated, group.closed()]);
+  await group.stop();
   process.disconnect();
 }
 
@@ -66,29 +38,24 @@ async function demonstrate() {
     subjects: ["example.accounts.*"],
     subject_transform: {
       src: "example.accounts.*",
-      dest: `example.partition.{{partition(${PARTITIONS.length},1)}}.{{wildcard(1)}}`,
+      dest: `example.partition.{{partition(${CONSUMERS.length},1)}}.{{wildcard(1)}}`,
     },
     num_replicas,
   });
   // This stream stands for the database.
   await jsm.streams.add({ name: "EXAMPLE_BOOKED", subjects: ["example.booked"], num_replicas });
-  for (const partition of PARTITIONS) {
+  for (const [partition, durable_name] of CONSUMERS.entries()) {
     await jsm.consumers.add("EXAMPLE_PARTITIONS", {
-      durable_name: `books-${partition}`,
+      durable_name,
       filter_subject: `example.partition.${partition}.*`,
       ack_policy: AckPolicy.Explicit,
-      priority_policy: /** @type {import("nats-native").PriorityPolicy} */ ("pinned_client"),
-      priority_groups: ["books"],
-      // How long a partition waits for a replica that has crashed.
-      priority_timeout: nanos(10_000),
-      ack_wait: nanos(5000),
     });
   }
 
-  /** @param {number} replica */
-  const launch = async (replica) => {
-    const child = fork(new URL(import.meta.url), [String(replica)]);
-    await once(child, "message");
+  const launch = async () => {
+    const child = fork(new URL(import.meta.url), ["replica"]);
+    const [share] = await once(child, "message");
+    console.log(`A replica has started, on ${share.join(" and ")}.`);
     return child;
   };
   /** @param {import("node:child_process").ChildProcess} child */
@@ -104,29 +71,24 @@ async function demonstrate() {
       );
     }
   })();
-  const children = await Promise.all(Array.from({ length: REPLICAS }, (_, replica) => launch(replica)));
+  const children = await Promise.all(Array.from({ length: REPLICAS }, launch));
   for (const [replica, child] of children.entries()) {
     await terminate(child);
-    children[replica] = await launch(replica);
-    console.log(`Restarted replica ${replica}.`);
+    children[replica] = await launch();
   }
   restarted.abort();
   await publishing;
 
   const next = Array(KEYS).fill(0);
-  const handled = Array(REPLICAS).fill(0);
   let misplaced = 0;
   for await (const message of await (await js.consumers.get("EXAMPLE_BOOKED")).consume()) {
-    /** @type {{ key: number, round: number, replica: number }} */
-    const { key, round, replica } = message.json();
+    /** @type {{ key: number, round: number }} */
+    const { key, round } = message.json();
     if (round !== next[key]++) misplaced++;
-    handled[replica]++;
     if (message.seq === rounds * KEYS) break;
   }
   await Promise.all(children.map(terminate));
   for (const name of ["EXAMPLE_PARTITIONS", "EXAMPLE_BOOKED"]) await jsm.streams.delete(name);
-  console.log(
-    `The replicas handled ${handled.join(", ")} of ${rounds * KEYS} orders; ${misplaced} were out of order.`,
-  );
+  console.log(`The replicas handled ${rounds * KEYS} orders; ${misplaced} were out of order.`);
   if (misplaced > 0) process.exitCode = 1;
 }

@@ -67,5 +67,6 @@ export type { Health, HealthState, WorkerHealth } from "./patterns/health";
 export type * from "./patterns/dead-letters/public";
 export type * from "./patterns/dedupe/public";
 export type * from "./patterns/feed/public";
+export type * from "./patterns/group/public";
 export type * from "./patterns/send/public";
 export type * from "./patterns/worker/public";

@@ -86,7 +86,13 @@ export class StreamConfigError extends Error {
     readonly stream: string,
     /** The stream's setting at fault. */
     readonly setting:
-      "storage" | "no_ack" | "retention" | "deny_delete" | "duplicate_window" | "subject_transform",
+      | "storage"
+      | "max_age"
+      | "no_ack"
+      | "retention"
+      | "deny_delete"
+      | "duplicate_window"
+      | "subject_transform",
     message: string,
   ) {
     super(`stream ${stream} ${message}`);

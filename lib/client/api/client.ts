@@ -12,6 +12,8 @@ import type { JetStreamContext } from "../jetstream/api";
 import { readInJs, type StoredMsg } from "../jetstream/stored";
 import { OfficialClient } from "../compat/jetstream";
 import type { Feed, FeedOptions } from "../../patterns/feed/types";
+import type { Group } from "../../patterns/group/types";
+import type { Worker } from "../../patterns/worker/types";
 import type { Receiver, ReceiverOptions } from "../../patterns/worker/receiver/types";
 import type {
   DeadLetter,
@@ -21,6 +23,7 @@ import type {
 } from "../../patterns/dead-letters/public";
 import type { SendOptions } from "../../patterns/send/options";
 import { type DirectStreamAPI, wrapDirect } from "./direct";
+import type { Consumer } from "./consumer";
 import * as patterns from "./patterns";
 import { type Consumers, type Stream, type Streams, wrapConsumers, wrapStream } from "./routes";
 
@@ -56,6 +59,19 @@ export interface JetStreamClient extends Omit<
    * InvalidArgumentError.
    */
   feed(subject: string, options?: FeedOptions): Promise<Feed>;
+  /**
+   * Shares these consumers, one for each partition, with the other replicas that give the same list. `start` is called
+   * for each consumer that falls to this member, and its worker is stopped when the consumer moves to another.
+   * Resolves, after about a second, when the workers of its first share have started.
+   *
+   * @throws InvalidArgumentError, also if a running member's list overlaps this one but differs; JetStreamApiError if
+   * the stream or a consumer is missing; RequestError for a missing permission; TimeoutError; what `start` throws.
+   */
+  joinGroup(
+    stream: string,
+    consumers: readonly string[],
+    start: (consumer: Consumer) => Worker | Promise<Worker>,
+  ): Promise<Group>;
   /**
    * Receives in batches that the application acknowledges once it has stored them. A name opens a consumer that
    * exists. A config creates the durable consumer, or attaches to an equal one.
@@ -162,6 +178,14 @@ class Client extends OfficialClient implements JetStreamClient {
 
   feed(subject: string, options?: FeedOptions): Promise<Feed> {
     return patterns.feed().openFeed(this, subject, options);
+  }
+
+  joinGroup(
+    stream: string,
+    consumers: readonly string[],
+    start: (consumer: Consumer) => Worker | Promise<Worker>,
+  ): Promise<Group> {
+    return patterns.group().joinGroup(this, stream, consumers, start);
   }
 
   receiver(

@@ -17,6 +17,9 @@ export const dedupe = lazy(
 export const feed = lazy(
   () => require("../../patterns/feed/feed") as typeof import("../../patterns/feed/feed"),
 );
+export const group = lazy(
+  () => require("../../patterns/group/join") as typeof import("../../patterns/group/join"),
+);
 export const receiver = lazy(
   () =>
     require("../../patterns/worker/receiver/open") as typeof import("../../patterns/worker/receiver/open"),

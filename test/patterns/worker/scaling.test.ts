@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { runFixture, serverIsAtLeast, startCluster, startServer } from "../../support/index.js";
+import { runFixture, startCluster, startServer } from "../../support/index.js";
 
 const run = (name: string, urls: string[]) =>
   runFixture(new URL(`../../../examples/${name}.mjs`, import.meta.url), {
@@ -15,15 +15,12 @@ test("a pool hashes on several threads, and each key's chain is in order", async
   });
 });
 
-test.runIf(await serverIsAtLeast("2.11"))(
-  "three replicas on three nodes keep each key's order through a rolling restart",
-  async () => {
-    expect(await run("partitions", (await startCluster()).urls)).toMatchObject({
-      status: 0,
-      stdout: expect.stringMatching(
-        /Restarted replica 2\.\nThe replicas handled [1-9]\d*, [1-9]\d*, [1-9]\d* of \d+ orders; 0 were/,
-      ),
-      stderr: "",
-    });
-  },
-);
+test("three replicas on three nodes keep each key's order through a rolling restart", async () => {
+  expect(await run("partitions", (await startCluster()).urls)).toMatchObject({
+    status: 0,
+    stdout: expect.stringMatching(
+      /(started, on books-\d and books-\d\.\n.*){3} handled [1-9]\d* orders; 0 were/,
+    ),
+    stderr: "",
+  });
+});

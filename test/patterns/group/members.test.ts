@@ -1,0 +1,112 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { ConsumerNotFoundError, InvalidArgumentError } from "nats-native";
+import { expect, test } from "vitest";
+import { scoped, startProxy, startServer, until } from "../../support/index.js";
+import { open } from "../rig.js";
+import { isEven, partitioned } from "./setup.js";
+
+const server = await startServer({
+  config: `no_auth_user: all, authorization { users: [
+    { user: all, password: p }
+    { user: mute, password: p, permissions: { publish: { deny: "$KV.>" } } }
+  ] }`,
+});
+const idle = (consumer) => consumer.process(() => undefined, { key: ({ subject }) => subject });
+const join = async ({ stream, consumers }, url = server.url, start = idle) =>
+  (await open(url)).js.joinGroup(stream, consumers, start);
+const even = (groups, { consumers }) =>
+  until(
+    () =>
+      isEven(
+        groups.map((group) => group.assignments()),
+        consumers,
+      ),
+    { timeout: 30_000 },
+  );
+const it = (name: string, run: () => Promise<void>) => test.concurrent(name, () => scoped(run));
+
+it("a batch worker's group sums its workers, and a member beyond the partitions stands by", async () => {
+  const t = await partitioned(server.url, 2);
+  const batches = (consumer) => consumer.processBatch(() => undefined, { wait: 1 });
+  const first = await join(t, server.url, batches);
+  expect(first.assignments()).toEqual(t.consumers);
+  for (let key = 0; key < 20; key++) await t.js.publish(`${t.stream}.${key}`);
+  await until(() => first.stats().completed === 20);
+  const [second, third] = [await join(t), await join(t)];
+  await even([first, second], t);
+  expect(third.health()).toMatchObject({ state: "standby", ready: true, oldest: 0 });
+  expect(await first.stop()).toEqual({ completed: 0, returned: 0, aborted: 0 });
+  expect([await first.closed(), first.health().state, first.stats().completed]).toEqual([
+    undefined,
+    "closed",
+    20,
+  ]);
+  await even([second, third], t);
+});
+
+it("a member that is cut off keeps its share, is replaced, and joins again", async () => {
+  const t = await partitioned(server.url, 4);
+  const proxy = await startProxy(server, { record: false });
+  const [near, far] = await Promise.all([join(t), join(t, proxy.url)]);
+  await even([near, far], t);
+  proxy.stall();
+  await even([near], t);
+  expect(far.assignments()).toHaveLength(2);
+  proxy.resume();
+  await even([near, far], t);
+});
+
+it("a deleted bucket is made again, and no partition moves", async () => {
+  const t = await partitioned(server.url, 4);
+  let starts = 0;
+  const counted = (consumer) => (starts++, idle(consumer));
+  const groups = await Promise.all([join(t, server.url, counted), join(t, server.url, counted)]);
+  await even(groups, t);
+  const before = starts;
+  const bucket = `KV_groups_${t.stream}`;
+  await t.jsm.streams.delete(bucket);
+  await until(async () => (await t.jsm.streams.info(bucket).catch(() => undefined))?.state.last_seq! >= 12);
+  expect(starts).toBe(before);
+});
+
+it("a worker's fatal error closes the group with it", async () => {
+  const t = await partitioned(server.url, 2);
+  const group = await join(t);
+  await t.jsm.consumers.delete(t.stream, "c1");
+  expect(await group.closed()).toMatchObject({
+    message: expect.stringMatching(/consumer (deleted|not found)/),
+  });
+  expect(group.assignments()).toEqual([]);
+});
+
+it("bad lists, a bad start and a missing permission are each named", async () => {
+  const t = await partitioned(server.url, 3);
+  const withList = (consumers) => join({ ...t, consumers });
+  await expect(withList([])).rejects.toThrow("one or more names");
+  await expect(withList(["c0", "c0"])).rejects.toThrow("has c0 twice");
+  await expect(withList(["c0", "c.1"])).rejects.toThrow(InvalidArgumentError);
+  await expect(withList(["c0", "c9"])).rejects.toThrow(ConsumerNotFoundError);
+  await expect(join({ ...t, stream: "absent" })).rejects.toThrow("stream not found");
+  await expect(join(t, server.url, () => undefined)).rejects.toThrow("'start' must return the worker");
+  const { js } = await open(server.url, { user: "mute", pass: "p" });
+  await expect(js.joinGroup(t.stream, t.consumers, idle)).rejects.toThrow(
+    /Permissions Violation.*\$KV\.groups_/,
+  );
+
+  const running = await withList(["c1", "c0"]);
+  await expect(withList(t.consumers)).rejects.toThrow("both have c0, and only one has c2");
+  expect((await withList(["c2"])).assignments()).toEqual(["c2"]);
+  expect(running.assignments()).toEqual(["c1", "c0"]);
+});
+
+test("an idle group of 32 members on 256 partitions asks in proportion to their sum", async () => {
+  const t = await partitioned(server.url, 256, { storage: "memory" });
+  const groups = await Promise.all(Array.from({ length: 32 }, () => join(t)));
+  await even(groups, t);
+  const [before, start] = [await server.varz(), performance.now()];
+  await sleep(3000);
+  const after = await server.varz();
+  const seconds = Math.ceil((performance.now() - start) / 1000) + 1;
+  for (const count of ["in_msgs", "out_msgs"])
+    expect(after[count] - before[count]).toBeLessThan(2 * seconds * (256 + 32));
+});

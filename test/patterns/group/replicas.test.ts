@@ -1,0 +1,77 @@
+// Replicas in processes of their own on three nodes, judged by the ledger that they write.
+import { setTimeout as sleep } from "node:timers/promises";
+import { expect, test } from "vitest";
+import { type Fixture, startCluster, until } from "../../support/index.js";
+import { fleet, outOfOrder } from "../worker/replicas.js";
+import { isEven, partitioned } from "./setup.js";
+
+test("none is lost or out of order through scaling, a rolling deploy, kill -9 and a node's death", async () => {
+  const cluster = await startCluster();
+  const { js, stream, consumers } = await partitioned(
+    cluster.urls,
+    6,
+    { num_replicas: 3 },
+    { maxReconnectAttempts: -1 },
+  );
+  const { spawn, events } = fleet({ stream, consumers, form: "keyed" });
+  const keys = new Map<number, string>();
+  let publishing = true;
+  const published = (async () => {
+    for (let n = 0; publishing; n++, await sleep(10)) {
+      const key = `k${n % 24}`;
+      const publish = () =>
+        js.publish(`${stream}.${key}`, "{}", { msgID: `${n}`, timeout: 1000 }).catch(() => undefined);
+      keys.set((await until(publish, { timeout: 60_000 })).seq, key);
+    }
+  })();
+
+  const members: Fixture[] = [];
+  const shareOf = async (member: Fixture) => {
+    const from = member.stdout.length;
+    member.child.stdin.write("\n");
+    const [, list] = await until(() => /assignments (.*)\.\n/.exec(member.stdout.slice(from)));
+    return list.split(",").filter(Boolean);
+  };
+  const settled = () =>
+    until(async () => isEven(await Promise.all(members.map(shareOf)), consumers), {
+      timeout: 60_000,
+      interval: 100,
+    });
+  const add = (count: number) =>
+    Promise.all(
+      Array.from({ length: count }, () =>
+        members[members.push(spawn(cluster.urls)) - 1].printed("started", 60_000),
+      ),
+    );
+  const stop = (count: number) =>
+    Promise.all(
+      members.splice(0, count).map(async (member) => {
+        member.child.kill("SIGTERM");
+        expect(await member.result(30_000)).toMatchObject({ status: 0, stderr: "" });
+      }),
+    );
+
+  await add(1).then(settled);
+  await add(4).then(settled);
+  await stop(3).then(settled);
+  for (let replaced = 0; replaced < 2; replaced++) await add(1).then(() => stop(1));
+  await add(1).then(settled);
+  const frozen = members.pop()!;
+  frozen.child.kill("SIGSTOP");
+  await settled();
+  frozen.child.kill("SIGCONT");
+  members.push(frozen);
+  await settled();
+  members.shift()!.child.kill("SIGKILL");
+  await settled();
+  const { cluster: placed } = await (await js.streams.get(`KV_groups_${stream}`)).info();
+  await cluster.node(placed!.leader).kill();
+  await add(1).then(settled);
+  publishing = false;
+  await published;
+
+  const done = () => new Set(events().flatMap(({ event, seq }) => (event === "done" ? seq : [])));
+  await until(() => done().size === keys.size, { timeout: 60_000, interval: 100 });
+  expect(outOfOrder(events(), keys)).toEqual([]);
+  expect(new Set(events().map(({ pid }) => pid)).size).toBeGreaterThanOrEqual(7);
+}, 240_000);
