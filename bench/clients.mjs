@@ -4,6 +4,7 @@ export const NATIVE = "native";
 export const NATIVE_ITERATOR = "native for-await";
 export const NATIVE_WORKER = "native process()";
 export const NATIVE_BATCH = "native processBatch()";
+export const NATIVE_SEND = "native send()";
 export const OFFICIAL = "nats.js";
 export const OFFICIAL_ITERATOR = "nats.js for-await";
 /** The official JetStream client on this package's connection, as under an npm override. */

@@ -53,7 +53,7 @@ for (const scenario of SCENARIOS) {
   if (clients.length === 0) continue;
   const stage = await Stage.open({
     ...scenario.work,
-    count: Math.ceil((scenario.work.count * scale) / 1000) * 1000,
+    count: scale === 1 ? scenario.work.count : Math.ceil((scenario.work.count * scale) / 1000) * 1000,
   });
   serverVersion = stage.server.version;
   /** @type {import("./report.mjs").Result["runs"]} */

@@ -4,6 +4,7 @@ import {
   NATIVE,
   NATIVE_BATCH,
   NATIVE_ITERATOR,
+  NATIVE_SEND,
   NATIVE_WORKER,
   OFFICIAL,
   OFFICIAL_ITERATOR,
@@ -19,9 +20,13 @@ import {
  * @property {number} [rate] Messages a second that pacer.c offers.
  * @property {number} [size] Payload bytes; 128 unless given.
  * @property {number} [prefetch] Zero for the client's and the server's defaults; 4,000 unless given.
+ * @property {number} [peerPrefetch] For nats.js, where its default gets it cut as a slow consumer.
+ * @property {number} [roundTrip] Milliseconds that a relay adds between the client and the server.
  * @property {number} [consumers]
  * @property {number} [busy] Microseconds that the handler spins for.
  * @property {number} [otherWork] Microseconds that each pass of the event loop spins for.
+ * @property {boolean} [http] The other work is done in HTTP requests, from another thread, and not in every pass.
+ * @property {boolean} [file] The stream is stored in files.
  * @property {boolean} [core] A core subscription takes the consumer's place.
  * @property {boolean} [ordered] The consumer is an ordered one, which has no acks.
  * @property {boolean} [fetch] One fetch() follows another, in place of consume().
@@ -45,6 +50,7 @@ const ITERATORS = [NATIVE_ITERATOR, OFFICIAL_ITERATOR];
 const STYLES = [NATIVE, NATIVE_ITERATOR, OFFICIAL, OFFICIAL_ITERATOR];
 const COST = ["rate", "jsThread", "cpu", "rss"];
 const LATENCY = ["p50", "p99", "p999"];
+const HTTP = ["rate", "served", "httpP50", "httpP99", "gap"];
 const SERVICE = ["rate", "behind", "otherShare", "request", "longestRequest"];
 
 /** @type {(metric: string, ratio: number, ours?: string, peer?: string) => Target} */
@@ -74,11 +80,14 @@ function busyService(name, title, load) {
   /** @type {Work} */
   const work = { kind: "busyService", count: 5000, rate: 5000, prefetch: 0, ...load };
   const keepsUp = [atLeast("rate", 0.95), atLeast("rate", 0.95, ...ITERATORS)];
+  const worker = atLeast("rate", 0.95, NATIVE_WORKER, OFFICIAL_ITERATOR);
+  // Beyond four fifths of the thread, the other work comes first.
+  const owed = load.busy * 5000 <= 0.8e6;
   // prettier-ignore
   return [
-    scenario(`${name}-core`, `Core, ${title}`, { ...work, core: true }, STYLES, SERVICE, ...keepsUp),
-    scenario(`${name}-js`, `JetStream, ${title}`, work, [...STYLES, NATIVE_WORKER], SERVICE, ...keepsUp,
-      atLeast("rate", 0.95, NATIVE_WORKER, OFFICIAL_ITERATOR)),
+    scenario(`${name}-core`, `Core, ${title}`, { ...work, core: true }, STYLES, SERVICE, ...(owed ? keepsUp : [])),
+    scenario(`${name}-js`, `JetStream, ${title}`, work, [...STYLES, NATIVE_WORKER], SERVICE,
+      ...(owed ? [...keepsUp, worker] : [])),
   ];
 }
 
@@ -95,8 +104,32 @@ const offered = (rate, seconds) =>
     rate < 20_000 ? ["jsThread", NATIVE, OFFICIAL, "below", 1] : atMost("jsThread", 0.5),
   );
 
+/** @type {(roundTrip: number, count: number, acked: number, ordered: number) => Scenario[]} */
+function behind(roundTrip, count, acked, ordered) {
+  const work = consume(count, { prefetch: 0, roundTrip });
+  // prettier-ignore
+  return [
+    scenario(`network-${roundTrip}ms`, `Defaults, ${roundTrip} ms away`, work, [NATIVE, NATIVE_WORKER, OFFICIAL], COST,
+      atLeast("rate", acked), atLeast("rate", acked, NATIVE_WORKER)),
+    scenario(`network-${roundTrip}ms-ordered`, `Ordered consumer, ${roundTrip} ms away`, { ...work, ordered: true }, PAIR,
+      COST, atLeast("rate", ordered)),
+  ];
+}
+
+/** @type {(more: Partial<Work>) => Work} */
+const besideHttp = (more) => ({ kind: "busyService", http: true, prefetch: 0, count: 0, ...more });
+
 // prettier-ignore
 export const SCENARIOS = [
+  ...behind(2, 100_000, 3, 8),
+  ...behind(20, 30_000, 6, 20),
+  scenario("http", "HTTP beside 10,000 messages a second, 20 µs handler",
+    besideHttp({ count: 20_000, rate: 10_000, busy: 20 }), PAIR, HTTP),
+  scenario("http-behind", "HTTP of 20 ms beside a 1 ms core callback that is behind on 16 KiB",
+    besideHttp({ count: 3000, rate: 1500, size: 16_384, busy: 1000, otherWork: 20_000, core: true }), PAIR, HTTP,
+    atLeast("served", 0.5)),
+  scenario("megabyte", "1 MB, defaults; nats.js with 32 prefetched",
+    consume(500, { size: 1_000_000, prefetch: 0, peerPrefetch: 32 }), [NATIVE, NATIVE_BATCH, OFFICIAL], COST),
   scenario("consume", "128 B", consume(300_000), [...STYLES, NATIVE_WORKER, NATIVE_BATCH, OVERRIDE, PLAIN_C], COST,
     atMost("jsThread", 1 / 8),
     atMost("jsThread", 1 / 16, ...ITERATORS),
@@ -110,6 +143,7 @@ export const SCENARIOS = [
     ...nearC),
   ...busyService("busy-20ms", "20 ms of other work", { busy: 20, otherWork: 20_000 }),
   ...busyService("busy-5ms", "5 ms of other work", { busy: 20, otherWork: 5000 }),
+  ...busyService("busy-full", "5 ms of other work, 155 µs handler", { busy: 155, otherWork: 5000 }),
   ...busyService("busy-slow", "5 ms of other work, 300 µs handler", { busy: 300, otherWork: 5000 }),
   ...busyService("busy-quiet", "no other work, 300 µs handler", { busy: 300, otherWork: 0 }),
   scenario("ack-all", "AckPolicy.All", consume(100_000, { ackAll: true }), [...PAIR, PLAIN_C], COST,
@@ -140,6 +174,8 @@ export const SCENARIOS = [
   scenario("publish", "Core publish", { kind: "publish", count: 400_000 }, PAIR, COST, atMost("jsThread", 0.5)),
   scenario("js-publish", "js.publish, 1,000 in flight", { kind: "jsPublish", count: 30_000 }, PAIR, COST,
     atMost("jsThread", 0.5)),
+  scenario("send", "To a file stream, 1,000 in flight", { kind: "jsPublish", count: 30_000, file: true },
+    [NATIVE, NATIVE_SEND], COST, atLeast("rate", 0.85, NATIVE_SEND, NATIVE)),
   scenario("pipelined", "request(), 1,000 in flight", { kind: "pipelined", count: 20_000 }, PAIR, COST),
   scenario("idle", "Idle consumer", { kind: "idle", count: 0 }, PAIR, ["idleCpu", "wakeUps"]),
 ];
@@ -154,6 +190,9 @@ export const METRICS = {
   otherShare: "other work, % of the time",
   request: "request(), ms",
   longestRequest: "longest request(), ms",
+  served: "HTTP requests/s",
+  httpP50: "HTTP p50, ms",
+  httpP99: "HTTP p99, ms",
   gap: "longest timer gap, ms",
   loopDelay: "event-loop delay p99, ms",
   p50: "p50, µs",
@@ -178,7 +217,11 @@ export const warmUpRateOf = ({ kind, rate = NaN }) => (kind === "offered" ? Math
 
 /** @param {Work} work */
 export const warmUpOf = (work) =>
-  work.rate ? warmUpRateOf(work) * 0.3 : Math.ceil(work.count / 5000) * 1000;
+  work.rate
+    ? warmUpRateOf(work) * 0.3
+    : work.count < 1000
+      ? work.count / 2
+      : Math.ceil(work.count / 5000) * 1000;
 
 /** @param {Work} work */
 export function payloadOf({ size = 128, json }) {

@@ -9,6 +9,7 @@ import { Kvm } from "@nats-io/kv";
 import { AckPolicy, connect, headers, jetstreamManager, nanos, StorageType } from "nats-native";
 import { NatsServer } from "../scripts/lib/nats-server.mjs";
 import { reservePort } from "../scripts/lib/ports.mjs";
+import { TcpProxy } from "../test/support/tcp-proxy.mjs";
 import { PLAIN_C } from "./clients.mjs";
 import { buildLimit, buildPacer, bunCommand } from "./programs.mjs";
 import { record, startReplay } from "./replay.mjs";
@@ -23,6 +24,8 @@ const execute = promisify(execFile);
 export class Stage {
   /** @type {import("./replay.mjs").Recording | undefined} */
   recording;
+  /** @type {TcpProxy | undefined} */
+  relay;
 
   /** @param {Work} work */
   static async open(work) {
@@ -34,6 +37,12 @@ export class Stage {
     const nc = await connect({ servers: server.url, tls: tls && { ca: tls.ca } });
     const stage = new Stage(work, server, nc, await jetstreamManager(nc, { timeout: 60_000 }), tls?.ca);
     if (webSocket) stage.url = `ws://127.0.0.1:${port}`;
+    if (work.roundTrip) {
+      stage.relay = new TcpProxy({ port, targetPort: server.port, record: false });
+      stage.relay.shape({ delay: work.roundTrip / 2 });
+      await stage.relay.accept();
+      stage.url = `nats://127.0.0.1:${port}`;
+    }
     if (work.rate) buildPacer();
     if (work.kind === "consume") await stage.addStream();
     if (work.kind === "kvWatch") await new Kvm(nc).create(STREAM, { storage: StorageType.Memory });
@@ -64,6 +73,7 @@ export class Stage {
   }
 
   async close() {
+    this.relay?.close();
     await this.nc.close();
     await this.server.dispose();
   }
@@ -139,7 +149,11 @@ export class Stage {
   }
 
   addStream() {
-    return this.jsm.streams.add({ name: STREAM, subjects: [SUBJECT], storage: StorageType.Memory });
+    return this.jsm.streams.add({
+      name: STREAM,
+      subjects: [SUBJECT],
+      storage: this.work.file ? StorageType.File : StorageType.Memory,
+    });
   }
 
   /** @param {string} name */
@@ -161,8 +175,9 @@ export class Stage {
     const count = this.total / this.names.length;
     /** @param {number} index */
     const subject = (index) => (this.work.kind === "kvWatch" ? `$KV.${STREAM}.key-${index}` : SUBJECT);
-    for (let sent = 0; sent < count; sent += 200) {
-      const length = Math.min(200, count - sent);
+    const step = payload.length > 100_000 ? 10 : 200;
+    for (let sent = 0; sent < count; sent += step) {
+      const length = Math.min(step, count - sent);
       await Promise.all(
         Array.from({ length }, (_, index) => js.publish(subject(sent + index), payload, options)),
       );

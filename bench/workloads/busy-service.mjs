@@ -1,8 +1,9 @@
 // A service with other work: messages come at a fixed rate, and every pass of the event loop spins for a while.
 import { setTimeout as sleep } from "node:timers/promises";
-import { dueTimeOf, median, sharedNow, spin } from "../meter.mjs";
+import { dueTimeOf, median, sharedNow, spin, startTimers } from "../meter.mjs";
 import { ECHO, READY, warmUpOf } from "../scenarios.mjs";
 import { startConsumers, startSubscriber } from "./delivery.mjs";
+import { startHttp } from "./http.mjs";
 
 const REQUEST_PAUSE_MS = 50;
 
@@ -56,20 +57,25 @@ export async function busyService(run) {
     });
   }
   await nc.request(ECHO);
+  const http = work.http ? await startHttp(otherWork) : undefined;
   nc.publish(READY);
   await nc.flush();
-  setImmediate(doOtherWork);
+  if (!http) setImmediate(doOtherWork);
+  const timers = http && startTimers();
 
   const requests = [];
   do {
     await sleep(REQUEST_PAUSE_MS);
+    if (http) continue;
     const sent = sharedNow();
     await nc.request(ECHO, "", { timeout: 60_000 });
     if (sharedNow() >= start) requests.push((sharedNow() - sent) / 1000);
   } while (sharedNow() < end);
+  const served = { ...timers?.(), ...(await http?.(start, end)) };
   await finished;
 
   return {
+    ...served,
     rate: (handled / (end - start)) * 1e6,
     behind: behind / 1000,
     otherShare: (otherTime / (end - start)) * 100,

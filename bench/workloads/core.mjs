@@ -1,4 +1,5 @@
 // The cost of subscribing and publishing.
+import { formOf } from "../clients.mjs";
 import { startCosts } from "../meter.mjs";
 import { ECHO, payloadOf, READY, SUBJECT, warmUpOf } from "../scenarios.mjs";
 
@@ -48,10 +49,11 @@ export function publish({ work, nc }) {
 }
 
 /** @param {Run} run */
-export function jsPublish({ work, js }) {
+export function jsPublish({ client, work, js }) {
   const payload = payloadOf(work);
+  const method = formOf(client) === "send()" ? "send" : "publish";
   return inWindows(work, () =>
-    Promise.all(Array.from({ length: WINDOW }, () => js.publish(SUBJECT, payload))),
+    Promise.all(Array.from({ length: WINDOW }, () => js[method](SUBJECT, payload))),
   );
 }
 

@@ -1,5 +1,5 @@
 // Hands messages to a handler, in the form that the client's name gives.
-import { formOf } from "../clients.mjs";
+import { formOf, libraryOf, OFFICIAL } from "../clients.mjs";
 import { STREAM, SUBJECT } from "../scenarios.mjs";
 
 /** @typedef {import("../client.mjs").Run} Run */
@@ -33,7 +33,8 @@ export function startSubscriber({ client, nc }, handle) {
  * @param {(message: JsMsg) => void} handle
  */
 export async function startConsumers({ client, work, js }, handle) {
-  const { consumers = 1, prefetch = 4000, ordered, fetch } = work;
+  const { consumers = 1, ordered, fetch } = work;
+  const prefetch = (libraryOf(client) === OFFICIAL ? work.peerPrefetch : undefined) ?? work.prefetch ?? 4000;
   const options = prefetch > 0 ? { max_messages: prefetch } : {};
   const names = Array.from({ length: consumers }, (_, index) => (ordered ? undefined : `c${index}`));
   const form = formOf(client);
@@ -42,10 +43,10 @@ export async function startConsumers({ client, work, js }, handle) {
     else if (form === "process()")
       await consumer.process(async (message) => handle(message), prefetch > 0 ? { prefetch } : {});
     else if (form === "processBatch()")
-      await consumer.processBatch(async (batch) => batch.forEach(handle), {
-        size: 500,
-        prefetch: prefetch - 500,
-      });
+      await consumer.processBatch(
+        async (batch) => batch.forEach(handle),
+        prefetch > 0 ? { size: 500, prefetch: prefetch - 500 } : {},
+      );
     else if (form === "for-await") void iterate(await consumer.consume(options), handle);
     else await consumer.consume({ ...options, callback: handle });
   }

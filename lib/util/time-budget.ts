@@ -1,134 +1,132 @@
-// How delivery shares the event loop with the application. docs/architecture.md has the reasons.
+// How delivery shares the event loop with the application.
+//
+// The rule: while the application's other work keeps delivery below five sixths of the thread, delivery gets five
+// times as long as that work took in the last pass, but always at least 0.5 ms and at most 100.
 import { performance } from "node:perf_hooks";
 import { scheduler } from "node:timers/promises";
 
 // All times are milliseconds.
+const SHARE = 5;
+const MIN = 0.5;
+const MAX = 100;
 
-/** What each budget allows in a pass of a loop that has nothing else to do. */
-const BASE = 0.5;
-/** Slow handlers get up to this long for a few messages, or the cost of a pass would be a large part of theirs. */
-const SLOW_BASE = 2.5;
-const FEW_MESSAGES = 8;
-/** In a busy loop, delivery may take this many times as long as the other work: 98% of the thread. */
-const SHARE = 48;
-const BURST_SHARE = 32;
-/**
- * Bursts of other work that add up to this much earn delivery as long again. Its factor rises with the cube, so
- * that a few garbage collections or lost time slices earn next to nothing, and a loop that is half busy nearly all.
- */
-const BURSTS = 14;
-/** The time constant with which other work fades, and the time after which none of it counts. */
-const DECAY = 50;
-const FORGOTTEN = 6 * DECAY;
-/** An idle pass can take this long on a slow machine, so it is no other work until a backlog has lasted a while. */
-const PASS_OVERHEAD = 0.25;
-const LONG_BACKLOG = 1000;
 /** Passes are followed only after this much delivery, so that sparse messages cost no pass of their own. */
-const WATCH_AFTER = 0.25;
-/** While the messages between two readings of the clock take less than this, their number doubles. */
-const QUICK = BASE / 8;
+const WATCH_AFTER = MIN / 2;
+/**
+ * Reading the clock can cost as much as delivering a message. So while the messages between two readings take less
+ * than `QUICK` together, their number doubles.
+ */
+const QUICK = MIN / 8;
 const MAX_STRIDE = 32;
+
+const clamp = (value: number, least: number, most: number): number => Math.min(Math.max(value, least), most);
 
 /** The event loop, as the scheduler needs it. */
 export interface EventLoop {
   now(): number;
-  /** Calls back once, after timers and I/O have had their turn. */
+  /** Calls back once, after timers and I/O have had their turn. Promises settle between two such calls. */
   afterPass(callback: () => void): void;
 }
 
-/** Measures the other work in each pass of the event loop, and sets from it the limit of every budget. */
+/** Measures the other work in each pass of the event loop, and sets from it how long delivery may take in the next. */
 export class DeliveryScheduler {
+  // Two budgets, so that neither a busy callback nor a busy iterator starves the other.
+  readonly callbacks = new TimeBudget(this);
+  readonly iterators = new TimeBudget(this);
   /** Whether the end of this pass will be noticed. Until then no budget is enforced. */
   watching = false;
   /** Counts the passes that were watched. */
   pass = 0;
-  limit = BASE;
-  /** Time spent on delivery in this pass, under all budgets. */
+  /** What both budgets together may use in this pass, and have used. */
+  limit = MIN;
   used = 0;
-  private readonly budgets: TimeBudget[] = [];
-  /** When the last watched pass ended, and whether this one is the next. */
-  private passEnded = -Infinity;
-  private consecutive = false;
-  private watchingSince = 0;
-  /** The other work in the last four passes, latest first, and a decaying sum of that before the latest. */
-  private readonly other = [0, 0, 0, 0];
-  private earlier = 0;
+  /** The part of `used` that went to those who had waited for this pass. */
+  private usedAtStart = 0;
+  private passStart = -Infinity;
+  private chargedUntil = -Infinity;
+  /** The other work in the last pass. */
+  private other = 0;
+  /** How far delivery is behind its share. It starts as far ahead as one pass can earn, so one stall earns nothing. */
+  private owed = -MAX;
 
   constructor(readonly loop: EventLoop) {}
-
-  createBudget(): TimeBudget {
-    const budget = new TimeBudget(this);
-    this.budgets.push(budget);
-    return budget;
-  }
 
   /**
    * Whether delivery has had as long as the other work. What arrives from then on waits for the next pass, as it
    * would in a socket, so that a consumer that refills itself does not use up the whole of a large limit.
    */
   get hadEqualShare(): boolean {
-    return this.watching && this.used >= Math.max(2 * BASE, this.other[0]);
+    return this.watching && this.used >= Math.max(2 * MIN, this.other);
   }
 
   /** Whether anything waits for the next pass. */
   get hasWaiters(): boolean {
-    return this.budgets.some((budget) => budget.hasWaiters);
+    return this.callbacks.hasWaiters || this.iterators.hasWaiters;
   }
 
   /** Starts to enforce the budgets. What was used so far may lie in earlier passes, and is not counted. */
   watch(): void {
     if (this.watching) return;
     this.watching = true;
-    this.watchingSince = this.loop.now();
-    const idle = this.watchingSince - this.passEnded;
-    this.earlier *= Math.exp(-idle / DECAY);
-    this.other.fill(0, idle < FORGOTTEN ? 1 : 0);
-    this.beginPass();
-    this.loop.afterPass(this.endPass);
+    const now = this.loop.now();
+    // Delivery has had all that it wanted since the last watched pass.
+    this.owed = Math.max(-MAX, this.owed - (now - this.passStart));
+    this.beginPass(now, MAX);
   }
 
-  private beginPass(): void {
-    // Only work that recurs counts: in every pass, or often of late. One long stall earns delivery nothing.
-    const { other } = this;
-    const steady = SHARE * Math.min(...other);
-    const bursty = Math.min(BURST_SHARE, (this.earlier / BURSTS) ** 3) * other[0];
-    this.limit = Math.max(BASE, steady, bursty);
-    this.used = 0;
+  /** Counts a stretch of delivery, and gives its length without what was counted already for the other budget. */
+  charge(since: number, now: number): number {
+    const time = now - clamp(this.chargedUntil, since, now);
+    this.chargedUntil = now;
+    this.used += time;
+    return time;
+  }
+
+  /** The second budget gets `MIN` even if the first has used all of this. */
+  private earned(most: number): number {
+    return Math.max(MIN, Math.min(SHARE * this.other, this.owed, most - MIN));
+  }
+
+  private beginPass(now: number, most: number): void {
+    this.passStart = now;
     this.pass++;
-    for (const budget of this.budgets) budget.reset();
+    this.used = this.usedAtStart = 0;
+    this.limit = this.earned(most);
+    // Callbacks go first, so they leave half to iterators that wait.
+    this.callbacks.reset(this.iterators.hasWaiters ? this.limit / 2 : MAX);
+    this.iterators.reset(MAX);
+    if (!this.watching) return;
+    this.loop.afterPass(this.endPass);
+    this.loop.afterPass(this.afterWaiters);
   }
 
   private readonly endPass = (): void => {
-    const { other, used, budgets } = this;
+    const { used } = this;
     const now = this.loop.now();
-    if (this.consecutive) {
-      // The sum decays over the time that delivery would get without real other work. That includes the budget that a
-      // pass's own overhead earns, or the garbage collections of those longer passes would add up to bursts.
-      const unearned = Math.max(2 * BASE, SHARE * Math.min(...other, PASS_OVERHEAD));
-      this.earlier = (this.earlier + other[0]) * Math.exp(-Math.min(used, unearned) / DECAY);
-      const overhead = PASS_OVERHEAD * Math.max(0, 1 - (now - this.watchingSince) / LONG_BACKLOG);
-      other.unshift(Math.max(0, now - this.passEnded - used - overhead));
-      other.pop();
-    }
-    this.passEnded = now;
-    this.watching = this.consecutive = used >= WATCH_AFTER || this.hasWaiters;
-    this.beginPass();
-    if (!this.watching) return;
-    this.loop.afterPass(this.endPass);
-    for (const budget of budgets) budget.resumeWaiters();
+    this.other = Math.max(0, now - this.passStart - used);
+    this.owed = clamp(this.owed - used, -MAX, MAX) + Math.min(SHARE * this.other, MAX);
+    this.watching = used >= WATCH_AFTER || this.hasWaiters;
+    // No timer runs between what was delivered late in this pass and the waiters, so the two share one maximum.
+    this.beginPass(now, MAX - (used - this.usedAtStart));
+    this.callbacks.resumeWaiters();
+    this.iterators.resumeWaiters();
+  };
+
+  private readonly afterWaiters = (): void => {
+    this.usedAtStart = this.used;
+    this.limit = this.earned(MAX);
   };
 }
 
 /** A share of each pass. Whoever delivers messages asks before each one, and if refused waits for the next pass. */
 export class TimeBudget {
   private used = 0;
+  private limit = MAX;
   /** When the clock was last read, while messages are being delivered. */
   private checked: number | undefined;
   /** The clock is read every `stride` messages: more often the longer they take. */
   private stride = 1;
   private countdown = 0;
-  /** Readings in this pass that came after a single message. */
-  private checks = 0;
   private waiters: (() => void)[] = [];
 
   constructor(readonly scheduler: DeliveryScheduler) {}
@@ -155,9 +153,10 @@ export class TimeBudget {
     this.waiters.push(resume);
   }
 
-  /** For the scheduler. */
-  reset(): void {
-    this.used = this.countdown = this.checks = 0;
+  /** For the scheduler: begins a pass, of which this budget may use `limit` at most. */
+  reset(limit: number): void {
+    this.limit = limit;
+    this.used = this.countdown = 0;
     this.checked = undefined;
   }
 
@@ -176,9 +175,9 @@ export class TimeBudget {
     const { checked, scheduler } = this;
     const now = checked === undefined ? scheduler.loop.now() : this.charge(checked);
     if (checked !== undefined && now - checked < QUICK) this.stride = Math.min(this.stride * 2, MAX_STRIDE);
-    const slow = this.stride === 1 && ++this.checks <= FEW_MESSAGES;
-    const limit = slow ? Math.max(scheduler.limit, SLOW_BASE) : scheduler.limit;
-    const allowed = !scheduler.watching || this.used < limit;
+    const { used } = this;
+    const allowed =
+      !scheduler.watching || used < MIN || (used < this.limit && scheduler.used < scheduler.limit);
     this.checked = allowed ? now : undefined;
     this.countdown = allowed ? this.stride : 0;
     return allowed;
@@ -187,8 +186,7 @@ export class TimeBudget {
   private charge(since: number): number {
     const { scheduler } = this;
     const now = scheduler.loop.now();
-    this.used += now - since;
-    scheduler.used += now - since;
+    this.used += scheduler.charge(since, now);
     if (now - since >= QUICK) this.stride = 1;
     if (scheduler.used >= WATCH_AFTER) scheduler.watch();
     return now;
@@ -196,11 +194,7 @@ export class TimeBudget {
 }
 
 // Fake timers replace setImmediate and the global clock, before or after this module loads, but neither of these.
-const thisThread = new DeliveryScheduler({
+export const { callbacks: dispatchBudget, iterators: iteratorBudget } = new DeliveryScheduler({
   now: () => performance.now(),
   afterPass: (callback) => void scheduler.yield().then(callback),
 });
-
-// Two budgets, so that neither a busy callback nor a busy iterator starves the other.
-export const dispatchBudget = thisThread.createBudget();
-export const iteratorBudget = thisThread.createBudget();

@@ -9,7 +9,7 @@ import { blockThread, cleanup } from "../support/index.js";
  */
 export async function deliveryClock(): Promise<(milliseconds: number) => void> {
   // Long enough for the scheduler to forget earlier work.
-  await sleep(400);
+  await sleep(200);
   let now = performance.now();
   const clock = vi.spyOn(dispatchBudget.scheduler.loop, "now").mockImplementation(() => now);
   cleanup(() => clock.mockRestore());
