@@ -5,6 +5,8 @@ export const NATIVE_ITERATOR = "native for-await";
 export const NATIVE_WORKER = "native process()";
 export const NATIVE_BATCH = "native processBatch()";
 export const NATIVE_SEND = "native send()";
+/** `js.publish` with an id for each message, as `send` gives it. */
+export const NATIVE_WITH_ID = "native msgID";
 export const OFFICIAL = "nats.js";
 export const OFFICIAL_ITERATOR = "nats.js for-await";
 /** The official JetStream client on this package's connection, as under an npm override. */

@@ -5,6 +5,7 @@ import {
   NATIVE_BATCH,
   NATIVE_ITERATOR,
   NATIVE_SEND,
+  NATIVE_WITH_ID,
   NATIVE_WORKER,
   OFFICIAL,
   OFFICIAL_ITERATOR,
@@ -33,7 +34,7 @@ import {
  * @property {boolean} [json] The handler calls json().
  * @property {boolean} [headers] Messages have three headers, and the handler reads one.
  * @property {boolean} [ackAll]
- * @property {boolean} [timers] A 1 ms timer runs meanwhile.
+ * @property {boolean} [timers] A 1 ms timer runs meanwhile, or starts each request.
  * @property {boolean} [tls]
  * @property {boolean} [webSocket] Both clients use the `ws` package.
  * @property {boolean} [bun] The client runs on Bun.
@@ -169,13 +170,15 @@ export const SCENARIOS = [
     LATENCY, ...answersSooner),
   scenario("request", "Request and reply, one in flight", { kind: "request", count: 8000 }, [...PAIR, BARE_SOCKET],
     LATENCY, ...answersSooner),
+  scenario("request-timer", "Request from a timer", { kind: "request", count: 1000, timers: true }, PAIR, LATENCY),
   offered(1000, 2), offered(5000, 1), offered(20_000, 1), offered(50_000, 1),
   scenario("subscribe", "Core subscribe", { kind: "subscribe", count: 300_000 }, PAIR, COST, atMost("jsThread", 0.5)),
   scenario("publish", "Core publish", { kind: "publish", count: 400_000 }, PAIR, COST, atMost("jsThread", 0.5)),
   scenario("js-publish", "js.publish, 1,000 in flight", { kind: "jsPublish", count: 30_000 }, PAIR, COST,
     atMost("jsThread", 0.5)),
   scenario("send", "To a file stream, 1,000 in flight", { kind: "jsPublish", count: 30_000, file: true },
-    [NATIVE, NATIVE_SEND], COST, atLeast("rate", 0.85, NATIVE_SEND, NATIVE)),
+    [NATIVE, NATIVE_WITH_ID, NATIVE_SEND], COST, atLeast("rate", 0.85, NATIVE_SEND, NATIVE),
+    atLeast("rate", 0.85, NATIVE_SEND, NATIVE_WITH_ID)),
   scenario("pipelined", "request(), 1,000 in flight", { kind: "pipelined", count: 20_000 }, PAIR, COST),
   scenario("idle", "Idle consumer", { kind: "idle", count: 0 }, PAIR, ["idleCpu", "wakeUps"]),
 ];

@@ -1,4 +1,5 @@
 // The cost of subscribing and publishing.
+import { nuid } from "@nats-io/nats-core";
 import { formOf } from "../clients.mjs";
 import { startCosts } from "../meter.mjs";
 import { ECHO, payloadOf, READY, SUBJECT, warmUpOf } from "../scenarios.mjs";
@@ -51,10 +52,12 @@ export function publish({ work, nc }) {
 /** @param {Run} run */
 export function jsPublish({ client, work, js }) {
   const payload = payloadOf(work);
-  const method = formOf(client) === "send()" ? "send" : "publish";
-  return inWindows(work, () =>
-    Promise.all(Array.from({ length: WINDOW }, () => js[method](SUBJECT, payload))),
-  );
+  const form = formOf(client);
+  const one = () =>
+    form === "send()"
+      ? js.send(SUBJECT, payload)
+      : js.publish(SUBJECT, payload, form === "msgID" ? { msgID: nuid.next() } : undefined);
+  return inWindows(work, () => Promise.all(Array.from({ length: WINDOW }, one)));
 }
 
 /** @param {Run} run */

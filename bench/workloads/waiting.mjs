@@ -64,6 +64,7 @@ export async function request({ work, nc }) {
   const payload = payloadOf(work);
   const samples = new Float64Array(work.count + warmUpOf(work));
   for (let index = 0; index < samples.length; index++) {
+    if (work.timers) await sleep(1);
     const sent = performance.now();
     const { data } = await nc.request(ECHO, payload);
     samples[index] = (performance.now() - sent) * 1000;

@@ -121,12 +121,6 @@ uint64_t InboundQueue::received() {
   return received_;
 }
 
-std::optional<Time> InboundQueue::oldest() {
-  const std::lock_guard lock(mutex_);
-  if (batches_.empty()) return std::nullopt;
-  return batches_.front().begun;
-}
-
 void InboundQueue::Append(const Record& record) {
   const size_t size = SizeOf(record);
   if (batches_.empty() || batches_.back().block.room() < size) {

@@ -73,14 +73,10 @@ class InboundQueue {
   // The position of the next record to be added.
   uint64_t received();
 
-  // When the first of the records that wait was added.
-  std::optional<Time> oldest();
-
  private:
   struct Batch {
     Block block;
     uint64_t position;
-    Time begun = Clock::now();
   };
 
   void Append(const Record& record);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <utility>
 
@@ -18,24 +17,19 @@ class Pace {
   struct Rest {
     Sleep sleep;
     Time until;
-    bool listens;  // Whether input ends it.
   };
 
-  // `on_their_way` is how many more messages the server has for the pull that it is answering. `more` says
-  // that the socket was not emptied.
-  void OnRead(size_t messages, double on_their_way, bool more, Time now) {
+  // `more` says that the socket was not emptied.
+  void OnRead(size_t messages, bool more, Time now) {
     commands_ = 0;
     last_read_ = now;
-    const double micros = more ? 0 : std::min(on_their_way * kGatherPerMessage, kMaxGather);
-    if (micros >= kMinGather) gather_until_ = now + std::chrono::microseconds(static_cast<int>(micros));
-
     if (now - window_start_ >= kWindow) {
       window_start_ = now;
       messages_ = 0;
     }
     // The answer to a publish is part of a conversation, which only gets faster the fewer threads it crosses.
     if (!std::exchange(published_, false) || messages > kMaxAnswer) messages_ += messages;
-    if (more || now < gather_until_ || messages_ > kDenseMessages) dense_until_ = now + 2 * kWindow;
+    if (more || messages_ > kDenseMessages) dense_until_ = now + 2 * kWindow;
   }
 
   void OnRun(size_t commands, bool published, Time now) {
@@ -44,13 +38,6 @@ class Pace {
     commands_ += commands;
     published_ |= published;
     last_run_ = now;
-  }
-
-  // The oldest record that JS has yet to take has waited this long, so no one is waiting for the next.
-  void OnBacklog(Clock::duration age, Time now) {
-    if (age < kBehind) return;
-    gather_until_ = std::max(gather_until_, now + kGatherBehind);
-    dense_until_ = now + 2 * kWindow;
   }
 
   void Cork(Time now) { corked_until_ = now + kCork; }
@@ -63,13 +50,11 @@ class Pace {
   }
 
   Rest RestFrom(Time now) const {
-    if (!Poller::kHasShortWaits) return {Sleep::kAsleep, kNever, true};
-    if (now < gather_until_) return {Sleep::kDozing, gather_until_, false};
+    if (!Poller::kHasShortWaits) return {Sleep::kAsleep, kNever};
     const bool acks_follow = now < dense_until_ && now < last_read_ + 2 * kDoze;
-    if (acks_follow) return {Sleep::kDozing, now + 2 * kDoze, true};
-    if (commands_ >= kSustained && now < last_run_ + kDoze) return {Sleep::kDozing, now + kDoze, true};
-    if (now < corked_until_) return {Sleep::kCorked, corked_until_, true};
-    return {Sleep::kAsleep, kNever, true};
+    if (acks_follow) return {Sleep::kDozing, now + 2 * kDoze};
+    if (now < corked_until_) return {Sleep::kCorked, corked_until_};
+    return {Sleep::kAsleep, kNever};
   }
 
  private:
@@ -79,18 +64,9 @@ class Pace {
   static constexpr size_t kMaxAnswer = 2;
   static constexpr size_t kLoneCommands = 2;
 
-  // Dozing: in dense traffic, or after this many commands with no reply between them, the thread looks at the
-  // ring again by itself, so that JS need not ring for each.
-  static constexpr size_t kSustained = 4;
+  // Dozing: after a read in dense traffic, the thread looks at the ring again by itself, so that JS need not
+  // ring for each ack.
   static constexpr std::chrono::microseconds kDoze{100};
-
-  // Gathering: a backlog comes in many small writes, so the socket is left to fill for a time in which the
-  // server cannot run out of what was asked for. A consumer that has caught up never waits. Microseconds.
-  static constexpr double kGatherPerMessage = 3;
-  static constexpr double kMinGather = 50;
-  static constexpr double kMaxGather = 1000;
-  static constexpr Millis kBehind{32};
-  static constexpr Millis kGatherBehind{2};
 
   // Corking: handlers that are too slow for a doze would otherwise pay for a write each.
   static constexpr Millis kCork{4};
@@ -101,7 +77,6 @@ class Pace {
   Time window_start_{};
   Time last_read_{};
   Time last_run_{};
-  Time gather_until_{};
   Time dense_until_{};
   Time corked_until_{};
 };

@@ -10,6 +10,16 @@ const inTypes = (name: string) =>
 const service = readFileSync(inTypes("service.ts"), "utf8");
 const migrated = service.replace(/@nats-io\/(transport-node|jetstream)/g, "nats-native");
 const PACKAGES = ["nats-native", "@nats-io/transport-node", "transport-node-3.5", "@nats-io/jetstream"];
+/** What nats.js 3.5 adds for the authors of transports. */
+const INTERNAL = [
+  "debugFrame",
+  "ensureError",
+  "getTransportFactory",
+  "quoteServerLine",
+  "reportCallbackError",
+  "stripTrailingDot",
+  "tlsUpgradeError",
+];
 const imports = PACKAGES.map((name) => `import "${name}";`).join("\n");
 
 /** Sources that exist only here. The extension decides between `import` and `require`. */
@@ -73,13 +83,18 @@ test.each(["imports.mts", "imports.cts"])("every value and type of nats.js is de
     });
   });
   expect(theirs.flat()).toEqual(expect.arrayContaining(["Value connect", "Type JsMsg"]));
-  expect(theirs.flat().filter((each) => !ours.includes(each))).toEqual([]);
+  expect(
+    theirs
+      .flat()
+      .filter((each) => !ours.includes(each))
+      .sort(),
+  ).toEqual(INTERNAL.map((name) => `Value ${name}`));
 });
 
 test("at run time every export is there, and every class is nats.js's own, so instanceof holds", async () => {
   const { stdout, stderr } = await runFixture(new URL("fixtures/exports.mjs", import.meta.url));
   const expected = {
-    missing: [],
+    missing: INTERNAL,
     replaced: [
       "buildAuthenticator",
       "connect",
@@ -89,7 +104,6 @@ test("at run time every export is there, and every class is nats.js's own, so in
       "jetstreamManager",
       "jwtAuthenticator",
       "nkeyAuthenticator",
-      "setTransportFactory",
       "wsconnect",
     ],
   };

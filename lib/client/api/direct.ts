@@ -1,10 +1,10 @@
 // Direct reads, whose messages are this package's `StoredMsg` like those of any other read.
 import type * as official from "@nats-io/jetstream";
 import type { QueuedIterator } from "@nats-io/nats-core";
-import type { QueuedIteratorImpl } from "@nats-io/nats-core/internal";
 import type { StoredMsg } from "../jetstream/stored";
 import { nanosOf } from "../jetstream/time";
 
+type Queue = QueuedIterator<StoredMsg> & { push(item: StoredMsg | (() => void)): void };
 type Official = official.JetStreamManager["direct"];
 type Query<Method extends keyof Official> = Parameters<Official[Method]>[1];
 type Callback<Message> = (done: { err?: Error } | null, message: Message) => void;
@@ -42,7 +42,7 @@ async function batch<Options extends { callback?: Callback<official.StoredMsg> }
   const messages = (await read({
     ...options,
     callback: extended,
-  } as unknown as Options)) as QueuedIteratorImpl<StoredMsg>;
+  } as unknown as Options)) as Queue;
   const push = messages.push.bind(messages);
   messages.push = (item) => push(typeof item === "function" ? item : extend(item));
   return messages;

@@ -27,20 +27,7 @@ export type StreamNotFoundError = InstanceType<typeof StreamNotFoundError>;
 export { JetStreamStatusError } from "@nats-io/jetstream/internal";
 
 // What nats.js 3.5 adds.
-export {
-  ensureError,
-  errors,
-  reportCallbackError,
-  UnhandledCallbackError,
-} from "../../binding/errors/callback";
-export {
-  debugFrame,
-  getTransportFactory,
-  quoteServerLine,
-  setTransportFactory,
-  stripTrailingDot,
-  tlsUpgradeError,
-} from "./transport-helpers";
+export { errors, UnhandledCallbackError } from "../../binding/errors/callback";
 export type { DebugFn } from "./transport-helpers";
 
 linkErrorClasses();

@@ -65,7 +65,13 @@ it("a deleted bucket is made again, and no partition moves", async () => {
   const before = starts;
   const bucket = `KV_groups_${t.stream}`;
   await t.jsm.streams.delete(bucket);
-  await until(async () => (await t.jsm.streams.info(bucket).catch(() => undefined))?.state.last_seq! >= 12);
+  await until(
+    async () =>
+      (await t.jsm.streams.info(bucket).then(
+        ({ state }) => state.last_seq,
+        () => 0,
+      )) >= 12,
+  );
   expect(starts).toBe(before);
 });
 
