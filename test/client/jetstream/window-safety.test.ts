@@ -62,8 +62,9 @@ describe("a reader that slows down with a grown window", () => {
       const setup = { ...(await withStream(native, server, { messages: 3 * COUNT })), ordered };
       const go = deferred();
       const { seen, messages } = await slowingDown(setup, (message) => go.then(() => message.ack()));
+      await until(() => messages.getPending() > 300);
       const closed = messages.close();
-      await until(() => messages.getReceived() > seen.length + 300 && messages.getPending() < 100);
+      await until(() => messages.getPending() < 100);
       go.resolve();
       await closed;
       expect(seen).toEqual(range(1, seen.length));
@@ -129,7 +130,7 @@ test("a consume that holds nothing closes without a request", async () => {
   expect(proxy.wire()).not.toMatch(/CONSUMER\.INFO/);
 });
 
-describe.runIf(serverIsAtLeast("2.11"))("a pin id that was stored with a message", () => {
+describe.runIf(await serverIsAtLeast("2.11"))("a pin id that was stored with a message", () => {
   test.each(["pinned_client", "overflow"])("is not taken for this consumer's, under %s", async (policy) => {
     const config: any = { priority_policy: policy, priority_groups: ["g"] };
     const { js, subject, consumer } = await withStream(native, server, { consumer: config });
@@ -159,7 +160,7 @@ describe.runIf(serverIsAtLeast("2.11"))("a pin id that was stored with a message
   );
 });
 
-test.runIf(serverIsAtLeast("2.14"))(
+test.runIf(await serverIsAtLeast("2.14"))(
   "a push consumer that acks by flow control is refused by name",
   async () => {
     const config: any = { ack_policy: "flow_control", deliver_subject: "deliver" };

@@ -205,7 +205,7 @@ test("pause withdraws the pull and keeps what was prefetched, and resume goes on
   worker.pause();
   gate.resolve();
   await holding(t, worker, 0, 2);
-  await t.nc.flush();
+  await until(async () => (await t.info()).num_waiting === 0);
   await t.publish(4, 5);
   await until(() => worker.health().pending === 2);
   expect(worker.health()).toMatchObject({ ready: false, inFlight: 0 });
