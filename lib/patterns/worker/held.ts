@@ -34,6 +34,9 @@ export class Detour {
   nakDelay: number | undefined;
   /** It has been taken for a run and put back. */
   requeued = false;
+  /** Its next retry lets the messages that are waiting go first. It then has a `rank` in place of its sequence. */
+  goesLast = false;
+  rank: number | undefined = undefined;
   /** It no longer takes a place in the window. */
   setAside = false;
   /** The server may no longer have it, so it is handed back in place of its next retry. */

@@ -170,6 +170,8 @@ export class Outcomes {
       // Bad messages may have filled the window, and only a success tells them from an outage.
       if (inPlace && this.probes++ < MAX_PROBES) intake.askFor(1);
     }
+    // Or two bad messages that are slow to fail would take turns for ever, with no success to show them up.
+    message.detour.goesLast = !own;
     stats.add("retried");
     this.retry(
       [message],

@@ -16,6 +16,7 @@ export class Schedule {
   size = 0;
   /** The messages in lanes that are not locked. */
   private available = 0;
+  private newest = 0;
   private readonly unkeyed = new Lane(undefined);
   private readonly lanes = new Map<string, Lane>();
   private readonly ready = new Heap<Lane>();
@@ -42,19 +43,23 @@ export class Schedule {
     let lane = key === undefined ? this.unkeyed : this.lanes.get(key);
     if (!lane) this.lanes.set(key!, (lane = new Lane(key)));
     message.lane = lane;
+    this.newest = Math.max(this.newest, message.seq);
     this.insert(message, lane, lane.last);
     return lane;
   }
 
-  /** Puts messages that were taken back in front. */
+  /** Puts messages that were taken back in front, but for one that `goesLast`, which only stays first of its key. */
   requeue(messages: Held[]): void {
     for (const message of messages.toReversed()) {
       const lane = message.lane!;
-      let before: Held | undefined;
+      const { detour } = message;
+      let before = detour.goesLast && lane.key === undefined ? lane.last : undefined;
+      detour.rank = detour.goesLast ? this.newest + 0.5 : undefined;
+      detour.goesLast = false;
       // Those of one key can come back in any order.
       let next = lane.key === undefined ? undefined : lane.first;
       for (; next?.ownDetour?.requeued && next.seq < message.seq; next = next.behind) before = next;
-      message.detour.requeued = true;
+      detour.requeued = true;
       this.insert(message, lane, before);
       this.unlock(lane);
     }
@@ -144,7 +149,7 @@ export class Schedule {
     if (lane.listed || lane.locks > 0) return;
     if (!lane.first) return void (lane.key !== undefined && this.lanes.delete(lane.key));
     lane.listed = true;
-    lane.rank = lane.first.seq;
+    lane.rank = lane.first.ownDetour?.rank ?? lane.first.seq;
     this.available += lane.size;
     this.ready.push(lane);
   }

@@ -188,3 +188,25 @@ test("a paused worker keeps its consumer from an inactive_threshold", async () =
   worker.resume();
   await t.finished();
 });
+
+test.each([undefined, ({ subject }) => subject])(
+  "two bad messages that take longer to fail than their backoff do not keep others from running (key: %s)",
+  async (key) => {
+    const t = await setup(server.url);
+    await t.publish("a", "b");
+    let failures = 0;
+    const handler = async ({ seq }) => {
+      if (seq > 2) return;
+      await sleep(20);
+      throw new Error(`failure ${++failures}`);
+    };
+    const worker = await t.consumer.process(handler, { key, deadLetter: t.deadLetter, backoff: [1], onError() {} });
+    await until(() => failures > 12);
+    for (let sent = 0; worker.stats().deadLettered < 2; sent++) {
+      await t.publish("c");
+      await until(() => worker.stats().completed > sent);
+      await sleep(50);
+    }
+    expect(await t.dead()).toHaveLength(2);
+  },
+);

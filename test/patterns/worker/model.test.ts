@@ -127,7 +127,7 @@ describe.concurrent.each(cases)(
         up = true;
         // A receiver gives poison up once something has succeeded beside it.
         await until(async () => {
-          // Only once the last one is done, or a slow receiver would never be seen to have finished.
+          // One at a time, or a slow receiver would never be seen to have finished.
           const caughtUp =
             form === "receiver" && (messages.length === 120 || done.includes(messages.length - 1));
           if (await t.isFinished()) return true;
