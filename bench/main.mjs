@@ -6,7 +6,7 @@ import { join, resolve } from "node:path";
 import { parseArgs } from "node:util";
 import { chart } from "./chart.mjs";
 import { baselineOf, libraryOf, NATIVE } from "./clients.mjs";
-import { baselineTable, figureTables, targetTable } from "./report.mjs";
+import { baselineTable, figureTables, headlineTable, targetTable } from "./report.mjs";
 import { SCENARIOS } from "./scenarios.mjs";
 import { Stage } from "./stage.mjs";
 
@@ -84,7 +84,9 @@ console.log(report);
 if (flags.write) {
   const page = new URL("../docs/performance.md", import.meta.url);
   const figures = /(?<=<!-- figures -->\n)[^]*(?=<!-- end of figures -->)/;
-  writeFileSync(page, readFileSync(page, "utf8").replace(figures, report));
+  const headline = /(?<=<!-- headline -->\n)[^]*(?=<!-- end of headline -->)/;
+  const text = readFileSync(page, "utf8").replace(figures, report);
+  writeFileSync(page, text.replace(headline, `${headlineTable(results)}\n`));
   const offered = results.filter(({ scenario }) => scenario.work.kind === "offered");
   writeFileSync(new URL("performance.svg", page), chart(offered));
 }

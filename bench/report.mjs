@@ -1,5 +1,5 @@
 // Runs, as Markdown tables.
-import { baselineOf, libraryOf, NATIVE } from "./clients.mjs";
+import { baselineOf, libraryOf, NATIVE, OFFICIAL } from "./clients.mjs";
 import { median } from "./meter.mjs";
 import { METRICS } from "./scenarios.mjs";
 
@@ -58,6 +58,36 @@ function compare({ scenario, runs }, metric, ours, peer) {
   const ratios = runs[ours].map((run, round) => run[metric] / runs[peer][round][metric]);
   const measure = METRICS[metric].split(",")[0];
   return { ratios, cells: [scenario.title, measure, `${ours} ÷ ${peer}`, withSpread(ratios)] };
+}
+
+/** The scenario, the measure, and the form of delivery unless that is a callback. */
+const HEADLINES = [
+  ["network-2ms", "rate"],
+  ["network-20ms", "rate"],
+  ["network-2ms-ordered", "rate"],
+  ["network-2ms", "jsThread"],
+  ["defaults", "rate"],
+  ["defaults", "jsThread", "for-await"],
+  ["http", "httpP99"],
+  ["timers", "gap"],
+  ["latency", "p50"],
+  ["request", "p50"],
+  ["megabyte", "rate"],
+  ["network-2ms", "rss"],
+];
+
+/**
+ * The medians that a user would decide by.
+ * @param {Result[]} results Of a full run.
+ */
+export function headlineTable(results) {
+  const rows = HEADLINES.map(([name, metric, form]) => {
+    const [{ scenario, runs }] = results.filter((result) => result.scenario.name === name);
+    const clients = [NATIVE, OFFICIAL].map((library) => (form ? `${library} ${form}` : library));
+    const medians = clients.map((client) => figure(median(runs[client].map((run) => run[metric]))));
+    return [scenario.title + (form ? `, ${form}` : ""), METRICS[metric], ...medians];
+  });
+  return table([["Work", "Measure", "nats-native", "nats.js"], ...rows]);
 }
 
 const COMPARISON = ["Work", "Measure", "Clients", "Ratio"];

@@ -25,9 +25,15 @@ export function atMostOnce(subject: string): Publication {
   return command(Op.PublishAtMostOnce, subject);
 }
 
-/** Unbuffered. */
-export function pull(subject: string, sid: number, keepAlive?: KeepAliveTerms): Publication {
+/** Unbuffered. `expected` is the number of messages that are then due on the subscription, if that is known. */
+export function pull(
+  subject: string,
+  sid: number,
+  expected: number,
+  keepAlive?: KeepAliveTerms,
+): Publication {
   const request = withLimit(command(Op.Pull, subject, sid, keepAlive?.interval), keepAlive?.max ?? 0);
+  request.call = Math.min(expected, 0xffff_ffff);
   request.sequence = keepAlive?.guard ?? 0;
   return request;
 }

@@ -56,7 +56,7 @@ export const enum CommandWord {
   Limit = 8,
   /** The keep-alive that it ends. */
   Lease = 9,
-  /** The number by which its answer is found. */
+  /** The number by which its answer is found, or the messages that a pull expects. */
   Call = 10,
   /** The consumer of a cumulative ack. */
   Consumer = 11,
@@ -84,7 +84,7 @@ export const enum Op {
   /** The same for a user's message, which a close must see sent. */
   PublishAtMostOnce = 3,
   /**
-   * An unbuffered pull request, answered on subscription `id`. If that was made
+   * An unbuffered pull request, after which at most `call` messages are due on subscription `id`. If that was made
    * without keep-alive, its later messages get the keep-alive of this command, given as in `Subscribe`.
    */
   Pull = 4,

@@ -20,6 +20,9 @@ class InboundRouter {
 
   void Accept(Record& message);
 
+  // How many more messages the server has for the last one's pull. Zero until the next message.
+  double TakeOnTheirWay() { return std::exchange(on_their_way_, 0); }
+
  private:
   struct KnownSubject {
     std::string text;
@@ -31,6 +34,7 @@ class InboundRouter {
   InboundQueue& inbound_;
   Subscriptions& subscriptions_;
   Leases& leases_;
+  double on_their_way_ = 0;
 
   // JS decodes a subject once per key, since that costs more than all else that it does with a message.
   std::array<KnownSubject, Number(Size::kSubjects)> subjects_;

@@ -180,6 +180,7 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
 
     Time until =
         std::min({next_ping_, leave_by, blocked ? kNever : leases_.next_renewal(), bursts.Check(now)});
+    bool listens = true;
     // A helper takes cnats's lock, for which JS must not wait, and its caller may be blocked until it is
     // answered.
     const bool shared = !blocked && !leaving && !paused && !outbound_.has_blocking_calls();
@@ -190,12 +191,13 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
       if (cork_asked_.exchange(false)) pace_.Cork(now);
       const Pace::Rest rest = pace_.RestFrom(Clock::now());
       if (rest.sleep == Sleep::kAsleep) session.Trim();
+      listens = rest.listens;
       until = ring.Announce(sleep_ = rest.sleep) ? std::min(until, rest.until) : now;
       if (shared) idle_session_ = &session;
     }
     // A poll reports a socket that has failed whatever it is asked, and would not wait.
     const Socket socket = paused && !blocked ? kNoSocket : session.socket();
-    const bool has_input = handover_.Wait(lock, poller, socket, {!paused, blocked}, until);
+    const bool has_input = handover_.Wait(lock, poller, socket, {listens && !paused, blocked}, until);
     readable_ |= has_input || (relayed_ && relay.readable());
     idle_session_ = nullptr;
     ring.Announce(Sleep::kAwake);
@@ -225,7 +227,7 @@ Outcome Engine::Receive(Session& session) {
   if (relayed_) PostMarkers(relay.OnParsed());
   const Time now = Clock::now();
   heard_.store(now, std::memory_order_relaxed);
-  pace_.OnRead(std::exchange(messages_read_, 0), readable_, now);
+  pace_.OnRead(std::exchange(messages_read_, 0), router_.TakeOnTheirWay(), readable_, now);
   if (now < pace_.dense_until()) handover_.Reclaim(pace_.dense_until());
   return outcome;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <utility>
 
@@ -17,19 +18,24 @@ class Pace {
   struct Rest {
     Sleep sleep;
     Time until;
+    bool listens;  // Whether input ends it.
   };
 
-  // `more` says that the socket was not emptied.
-  void OnRead(size_t messages, bool more, Time now) {
+  // `on_their_way` is how many more messages the server has for the pull that it is answering. `more` says
+  // that the socket was not emptied.
+  void OnRead(size_t messages, double on_their_way, bool more, Time now) {
     commands_ = 0;
     last_read_ = now;
+    const double micros = more ? 0 : std::min(on_their_way * kGatherPerMessage, kMaxGather);
+    if (micros >= kMinGather) gather_until_ = now + std::chrono::microseconds(static_cast<int>(micros));
+
     if (now - window_start_ >= kWindow) {
       window_start_ = now;
       messages_ = 0;
     }
     // The answer to a publish is part of a conversation, which only gets faster the fewer threads it crosses.
     if (!std::exchange(published_, false) || messages > kMaxAnswer) messages_ += messages;
-    if (more || messages_ > kDenseMessages) dense_until_ = now + 2 * kWindow;
+    if (more || now < gather_until_ || messages_ > kDenseMessages) dense_until_ = now + 2 * kWindow;
   }
 
   void OnRun(size_t commands, bool published, Time now) {
@@ -50,11 +56,12 @@ class Pace {
   }
 
   Rest RestFrom(Time now) const {
-    if (!Poller::kHasShortWaits) return {Sleep::kAsleep, kNever};
+    if (!Poller::kHasShortWaits) return {Sleep::kAsleep, kNever, true};
+    if (now < gather_until_) return {Sleep::kDozing, gather_until_, false};
     const bool acks_follow = now < dense_until_ && now < last_read_ + 2 * kDoze;
-    if (acks_follow) return {Sleep::kDozing, now + 2 * kDoze};
-    if (now < corked_until_) return {Sleep::kCorked, corked_until_};
-    return {Sleep::kAsleep, kNever};
+    if (acks_follow) return {Sleep::kDozing, now + 2 * kDoze, true};
+    if (now < corked_until_) return {Sleep::kCorked, corked_until_, true};
+    return {Sleep::kAsleep, kNever, true};
   }
 
  private:
@@ -68,6 +75,12 @@ class Pace {
   // ring for each ack.
   static constexpr std::chrono::microseconds kDoze{100};
 
+  // Gathering: a backlog comes in many small writes, so the socket is left to fill for a time in which the
+  // server cannot run out of what was asked for. A consumer that has caught up never waits. Microseconds.
+  static constexpr double kGatherPerMessage = 3;
+  static constexpr double kMinGather = 50;
+  static constexpr double kMaxGather = 1000;
+
   // Corking: handlers that are too slow for a doze would otherwise pay for a write each.
   static constexpr Millis kCork{4};
 
@@ -77,6 +90,7 @@ class Pace {
   Time window_start_{};
   Time last_read_{};
   Time last_run_{};
+  Time gather_until_{};
   Time dense_until_{};
   Time corked_until_{};
 };

@@ -125,9 +125,10 @@ void OutboundQueue::Execute(const Command& command) {
     case Op::kAckText:
       return Sent(session_->Publish(command), command.subject);
     case Op::kPull:
-      if (const auto puller = subscriptions_.find(ToInteger(command.id));
-          puller != subscriptions_.end() && puller->second.terms_follow_pulls)
-        puller->second.keep_alive = KeepAliveOf(command);
+      if (const auto puller = subscriptions_.find(ToInteger(command.id)); puller != subscriptions_.end()) {
+        puller->second.requested = command.call;
+        if (puller->second.terms_follow_pulls) puller->second.keep_alive = KeepAliveOf(command);
+      }
       [[fallthrough]];
     case Op::kPublishUnbuffered:
       session_->Publish(command);

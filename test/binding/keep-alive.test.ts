@@ -91,7 +91,7 @@ describe("keep-alive", () => {
     ]) {
       const count = releases.length;
       const subject = `$JS.API.CONSUMER.MSG.NEXT.${name}.c`;
-      subscription.pull(subject, Buffer.from("1"), subscription.getSubject(), terms);
+      subscription.pull(subject, Buffer.from("1"), subscription.getSubject(), 1, terms);
       await until(() => releases.length > count);
     }
     await until(() => acks.filter((ack) => ack === "4 +WPI").length > 1);

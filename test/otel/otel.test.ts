@@ -318,4 +318,8 @@ test("a batch has one span, linked to its publishers, and a worker's counts are 
       (await points("messaging.nats.worker.held", "messaging.nats.state")) === "waiting 1,inFlight 3",
   );
   expect(await points("messaging.nats.worker.messages", "messaging.nats.outcome")).toBe("completed 3");
+  expect(await points("messaging.nats.worker.state", "messaging.nats.state")).toContain("running 1");
+  expect(await points("messaging.nats.worker.lag", "messaging.nats.stream")).toBe(`${t.stream} 0`);
+  const age = await points("messaging.nats.worker.oldest_age", "messaging.nats.stream");
+  expect(Number(age.split(" ")[1])).toBeGreaterThan(0);
 });

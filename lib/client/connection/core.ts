@@ -160,7 +160,7 @@ export interface RecordSubscription extends Subscription {
    * If the sink has no keep-alive of its own, whatever arrives from now on gets `keepAlive`, whose `owner` is ignored,
    * or none without it. Messages that are already kept alive stay so until they are settled or released.
    */
-  pull(subject: string, body: Uint8Array, reply: string, keepAlive?: KeepAliveTerms): void;
+  pull(subject: string, body: Uint8Array, reply: string, expected: number, keepAlive?: KeepAliveTerms): void;
   /** Subscribes to another subject instead. Nothing more arrives from the old one. */
   moveTo(subject: string): void;
 }

@@ -137,8 +137,8 @@ export class NativeSubscription implements RecordSubscription {
     if (this.slow && !wasSlow) host.emit({ type: "slowConsumer", sub: this, pending: backlog.length });
   }
 
-  pull(subject: string, body: Uint8Array, reply: string, keepAlive?: KeepAliveTerms): void {
-    const message = commands.pull(subject, this.sid, keepAlive);
+  pull(subject: string, body: Uint8Array, reply: string, expected: number, keepAlive?: KeepAliveTerms): void {
+    const message = commands.pull(subject, this.sid, expected, keepAlive);
     this.requestSubject = subject;
     this.host.send(message, this.host.fill(message, body), reply);
   }

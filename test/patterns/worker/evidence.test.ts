@@ -200,7 +200,12 @@ test.each([undefined, ({ subject }) => subject])(
       await sleep(20);
       throw new Error(`failure ${++failures}`);
     };
-    const worker = await t.consumer.process(handler, { key, deadLetter: t.deadLetter, backoff: [1], onError() {} });
+    const worker = await t.consumer.process(handler, {
+      key,
+      deadLetter: t.deadLetter,
+      backoff: [1],
+      onError() {},
+    });
     await until(() => failures > 12);
     for (let sent = 0; worker.stats().deadLettered < 2; sent++) {
       await t.publish("c");

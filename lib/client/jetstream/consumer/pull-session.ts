@@ -383,13 +383,17 @@ export abstract class PullSession extends ConsumeSession implements SurplusOwner
     const { options, body } = this.encoder.encode(amount, duration, this.pinId);
     const reply = this.subscription.getSubject().slice(0, -1) + tagOf(this.generation, amount, this.pulledAt);
     const subject = `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`;
-    const { max_waiting = FEW_WAITING } = cached.config;
+    const { max_ack_pending = 0, max_waiting = FEW_WAITING } = cached.config;
     // Once one request has won the pin, the server passes over the others that were made without its id.
     this.credit.oneAtATime = max_waiting < FEW_WAITING || (this.consumer.pins && !this.pinId);
+    const expected = Math.min(
+      this.credit.requested.messages,
+      max_ack_pending > 0 ? max_ack_pending : Infinity,
+    );
     const grown = this.window?.grown;
     if (grown) this.surplus?.onPull();
     const keepAlive = grown ? this.waitingTerms?.() : undefined;
-    this.subscription.pull(subject, body, reply, keepAlive);
+    this.subscription.pull(subject, body, reply, this.pull.limit.bytes > 0 ? 0 : expected, keepAlive);
     this.notify({ type: "next", options });
   }
 }
