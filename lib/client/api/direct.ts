@@ -9,7 +9,7 @@ type Official = official.JetStreamManager["direct"];
 type Query<Method extends keyof Official> = Parameters<Official[Method]>[1];
 type Callback<Message> = (done: { err?: Error } | null, message: Message) => void;
 type WithCallback<Options> = Options extends unknown
-  ? Omit<Options, "callback"> & { callback?: Callback<StoredMsg> }
+  ? Omit<Options, "callback"> & { callback?: (done: { err?: Error } | null, message: StoredMsg) => void }
   : never;
 
 /** The direct reads of nats.js, which any replica of a stream with `allow_direct` answers. */

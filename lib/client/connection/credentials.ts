@@ -30,10 +30,8 @@ function encoding(): { decode(bytes: Uint8Array, fallback: "UTF-8"): string } {
   return require("whatwg-encoding") as ReturnType<typeof encoding>;
 }
 
-type Seed = Uint8Array | (() => Uint8Array);
-
 /** Authenticates with the content of an nkey seed file, however it was saved, or a function that gives it. */
-export function nkeyAuthenticator(seed?: Seed): SyncAuthenticator {
+export function nkeyAuthenticator(seed?: Uint8Array | (() => Uint8Array)): SyncAuthenticator {
   return (nonce) => {
     const content = typeof seed === "function" ? seed() : seed;
     try {
@@ -46,7 +44,10 @@ export function nkeyAuthenticator(seed?: Seed): SyncAuthenticator {
 }
 
 /** Authenticates with a user's JWT, and its seed unless it is a bearer token. Either may be a file's content. */
-export function jwtAuthenticator(jwt: string | (() => string), seed?: Seed): SyncAuthenticator {
+export function jwtAuthenticator(
+  jwt: string | (() => string),
+  seed?: Uint8Array | (() => Uint8Array),
+): SyncAuthenticator {
   return (nonce) => {
     const token = typeof jwt === "function" ? jwt() : jwt;
     return { jwt: token?.trim(), ...nkeyAuthenticator(seed)(nonce) };

@@ -26,7 +26,9 @@ export interface DeadLetter {
   readonly attempts: number;
   /** Where and when the letter itself was stored. `jsm.streams.deleteMessage` takes this `seq`. */
   readonly stored: { subject: string; seq: number; time: Date };
+  /** The payload as UTF-8 text. */
   string(): string;
+  /** The payload, parsed as JSON. */
   json<T>(reviver?: ReviverFn): T;
 }
 
