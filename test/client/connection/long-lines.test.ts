@@ -18,7 +18,7 @@ test.each([
 ])("subscriptions above %s max_control_line end, at the cost of one reconnect", async (_, limit, config) => {
   const { server, nc, listen, reconnects } = await connected(config);
   // One that is made after the refusal would cost another reconnect.
-  server.pause();
+  await server.pause();
   // With two spaces and a sid of one digit, the first is exactly at the limit.
   const fitting = "f".repeat(limit - 3);
   const [fits, ...long] = [fitting, `${fitting}x`, `${fitting}y`, fitting + fitting].map(listen);

@@ -207,10 +207,10 @@ test("a grown window stops at its bytes when messages become large", async () =>
   reader.pace = 2;
   await network.run(2000);
   expect(reader.handled).toBeGreaterThan(21_000);
-  expect(reader.mostBytes).toBeLessThan(56 * MIB);
+  expect(reader.mostBytes).toBeLessThan(46 * MIB);
 });
 
-test("any mix of sizes and consumers all arrives, with less on its way than the server allows", async () => {
+test("any mix of sizes and consumers all arrives, with less than half of max_pending on its way", async () => {
   const size = fc.oneof(
     fc.integer({ min: 50, max: 2000 }),
     fc.integer({ min: 50, max: MIB }),
@@ -227,7 +227,7 @@ test("any mix of sizes and consumers all arrives, with less on its way than the 
     const unfinished = () => readers.filter(({ handled, setup }) => handled < setup.count).length;
     while (unfinished() > 0 && network.now < 10_000) await network.run(20);
     expect(unfinished()).toBe(0);
-    expect(network.mostOnTheWay).toBeLessThan(42 * MIB);
+    expect(network.mostOnTheWay).toBeLessThan(32 * MIB);
   });
   await fc.assert(property, { seed: 20260101, numRuns: 25, endOnFailure: true });
 });

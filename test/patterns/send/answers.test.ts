@@ -2,7 +2,7 @@
 import { DiscardPolicy, RetentionPolicy, StorageType } from "nats-native";
 import { describe, expect, test } from "vitest";
 import { startCluster, startProxy, startServer, until } from "../../support/index.js";
-import { numbered, occurrences, open, rig } from "../rig.js";
+import { collect, numbered, occurrences, open, rig } from "../rig.js";
 
 const server = await startServer();
 const timeout = 30_000;
@@ -118,6 +118,7 @@ test("each of many streams is looked up once, and once more after a reconnect", 
   const own = await startServer();
   const proxy = await startProxy(own);
   const { js, jsm, nc } = await open(proxy.url);
+  const statuses = collect(nc.status(), ({ type }) => type);
   const names = numbered(200);
   for (const name of names)
     await jsm.streams.add({ name, subjects: [`s.${name}.*`], storage: StorageType.File });
@@ -127,5 +128,6 @@ test("each of many streams is looked up once, and once more after a reconnect", 
     expect(acks).toEqual(names.map((stream) => ({ stream, seq, duplicate: false })));
     expect(occurrences(proxy.wire(), "STREAM.NAMES")).toBe(200);
     await nc.reconnect();
+    await until(() => statuses.items.filter((type) => type === "reconnect").length === seq);
   }
 });

@@ -1,8 +1,11 @@
 const MIB = 2 ** 20;
-/** What all of a connection's pulls may ask for together. A server cuts a connection that has 64 MiB waiting. */
-const TOTAL_BYTES = 40 * MIB;
+/**
+ * What all of a connection's pulls may ask for together. A server cuts a connection that has 64 MiB waiting, and counts
+ * the whole of a write until its last byte has left. So it can count what has arrived beside what replaces it.
+ */
+const TOTAL_BYTES = 30 * MIB;
 /** The part of that which long pulls may take. They can hold it for as long as nothing is published. */
-const LONG_PULL_BYTES = 16 * MIB;
+const LONG_PULL_BYTES = 12 * MIB;
 /** What a long pull always gets, so that a consumer hears of its next message, if only by a refusal. */
 const MIN_BYTES = 1024;
 
