@@ -26,6 +26,7 @@ function ownDirectory(): string | undefined {
   const [prebuilds] = [
     join(__dirname, "../../prebuilds"),
     join(__dirname, "../../build/Release/nats_native.node"),
+    join(__dirname, "../../package.json"), // A bundle finds the deployed package by it.
   ];
   return dirname(prebuilds);
 }
