@@ -143,7 +143,7 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
   failure_ = {};
   readable_ = true;  // TLS may have read past the handshake.
   bool blocked = false;
-  bool leaving = false;
+  leaving_ = false;
 
   for (;;) {
     if (!failure_.ok()) return failure_;
@@ -158,24 +158,27 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
     // there is to be none.
     const auto [leave_by, closes] =
         mailbox.Open([](const Orders& orders) { return std::pair(orders.leave_by(), orders.closing()); });
-    if (!leaving || closes != closing_) outbound_.Collect();
-    leaving = leave_by != kNever;
+    if (!leaving_ || closes != closing_) outbound_.Collect();
+    leaving_ = leave_by != kNever;
     closing_ = closes;
 
     const Time now = Clock::now();
-    if (!blocked) {
+    // A stream that has ended may have a backlog left to read. Commands wait for the next connection
+    // meanwhile.
+    const bool ended = relayed_ && relay.ended();
+    if (!blocked && !ended) {
       // Nothing is added while the socket is full: it would only pile up behind a stalled server.
       const OutboundQueue::Run run = outbound_.FillRun();
       pace_.OnRun(run.commands, run.published, now);
       if (now >= leases_.next_renewal()) leases_.Renew(session, inbound, now);
     }
     if (!PingIfDue(now)) return {NATS_STALE_CONNECTION, 0, "the server did not answer pings"};
-    if (leaving && outbound_.empty() && outbound_.unconfirmed() > 0 && !outbound_.awaits_pong())
+    if (leaving_ && outbound_.empty() && outbound_.unconfirmed() > 0 && !outbound_.awaits_pong())
       outbound_.Ping(0);
 
     if (Outcome outcome = Send(session); !outcome.ok()) return outcome;
-    blocked = session.unwritten() > 0;
-    if (leaving && (now >= leave_by || (outbound_.empty() && outbound_.unconfirmed() == 0 && !blocked)))
+    blocked = ended || session.unwritten() > 0;
+    if (leaving_ && (now >= leave_by || (outbound_.empty() && outbound_.unconfirmed() == 0 && !blocked)))
       return {};
 
     Time until =
@@ -183,11 +186,11 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
     bool listens = true;
     // A helper takes cnats's lock, for which JS must not wait, and its caller may be blocked until it is
     // answered.
-    const bool shared = !blocked && !leaving && !paused && !outbound_.has_blocking_calls();
+    const bool shared = !blocked && !leaving_ && !paused && !outbound_.has_blocking_calls();
     if (!shared) handover_.Reclaim();
-    if ((readable_ && (!paused || closing_)) || (!blocked && !outbound_.empty())) {
+    if ((readable_ && (!paused || (leaving_ && MayRead()))) || (!blocked && !outbound_.empty())) {
       until = now;
-    } else if (!blocked && !leaving) {
+    } else if (!blocked && !leaving_) {
       if (cork_asked_.exchange(false)) pace_.Cork(now);
       const Pace::Rest rest = pace_.RestFrom(Clock::now());
       if (rest.sleep == Sleep::kAsleep) session.Trim();
@@ -205,13 +208,13 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
 }
 
 // At the inbound limit the socket is left unread, so that TCP holds the server back and nothing is lost here.
-// Writing goes on. Whoever waits for an answer waits for JS to make room, but for two cases: JS cannot do so
-// while it is blocked in a call, and a close has no more use for the messages.
+// Writing goes on. Whoever waits for an answer waits for JS to make room, but for three cases: JS cannot do
+// so while it is blocked in a call, a reconnect has a deadline, and a close has no more use for the messages.
 bool Engine::MayRead() {
   if (closing_ || inbound.HasRoom()) return true;
   const uint32_t call = rendezvous.awaited;
+  if ((call != 0 || leaving_) && inbound.HasRoom(kReadAhead)) return true;
   if (call == 0) return false;
-  if (inbound.HasRoom(kReadAhead)) return true;
   rendezvous.Complete(call,
                       {NATS_SLOW_CONSUMER, 0, "the answer is behind too many unread messages to block for"});
   return false;

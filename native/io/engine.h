@@ -120,6 +120,7 @@ class Engine final : private Listener {
   Time next_ping_ = kNever;
   int ping_steps_ = 0;
   size_t pings_out_ = 0;
+  bool leaving_ = false;
   bool closing_ = false;
   bool paused_since_ping_ = false;
   std::atomic<bool> paused_{false};  // The socket is left unread, since the inbound queue is full.

@@ -118,6 +118,11 @@ bool Relay::readable() {
   return ended_ || !input_.empty();
 }
 
+bool Relay::ended() {
+  const std::lock_guard lock(mutex_);
+  return ended_;
+}
+
 size_t Relay::OnParsed() {
   const std::lock_guard lock(mutex_);
   parsed_ = read_;

@@ -47,6 +47,7 @@ class Relay {
   std::optional<size_t> Read(char* buffer, size_t capacity);
   size_t Write(std::string_view bytes);
   bool readable();
+  bool ended();
 
   // What was read has become records; or the session has ended. Each gives the number of markers now due.
   size_t OnParsed();

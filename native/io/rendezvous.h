@@ -13,7 +13,7 @@
 namespace nats_native {
 
 // Where the JS thread waits for the outcome of an ackSync. Calls are numbered upwards, because the outcome of
-// one that timed out can come at any time. `mutex_` guards the outcome.
+// one that timed out can come at any time. A call's first outcome stands. `mutex_` guards the outcome.
 class Rendezvous {
  public:
   // The call for which the JS thread is blocked, or zero.
@@ -21,7 +21,7 @@ class Rendezvous {
 
   void Complete(uint32_t call, Outcome outcome) {
     const std::lock_guard lock(mutex_);
-    if (outcome_ && static_cast<int32_t>(call - call_) < 0) return;
+    if (outcome_ && static_cast<int32_t>(call - call_) <= 0) return;
     call_ = call;
     outcome_ = std::move(outcome);
     completed_.Notify();

@@ -3,7 +3,7 @@ import { jetstream, jetstreamManager, NatsStatusError, type Status } from "nats-
 import { beforeAll, expect, test, vi } from "vitest";
 import { parseSettings } from "../../../lib/client/connection/options.js";
 import { failure, official, watch } from "../../conformance/clients.js";
-import { cleanup, type NatsServer, startServer, until } from "../../support/index.js";
+import { blockThread, cleanup, type NatsServer, startServer, until } from "../../support/index.js";
 import { behindProxy, numbers, open, witness } from "./setup.js";
 
 vi.mock("node:v8", { spy: true });
@@ -54,6 +54,23 @@ test.each([false, true])("a drop is never silent, and warns once (log: %s)", asy
   expect(warn.mock.calls).toEqual(
     logs ? [] : [[text, expect.objectContaining({ code: "NATS_MESSAGES_DROPPED" })]],
   );
+});
+
+test("reconnect() at inboundBytes reads on to the confirmation of what was sent", async () => {
+  const { nc, seen } = await behindProxy(server, { limits: { inboundBytes: 1 } });
+  let first = true;
+  const sub = nc.subscribe("full", {
+    callback() {
+      if (first) blockThread(1500); // Longer than a reconnect waits.
+      first = false;
+    },
+  });
+  await nc.flush();
+  for (const text of numbers(1000)) nc.publish("full", text.padEnd(1000));
+  await nc.reconnect();
+  await seen("reconnect");
+  await nc.flush();
+  expect(sub.getReceived()).toBe(1000);
 });
 
 test("past outboundBytes a publish throws and an ack does not, and what was accepted arrives", async () => {

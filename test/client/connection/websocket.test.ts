@@ -5,6 +5,7 @@ import { connect, InvalidArgumentError, jetstreamManager, wsconnect } from "nats
 import type { ConnectionOptions, NatsConnection } from "nats-native";
 import { watch } from "../../conformance/clients.js";
 import {
+  blockThread,
   cleanup,
   makeCertificates,
   serverIsAtLeast,
@@ -204,4 +205,24 @@ it("replaces a socket without pause() once more waits than a server would hold",
   });
   expect(sub.getReceived()).toBeGreaterThan(64);
   expect(sub.getReceived()).toBeLessThan(70);
+});
+
+it("holds what is published once the socket has closed, even while a backlog is unread", async () => {
+  const sockets: WebSocket[] = [];
+  const wsFactory = async (url: string) => ({ socket: sockets[sockets.push(new WebSocket(url)) - 1] });
+  const nc = await closing(
+    wsconnect({ servers: server.ws.url, wsFactory, limits: { inboundBytes: 1 }, ...QUICK }),
+  );
+  const events = watch(nc.status());
+  const backlog = nc.subscribe("frames", { callback: () => blockThread(5) });
+  const after = nc.subscribe("after", { callback() {} });
+  await nc.flush();
+  const frame = Buffer.from(`MSG frames ${backlog.getID()} 500000\r\n${"x".repeat(500_000)}\r\n`);
+  sockets[0].emit("message", Buffer.concat(Array(40).fill(frame)), true);
+  sockets[0].emit("close", 1006, Buffer.alloc(0));
+  sockets[0].terminate();
+  nc.publish("after");
+  await until(() => events.some(({ type }) => type === "reconnect"));
+  await nc.flush();
+  expect([backlog.getReceived(), after.getReceived()]).toEqual([40, 1]);
 });
