@@ -14,6 +14,7 @@ const POLL_MS = 5;
 
 /**
  * @typedef {object} ServerOptions
+ * @property {Record<string, string>} [env] Added to the server's environment.
  * @property {string} [config] Added to the configuration file. A top-level key here replaces the default.
  * @property {boolean} [jetstream] On unless false.
  * @property {string} [name] The server_name.
@@ -153,7 +154,8 @@ export class NatsServer {
     const log = openSync(this.#logFile, "w");
     const child = spawn(this.#executable, ["--config", this.#configFile], {
       stdio: ["ignore", log, log],
-      env: { ...process.env, LD_PRELOAD: undefined }, // A sanitizer's runtime is for this process only.
+      // A sanitizer's runtime is for this process only.
+      env: { ...process.env, ...this.#options.env, LD_PRELOAD: undefined },
     });
     closeSync(log);
     killWithThisProcess(child);

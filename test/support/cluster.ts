@@ -1,11 +1,10 @@
 import { jetstreamManager, StorageType } from "@nats-io/jetstream";
 import { connect, type NodeConnectionOptions } from "@nats-io/transport-node";
 import { unusedPort } from "./cleanup.js";
-import { type NatsServer, startServer } from "./server.js";
+import { type NatsServer, serverIsAtLeast, startServer } from "./server.js";
 import { until } from "./until.js";
 
 const SIZE = 3;
-const ADMISSION_MS = 3000;
 const ELECTION_TIMEOUT_MS = 45_000;
 
 export interface ClusterOptions {
@@ -46,33 +45,15 @@ export class Cluster {
     await this.metaLeader();
     const running = this.nodes.filter((node) => node.running);
     for (const node of running) {
-      const ready = async () =>
-        (await node.monitor("routez")).num_routes === running.length - 1 &&
-        (await node.monitor("healthz")).status === "ok";
-      await until(ready, { timeout: ELECTION_TIMEOUT_MS, interval: 50, what: `${node.name} to be healthy` });
+      let seen = { routes: 0, status: "" };
+      const ready = async () => {
+        seen = { routes: (await node.monitor("routez")).num_routes, ...(await node.monitor("healthz")) };
+        return seen.routes === running.length - 1 && seen.status === "ok";
+      };
+      const what = () => `${node.name} to be healthy, not ${JSON.stringify(seen)}`;
+      await until(ready, { timeout: ELECTION_TIMEOUT_MS, interval: 50, what });
     }
   }
-}
-
-/** When nodes start together, a 2.10 leader now and then never admits one of them, until that one starts again. */
-async function untilAllAreMembers(cluster: Cluster): Promise<void> {
-  async function outsider() {
-    const leader = await cluster.metaLeader();
-    const { replicas = [] } = (await leader.jsz()).meta_cluster;
-    return cluster.nodes.find(
-      (node) => node !== leader && !replicas.some(({ name }: any) => name === node.name),
-    );
-  }
-  let since = performance.now();
-  const complete = async () => {
-    const node = await outsider();
-    if (node && performance.now() - since > ADMISSION_MS) {
-      await node.restart();
-      since = performance.now();
-    }
-    return !node;
-  };
-  await until(complete, { timeout: ELECTION_TIMEOUT_MS, interval: 50, what: "every node to join" });
 }
 
 /** A new leader refuses three replicas until it has each peer's figures, which no endpoint shows. */
@@ -93,10 +74,14 @@ export async function startCluster(options: ClusterOptions = {}): Promise<Cluste
   const { config = "", advertise = true, connectOptions } = options;
   const ports = await Promise.all(Array.from({ length: SIZE }, unusedPort));
   const routes = JSON.stringify(ports.map((port) => `nats://127.0.0.1:${port}`));
+  // In 2.10 the goroutine that sends Raft traffic can read the system account before it is stored (sendq.go), and
+  // the node is then mute until it restarts. With one processor, the goroutine that stores it is not overtaken.
+  const env = (await serverIsAtLeast("2.11")) ? undefined : { GOMAXPROCS: "1" };
   const nodes = await Promise.all(
     ports.map((port, index) =>
       startServer({
         name: `n${index + 1}`,
+        env,
         config: `
           cluster {
             name: test, listen: "127.0.0.1:${port}", routes: ${routes}
@@ -110,7 +95,6 @@ export async function startCluster(options: ClusterOptions = {}): Promise<Cluste
     ),
   );
   const cluster = new Cluster(nodes);
-  await untilAllAreMembers(cluster);
   await cluster.healthy();
   await untilPlacementWorks({ ...connectOptions, servers: (await cluster.metaLeader()).url });
   return cluster;
