@@ -57,7 +57,9 @@ test.each([false, true])("a drop is never silent, and warns once (log: %s)", asy
 });
 
 test("reconnect() at inboundBytes reads on to the confirmation of what was sent", async () => {
-  const { nc, seen } = await behindProxy(server, { limits: { inboundBytes: 1 } });
+  // Not behind a proxy, which would halt with this thread.
+  const nc = await open({ servers: server.url, limits: { inboundBytes: 1 } });
+  const events = watch(nc.status());
   let first = true;
   const sub = nc.subscribe("full", {
     callback() {
@@ -68,7 +70,7 @@ test("reconnect() at inboundBytes reads on to the confirmation of what was sent"
   await nc.flush();
   for (const text of numbers(1000)) nc.publish("full", text.padEnd(1000));
   await nc.reconnect();
-  await seen("reconnect");
+  await until(() => events.some(({ type }) => type === "reconnect"));
   await nc.flush();
   expect(sub.getReceived()).toBe(1000);
 });
