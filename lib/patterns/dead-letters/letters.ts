@@ -51,7 +51,7 @@ export class Letters {
    * @throws StreamConfigError with `removing` if letters cannot be removed, since every run would then repeat them.
    */
   async *read(filter: string, removing: boolean): AsyncGenerator<StoredLetter> {
-    const { context, stream } = this;
+    const { stream } = this;
     const info = await this.request<StreamInfo>(`STREAM.INFO.${stream}`);
     if (removing && info.config.deny_delete)
       throw new StreamConfigError(
@@ -60,13 +60,7 @@ export class Letters {
         "denies deletes, so a redrive cannot remove its letters",
       );
     if (info.state.messages === 0) return;
-    const consumer = await this.createConsumer(info, filter).catch((error: unknown) => {
-      // A work queue takes no second consumer of a subject. A reply in base64 can close the link of a leaf node.
-      const isNear =
-        context.prefix === "$JS.API" && (info.cluster?.name ?? "") === (context.core.info?.cluster ?? "");
-      if (!isNear || classify(error) === "transient") throw error;
-    });
-    for await (const letter of consumer ? this.consume(consumer) : this.getEach(filter)) {
+    for await (const letter of this.fetchAll(info, filter)) {
       if (letter.seq <= info.state.last_seq) yield letter;
       if (letter.seq >= info.state.last_seq) return;
     }
@@ -96,6 +90,25 @@ export class Letters {
     });
   }
 
+  /**
+   * Through a consumer for as long as there is one, and then by a request each, which needs only the stream's leader.
+   * A work queue takes no second consumer of a subject, and a cluster can keep placing one on a node that has died.
+   */
+  private async *fetchAll(info: StreamInfo, filter: string): AsyncGenerator<StoredLetter> {
+    const { core, prefix } = this.context;
+    let next = 1;
+    try {
+      for await (const letter of this.consume(await this.createConsumer(info, filter))) {
+        next = letter.seq + 1;
+        yield letter;
+      }
+    } catch (error) {
+      // A reply in base64 can close the link of a leaf node.
+      if (prefix !== "$JS.API" || (info.cluster?.name ?? "") !== (core.info?.cluster ?? "")) throw error;
+      yield* this.getEach(filter, next);
+    }
+  }
+
   private async createConsumer({ config }: StreamInfo, filter: string): Promise<PullHandle> {
     const { context, api, stream } = this;
     // A work queue insists on acks. None is sent, since that would remove the letter.
@@ -104,20 +117,23 @@ export class Letters {
       nanos(INACTIVE_THRESHOLD_MS),
       config.consumer_limits?.inactive_threshold || Infinity,
     );
-    const name = READER_PREFIX + nuid.next();
-    const info = await this.request<ConsumerInfo>(`CONSUMER.CREATE.${stream}.${name}`, {
-      stream_name: stream,
-      config: {
-        name,
-        filter_subject: filter,
-        deliver_policy: DeliverPolicy.All,
-        inactive_threshold: threshold,
-        mem_storage: true,
-        num_replicas: config.retention === RetentionPolicy.Limits ? 1 : 0,
-        ...(isQueue
-          ? { ack_policy: AckPolicy.Explicit, max_ack_pending: -1, ack_wait: nanos(MAX_TIMEOUT) }
-          : { ack_policy: AckPolicy.None }),
-      },
+    const isSingle = config.retention === RetentionPolicy.Limits;
+    const settings = {
+      filter_subject: filter,
+      deliver_policy: DeliverPolicy.All,
+      inactive_threshold: threshold,
+      mem_storage: true,
+      num_replicas: isSingle ? 1 : 0,
+      ...(isQueue
+        ? { ack_policy: AckPolicy.Explicit, max_ack_pending: -1, ack_wait: nanos(MAX_TIMEOUT) }
+        : { ack_policy: AckPolicy.None }),
+    };
+    let name = "";
+    const info = await this.step((timeout) => {
+      // A name stays with the node that it was placed on, even a dead one.
+      if (isSingle || !name) name = READER_PREFIX + nuid.next();
+      const body = { stream_name: stream, config: { ...settings, name } };
+      return apiRequest<ConsumerInfo>(context, `CONSUMER.CREATE.${stream}.${name}`, body, timeout);
     });
     const ordered = isQueue ? undefined : { namePrefix: name, deliverPrefix: undefined };
     return new PullHandle(context, { api, info, bound: false, ordered });
@@ -159,8 +175,8 @@ export class Letters {
     }
   }
 
-  private async *getEach(filter: string): AsyncGenerator<StoredLetter> {
-    for (let next = 1; ;) {
+  private async *getEach(filter: string, from: number): AsyncGenerator<StoredLetter> {
+    for (let next = from; ;) {
       const query = { seq: next, next_by_subj: filter };
       const found = await this.step((timeout) => findMessage(this.context, this.stream, query, timeout));
       if (!found) return;

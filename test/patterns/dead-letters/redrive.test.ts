@@ -2,6 +2,7 @@ import {
   DiscardPolicy,
   headers,
   InvalidArgumentError,
+  jetstream,
   MsgHdrsImpl,
   RetentionPolicy,
   type StreamConfig,
@@ -27,7 +28,7 @@ async function streams(
   url: string | string[] = server.url,
 ) {
   const [ORDERS, DEAD] = [`O${++serial}`, `D${serial}`];
-  const { js, jsm } = await open(url);
+  const { nc, js, jsm } = await open(url);
   await jsm.streams.add({ name: ORDERS, subjects: [`${ORDERS}.>`], ...live });
   const addDead = () => jsm.streams.add({ name: DEAD, subjects: [`${DEAD}.>`], ...dead });
   await addDead();
@@ -55,7 +56,7 @@ async function streams(
     return (await Promise.all(reads)).flatMap((message) => message?.string() ?? []);
   };
   const fill = (all: string[]) => Promise.all(all.map((text) => store(text)));
-  return { js, jsm, ORDERS, DEAD, addDead, store, fill, count, texts };
+  return { nc, js, jsm, ORDERS, DEAD, addDead, store, fill, count, texts };
 }
 
 test("a worker's dead letter comes back as published, within the duplicate window, however often it fails", async () => {
@@ -209,6 +210,32 @@ test("it goes on through the death of the streams' leader", async () => {
   expect(await run).toEqual({ redriven: 200, failed: 0, skipped: 0 });
   expect(await t.texts(t.ORDERS)).toEqual(numbered(200));
   expect(await t.count(t.DEAD)).toBe(0);
+});
+
+test("letters are read while the cluster still places consumers on a node that has died", async () => {
+  const cluster = await startCluster();
+  const meta = await cluster.metaLeader();
+  const t = await streams({ num_replicas: 3 }, {}, meta.url);
+  await t.store("kept");
+  const leader = cluster.node((await t.jsm.streams.info(t.DEAD)).cluster?.leader);
+  await cluster.nodes.find((node) => node !== meta && node !== leader)!.kill();
+  // Each reader is placed on it with a chance of one in three.
+  const first = async () => {
+    for await (const letter of t.js.deadLetters(t.DEAD)) return letter.string();
+  };
+  expect(await Promise.all(numbered(15).map(first))).toEqual(Array(15).fill("kept"));
+});
+
+test("a reader that is lost for good is made up for, with no letter missed or repeated", async () => {
+  const t = await streams({ retention: RetentionPolicy.Workqueue });
+  await t.fill(numbered(500));
+  const read: string[] = [];
+  for await (const letter of jetstream(t.nc, { timeout: 1000 }).deadLetters(t.DEAD)) {
+    if (read.push(letter.string()) > 1) continue;
+    const [reader] = await t.jsm.consumers.list(t.DEAD).next();
+    await t.jsm.consumers.delete(t.DEAD, reader.name);
+  }
+  expect(read).toEqual(numbered(500));
 });
 
 test("it stops if it cannot remove letters", async () => {
