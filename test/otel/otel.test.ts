@@ -320,6 +320,7 @@ test("a batch has one span, linked to its publishers, and a worker's counts are 
   expect(await points("messaging.nats.worker.messages", "messaging.nats.outcome")).toBe("completed 3");
   expect(await points("messaging.nats.worker.state", "messaging.nats.state")).toContain("running 1");
   expect(await points("messaging.nats.worker.lag", "messaging.nats.stream")).toBe(`${t.stream} 0`);
-  const age = await points("messaging.nats.worker.oldest_age", "messaging.nats.stream");
-  expect(Number(age.split(" ")[1])).toBeGreaterThan(0);
+  // The worker's reading of the server's clock is behind by the time that a reply took, so an age starts at zero.
+  const age = () => points("messaging.nats.worker.oldest_age", "messaging.nats.stream");
+  await until(async () => Number((await age()).split(" ")[1]) > 0);
 });
