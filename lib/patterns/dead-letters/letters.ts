@@ -131,16 +131,20 @@ export class Letters {
     let name = "";
     const info = await this.step((timeout) => {
       // A name stays with the node that it was placed on, even a dead one.
+      if (isSingle && name) void this.deleteConsumer(name);
       if (isSingle || !name) name = READER_PREFIX + nuid.next();
       const body = { stream_name: stream, config: { ...settings, name } };
       return apiRequest<ConsumerInfo>(context, `CONSUMER.CREATE.${stream}.${name}`, body, timeout);
+    }).catch((error: unknown) => {
+      if (classify(error) === "transient") void this.deleteConsumer(name);
+      throw error;
     });
     const ordered = isQueue ? undefined : { namePrefix: name, deliverPrefix: undefined };
     return new PullHandle(context, { api, info, bound: false, ordered });
   }
 
   private async *consume(consumer: PullHandle): AsyncGenerator<StoredLetter> {
-    const { context, stream } = this;
+    const { stream } = this;
     const session = consumer.startConsume(undefined);
     const messages: AsyncIterator<Delivery, undefined> = session.iterator();
     let received = 0;
@@ -169,10 +173,15 @@ export class Letters {
     } finally {
       session.stop();
       void messages.return?.();
-      const path = `CONSUMER.DELETE.${stream}.${consumer.name}`;
-      // If this fails, the server removes it once it has been idle.
-      await apiRequest(context, path, undefined, attemptTimeout(context, 0)).catch(() => undefined);
+      await this.deleteConsumer(consumer.name);
     }
+  }
+
+  /** Never rejects: the server removes an idle consumer by itself. */
+  private async deleteConsumer(name: string): Promise<void> {
+    const { context, stream } = this;
+    const path = `CONSUMER.DELETE.${stream}.${name}`;
+    await apiRequest(context, path, undefined, attemptTimeout(context, 0)).catch(() => undefined);
   }
 
   private async *getEach(filter: string, from: number): AsyncGenerator<StoredLetter> {

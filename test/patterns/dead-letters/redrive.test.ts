@@ -224,6 +224,8 @@ test("letters are read while the cluster still places consumers on a node that h
     for await (const letter of t.js.deadLetters(t.DEAD)) return letter.string();
   };
   expect(await Promise.all(numbered(15).map(first))).toEqual(Array(15).fill("kept"));
+  const readers = async () => (await t.nc.request(`$JS.API.CONSUMER.NAMES.${t.DEAD}`)).json<any>().total;
+  await until(async () => (await readers()) === 0, { what: "every reader to be deleted" });
 });
 
 test("a reader that is lost for good is made up for, with no letter missed or repeated", async () => {
