@@ -41,6 +41,17 @@ test("whatever is lost, repeated or rewound, the user gets each message once and
   fc.assert(property, { seed: 20260101, numRuns: 500 });
 });
 
+test.each([
+  ["a repeat, from a replica that lags", 50n, false],
+  ["new, from a stream that was made again", 90n, true],
+])("a replacement's message from before the cursor is %s", (_, timestampNanos, accepted) => {
+  const cursor = cursorFor({});
+  cursor.advance(1, { seq: 7, timestampNanos: 70n });
+  cursor.restart();
+  expect(cursor.advance(1, { seq: 5, timestampNanos })).toBe(accepted);
+  expect([cursor.broken, cursor.resumption().opt_start_seq]).toEqual([!accepted, accepted ? 6 : 8]);
+});
+
 test("before any message, a replacement starts where the first did", () => {
   const last = { deliver_policy: DeliverPolicy.LastPerSubject, filter_subject: "a" };
   expect(cursorFor({ ...last, metadata: { "_nats.level": "1" } }).resumption()).toEqual(last);

@@ -20,12 +20,18 @@ export class OrderedCursor {
 
   /** Whether this is the very next delivery. Otherwise the cursor is broken. */
   advance(deliverySequence: number, message: Stored): boolean {
-    this.broken ||= deliverySequence !== this.deliverySequence + 1;
+    this.broken ||= deliverySequence !== this.deliverySequence + 1 || this.isRepeat(message);
     if (this.broken) return false;
     this.deliverySequence = deliverySequence;
     this.nextSequence = message.seq + 1;
     this.last = message;
     return true;
+  }
+
+  /** On 2.10, a replica that lags starts a replacement early. A stream that was made again has newer messages. */
+  private isRepeat(message: Stored): boolean {
+    const { last, nextSequence = 0 } = this;
+    return message.seq < nextSequence && last !== undefined && message.timestampNanos <= last.timestampNanos;
   }
 
   /** Whether as many deliveries have arrived as the server has made. */
