@@ -216,3 +216,24 @@ test("is in sync after a restart of the server", async () => {
   await admin.js.send(`${name}.a`, "a2", { timeout: 20_000 });
   expect(await seen.reach(1)).toEqual(["update a2"]);
 });
+
+test("a first pull that comes before its consumer listens, as it can across a gateway, is no outage", async () => {
+  const { name, put } = await rig(server);
+  await put("a1");
+  let listens = false;
+  const listener = (_: string, text: string) => {
+    if (listens || !text.includes("no_responders")) return;
+    listens = true;
+    relay("CONSUMER.MSG.NEXT");
+  };
+  const { nc } = await open(server.url, { log: { level: "debug", listener } });
+  const relay = (path: string) =>
+    nc.subscribe(`far.${path}.>`, {
+      callback: (_, { subject, data, reply }) => nc.publish(`$JS.API${subject.slice(3)}`, data, { reply }),
+    });
+  ["STREAM", "CONSUMER.CREATE", "CONSUMER.INFO", "CONSUMER.DELETE"].forEach(relay);
+  const feed = await jetstream(nc, { apiPrefix: "far" }).feed(`${name}.*`, { snapshot: true });
+  const statuses = collect(feed.status(), ({ type }) => type);
+  expect(await collect(feed, label).reach(1)).toEqual(["snapshot a1"]);
+  expect([listens, statuses.items]).toEqual([true, []]);
+});

@@ -27,6 +27,11 @@ const TRANSIT_MS = 250;
  * limit, newer ones without a word, and their credit would be out until two heartbeats had been missed.
  */
 const FEW_WAITING = 64;
+/**
+ * How often a pull with no responders is repeated before a new ordered consumer counts as lost. From another server,
+ * the answer to its creation can overtake its subscription to pulls.
+ */
+const EARLY_PULLS = 5;
 
 /** Keeps pulls open on a consumer for as much as its credit allows, through whatever ends them. */
 export abstract class PullSession extends ConsumeSession implements SurplusOwner {
@@ -310,7 +315,10 @@ export abstract class PullSession extends ConsumeSession implements SurplusOwner
         code === 503 ? { type: "no_responders", code } : { type: "consumer_deleted", code, description },
       );
       this.origin.guard.invalidate();
-      if (this.consumer.cursor) this.consumer.cursor.broken = true;
+      const { cursor, isLocal } = this.consumer;
+      const isEarly = code === 503 && refills && !isLocal && cursor?.deliverySequence === 0;
+      if (isEarly && this.backoff.attempts < EARLY_PULLS) return this.backoff.schedule(() => this.refill());
+      if (cursor) cursor.broken = true;
       const goesOn = code === 503 ? refills || this.wasInterrupted : refills && !this.settings.abortOnMissing;
       if (!goesOn) return this.stop(status.toError());
       this.forgetRequests();
