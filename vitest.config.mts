@@ -5,7 +5,7 @@ import { defineConfig } from "vitest/config";
 const importPatterns = {
   name: "import-patterns",
   transform(source: string, file: string): string | undefined {
-    if (!file.endsWith("/lib/client/api/patterns.ts")) return undefined;
+    if (!file.endsWith("/lib/api/patterns.ts")) return undefined;
     const imports: string[] = [];
     const body = source.replace(/require\(("[^"]+")\)/g, (_, path: string) => {
       imports.push(`import * as pattern${imports.length} from ${path};`);

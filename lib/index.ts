@@ -40,8 +40,8 @@ export type { NativeErrorDetails } from "./binding/errors/status";
 export { liveObjects } from "./binding/addon";
 export type { LiveObjects } from "./binding/addon";
 
-export { jetstream, jetstreamManager } from "./client/api/client";
-export type { JetStreamClient, JetStreamManager, StreamAPI } from "./client/api/client";
+export { jetstream, jetstreamManager } from "./api/client";
+export type { JetStreamClient, JetStreamManager, StreamAPI } from "./api/client";
 export type {
   ConsumeAdditions,
   ConsumeOptions,
@@ -50,9 +50,9 @@ export type {
   FetchOptions,
   PushConsumer,
   PushConsumerOptions,
-} from "./client/api/consumer";
-export type { DirectStreamAPI } from "./client/api/direct";
-export type { Consumers, Stream, Streams } from "./client/api/routes";
+} from "./api/consumer";
+export type { DirectStreamAPI } from "./api/direct";
+export type { Consumers, Stream, Streams } from "./api/routes";
 export type { ProcessContext, SettleEvent } from "./client/jetstream/diagnostics";
 export type { ConsumerMessages } from "./client/jetstream/consumer/session";
 export type { CallbackOption, KeepAliveOption } from "./client/jetstream/consumer/session-options";

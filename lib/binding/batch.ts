@@ -1,5 +1,6 @@
 import { markAsUntransferable } from "node:worker_threads";
 import { type EventFloat, Kind, RecordFloat, RecordWord, Size } from "./layout";
+import { textOf } from "../util/text";
 
 type View = new (memory: ArrayBuffer, start: number, length: number) => Buffer;
 
@@ -177,10 +178,9 @@ export class Batch {
     return view(pool.memory, used * 8 + (start & 7), length);
   }
 
-  /** The payload as text. Like TextDecoder, it drops a byte order mark. */
   string(at: number): string {
-    const text = this.decode(this.dataStart(at), this.word(at, RecordWord.DataLength));
-    return text.charCodeAt(0) === 0xfeff ? text.slice(1) : text;
+    const start = this.dataStart(at);
+    return textOf(this.bytes, start, start + this.word(at, RecordWord.DataLength));
   }
 
   /** Bytes of headers and payload. */

@@ -2,7 +2,7 @@ import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { diag, type MeterProvider, metrics, trace, type TracerProvider } from "@opentelemetry/api";
 import { InvalidOperationError } from "@nats-io/nats-core";
 import { VERSION } from "../util/version";
-import { checkFunction, checkOptions } from "../binding/errors/arguments";
+import { checkFunction, checkOptions } from "../util/arguments";
 import { createInstruments } from "./conventions";
 import { Recorder } from "./recorder";
 

@@ -1,9 +1,12 @@
+import type { Log } from "../client/connection/log";
 import type { ConsumerHandle } from "../client/jetstream/consumer/handle";
 
-/** For what must not go unseen: it goes to the log or, without one, is a process warning. */
-export function warn({ context, name }: ConsumerHandle, problem: string): void {
-  const { log } = context.core;
-  const text = `consumer ${name}: ${problem}`;
+/** Writes a warning to the log or, without one, emits a process warning. */
+export function warn(log: Log, text: string): void {
   if (log.info) log.info(`warning: ${text}`);
   else process.emitWarning(text, "NatsNativeWarning");
+}
+
+export function warnAbout({ context, name }: ConsumerHandle, problem: string): void {
+  warn(context.core.log, `consumer ${name}: ${problem}`);
 }

@@ -1,4 +1,4 @@
-import { checkCount, checkDuration, checkKnownOptions, invalid } from "../binding/errors/arguments";
+import { checkCount, checkDuration, checkKnownOptions, invalid } from "../util/arguments";
 import type { JsMsg } from "../client/jetstream/acks/types";
 import type { HandlerContext } from "../patterns/worker/types";
 

@@ -1,8 +1,8 @@
 import { isUint8Array } from "node:util/types";
 import { type MsgHdrs, MsgHdrsImpl, type Payload } from "@nats-io/nats-core";
 import { decodeHeaders, encodeHeaders } from "../client/connection/headers";
-import { checkCount, checkKnownOptions, checkOptions, invalid } from "../binding/errors/arguments";
-import { checkLiteralSubject } from "../binding/errors/names";
+import { checkCount, checkKnownOptions, checkOptions, invalid } from "../util/arguments";
+import { checkLiteralSubject } from "../util/names";
 import { detachedMessage } from "../client/jetstream/acks/detached";
 import type { JsMsg, Settlement } from "../client/jetstream/acks/types";
 

@@ -9,12 +9,6 @@ export class LinkedQueue<T extends { next: T | undefined }> {
     this.last = item;
   }
 
-  unshift(item: T): void {
-    item.next = this.first;
-    this.first = item;
-    this.last ??= item;
-  }
-
   shift(): T | undefined {
     const item = this.first;
     if (!item) return undefined;

@@ -6,7 +6,7 @@ import ts from "typescript";
 /** From the top down. A folder may import the folders of later rows, and none of its own row. */
 const LAYERS = [
   ["index.ts", "otel", "testing"],
-  ["client/api"],
+  ["api"],
   ["patterns/group"],
   ["patterns/worker", "patterns/feed"],
   ["patterns/dead-letters", "patterns/dedupe"],
@@ -29,7 +29,7 @@ const RESTRICTED = [
   [/^binding\/(?!errors\/)/, ["binding", "client/connection", "index.ts"]],
   [
     /^client\/connection\/(?!(core|message|headers|diagnostics|log)$)/,
-    ["client/connection", "client/api", "index.ts"],
+    ["client/connection", "api", "index.ts"],
   ],
 ];
 

@@ -27,7 +27,7 @@ test.each([
   ["client/connection/core.ts", "../../binding/layout", "Only binding may import binding/layout."],
   ["client/jetstream/api.ts", "../../binding/batch", "may import binding/batch."],
   ["client/jetstream/api.ts", "../connection/protocol", "may import client/connection/protocol."],
-  ["client/api/client.ts", "@nats-io/jetstream/internal", "Only client/compat may import"],
+  ["api/client.ts", "@nats-io/jetstream/internal", "Only client/compat may import"],
   [
     "client/connection/subscription.ts",
     "./replies",

@@ -1,7 +1,7 @@
 import { isIPv6 } from "node:net";
 import { unescape } from "node:querystring";
 import { InvalidArgumentError, type TokenAuth, type UserPass } from "@nats-io/nats-core";
-import { invalid } from "../../binding/errors/arguments";
+import { invalid } from "../../util/arguments";
 import type { WebSocketSettings } from "./stream/options";
 
 export interface Address {

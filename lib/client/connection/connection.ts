@@ -12,13 +12,7 @@ import {
   type PublishOptions,
   type RequestOptions,
 } from "@nats-io/nats-core";
-import {
-  checkDuration,
-  checkOptions,
-  checkSubject,
-  invalid,
-  timeoutOr,
-} from "../../binding/errors/arguments";
+import { checkDuration, checkOptions, checkSubject, invalid, timeoutOr } from "../../util/arguments";
 import { asError } from "../../binding/errors/status";
 import { buffered } from "../../binding/commands";
 import { ConnectionInternals } from "../compat/connection";

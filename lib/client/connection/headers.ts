@@ -1,5 +1,5 @@
 import { InvalidArgumentError, type MsgHdrs, MsgHdrsImpl } from "@nats-io/nats-core";
-import { invalid } from "../../binding/errors/arguments";
+import { invalid } from "../../util/arguments";
 
 const EXPECTED_STREAM = "Nats-Expected-Stream";
 const NAME = /^[!-9;-~]+$/;

@@ -1,4 +1,4 @@
-import { checkFunction, checkKnownOptions, checkOptions, invalid } from "../../binding/errors/arguments";
+import { checkFunction, checkKnownOptions, checkOptions, invalid } from "../../util/arguments";
 
 /** From the fewest entries to the most. `info` includes warnings; `trace` has a line for every message. */
 export type LogLevel = "error" | "info" | "debug" | "trace";

@@ -11,7 +11,7 @@ import {
 } from "@nats-io/nats-core";
 import type { Batch } from "../../binding/batch";
 import type { OfficialPublisher } from "../compat/publisher";
-import { checkOptions } from "../../binding/errors/arguments";
+import { checkOptions } from "../../util/arguments";
 import { decodeHeaders } from "./headers";
 import type { Msg } from "./types";
 

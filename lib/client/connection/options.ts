@@ -8,7 +8,7 @@ import {
   checkOptions,
   checkToken,
   invalid,
-} from "../../binding/errors/arguments";
+} from "../../util/arguments";
 import { type OfficialDefaults, withOfficialDefaults } from "../compat/core";
 import type { DebugFn } from "../compat/transport-helpers";
 import { type Address, parseAddresses } from "./addresses";

@@ -1,6 +1,6 @@
 import { isUint8Array } from "node:util/types";
 import { InvalidArgumentError } from "@nats-io/nats-core";
-import { invalid } from "../../binding/errors/arguments";
+import { invalid } from "../../util/arguments";
 
 // The length decides how much of the ring is sent, so it comes from V8 and not from a property that can be faked.
 const { get: lengthOf } = Object.getOwnPropertyDescriptor(

@@ -23,7 +23,7 @@ import { type BridgeEvents, NativeBridge, type SocketControl } from "../../bindi
 import type { StoredQuery, StoredRecord } from "../../binding/stored";
 import { OfficialQueue, type ServerFeatures } from "../compat/core";
 import { OfficialPublisher } from "../compat/publisher";
-import { checkOptions, checkSubject } from "../../binding/errors/arguments";
+import { checkOptions, checkSubject } from "../../util/arguments";
 import { reportCallbackError } from "../../binding/errors/callback";
 import type { NatsStatus } from "../../binding/errors/codes";
 import {

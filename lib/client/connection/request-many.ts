@@ -1,5 +1,5 @@
 import { type Msg as OfficialMsg, TimeoutError } from "@nats-io/nats-core";
-import { checkCount, checkDuration, invalid, timeoutOr } from "../../binding/errors/arguments";
+import { checkCount, checkDuration, invalid, timeoutOr } from "../../util/arguments";
 import { ensureError } from "../../binding/errors/callback";
 import { OfficialQueue } from "../compat/core";
 import type { Inbox, Request } from "./replies";

@@ -14,13 +14,7 @@ import * as commands from "../../binding/commands";
 import { HeldRecords } from "../../binding/held-records";
 import type { NativeBridge } from "../../binding/native-bridge";
 import { passAsSubscription } from "../compat/core";
-import {
-  checkCount,
-  checkDuration,
-  checkFunction,
-  checkOptions,
-  checkToken,
-} from "../../binding/errors/arguments";
+import { checkCount, checkDuration, checkFunction, checkOptions, checkToken } from "../../util/arguments";
 import { PacedQueue, refuseIteration } from "../../util/paced-queue";
 import type { CoreConnection, KeepAliveTerms, RecordSink, RecordSubscription } from "./core";
 import { isThenable } from "./credentials";

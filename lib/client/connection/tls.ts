@@ -14,7 +14,7 @@ import {
   InvalidArgumentError,
   type TlsOptions as OfficialTlsOptions,
 } from "@nats-io/nats-core";
-import { checkFunction, checkOptions, checkToken, invalid } from "../../binding/errors/arguments";
+import { checkFunction, checkOptions, checkToken, invalid } from "../../util/arguments";
 import { asError } from "../../binding/errors/status";
 import { addon, type TlsSettings } from "../../binding/addon";
 import { decodeText } from "./credentials";

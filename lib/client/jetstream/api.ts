@@ -5,6 +5,8 @@ import {
   JetStreamApiError,
   type JetStreamClient,
   type PubAck,
+  type StreamInfo,
+  type StreamInfoRequestOptions,
 } from "@nats-io/jetstream";
 import {
   ClosedConnectionError,
@@ -64,9 +66,27 @@ export async function apiRequest<T>(
   }
 }
 
-/** `apiRequest` without a body, which blocks the thread. */
-export function apiRequestSync<T>({ core, prefix }: JetStreamContext, path: string, timeout: number): T {
-  return checkResponse(JSON.parse(core.requestSync(`${prefix}.${path}`, timeout)));
+/** @throws StreamNotFoundError, or as `apiRequest` does. */
+export function streamInfo(
+  context: JetStreamContext,
+  stream: string,
+  timeout: number,
+  details?: Partial<StreamInfoRequestOptions>,
+): Promise<StreamInfo> {
+  return apiRequest(context, streamInfoPath(stream), details, timeout);
+}
+
+/** `streamInfo`, blocking the thread. */
+export function streamInfoSync(
+  { core, prefix }: JetStreamContext,
+  stream: string,
+  timeout: number,
+): StreamInfo {
+  return checkResponse(JSON.parse(core.requestSync(`${prefix}.${streamInfoPath(stream)}`, timeout)));
+}
+
+function streamInfoPath(stream: string): string {
+  return `STREAM.INFO.${stream}`;
 }
 
 /** For a request that is repeated. One sent during an election is never answered, so the first waits are short. */

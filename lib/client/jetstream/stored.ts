@@ -7,12 +7,13 @@ import {
 import { headers, type MsgHdrs, type ReviverFn } from "@nats-io/nats-core";
 import type { StoredRecord } from "../connection/core";
 import { decodeHeaders } from "../connection/headers";
-import { checkCount, checkOptions, checkSubject } from "../../binding/errors/arguments";
+import { checkCount, checkOptions, checkSubject } from "../../util/arguments";
 import { JsErrCode } from "../../binding/errors/codes";
 import { errorFor, withStatus } from "../../binding/errors/status";
 import { jserrors, rawHeadersOf } from "../compat/jetstream";
 import type { JetStreamContext } from "./api";
 import { dateOf, nanosOf, timestampOf } from "./time";
+import { textOf } from "../../util/text";
 
 /** The stored message of nats.js, with its exact time. */
 export interface StoredMsg extends OfficialStoredMsg {
@@ -45,7 +46,7 @@ class Stored implements StoredMsg {
   }
 
   string(): string {
-    return new TextDecoder().decode(this.data);
+    return textOf(this.data);
   }
 }
 

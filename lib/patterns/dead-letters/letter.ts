@@ -1,11 +1,12 @@
 // Reads a stored dead letter of version 1.
 import { PubHeaders } from "@nats-io/jetstream";
 import { type MsgHdrs, MsgHdrsImpl, type ReviverFn } from "@nats-io/nats-core";
-import { checkLiteralSubject } from "../../binding/errors/names";
+import { checkLiteralSubject } from "../../util/names";
 import { decodeHeaders } from "../../client/connection/headers";
 import { dateOf, nanosOf } from "../../client/jetstream/time";
 import { DeadLetterHeader, type DeadLetterReason } from "../dead-letter-headers";
 import { RESERVED } from "./format";
+import { textOf } from "../../util/text";
 
 /** A message that was given up, as it was published, and why. */
 export interface DeadLetter {
@@ -52,7 +53,7 @@ export function parseLetter(stored: StoredLetter): DeadLetter | undefined {
     const subject = headers.get(DeadLetterHeader.Subject);
     checkLiteralSubject(subject);
     const timestampNanos = nanosOf(headers.get(DeadLetterHeader.Time));
-    const string = (): string => new TextDecoder().decode(stored.data);
+    const string = (): string => textOf(stored.data);
     return {
       subject,
       data: Buffer.from(stored.data),

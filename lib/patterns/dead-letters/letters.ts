@@ -8,7 +8,7 @@ import {
   type StreamInfo,
 } from "@nats-io/jetstream";
 import { ClosedConnectionError, nanos, nuid, TimeoutError } from "@nats-io/nats-core";
-import { MAX_TIMEOUT } from "../../binding/errors/arguments";
+import { MAX_TIMEOUT } from "../../util/arguments";
 import type { Delivery } from "../../client/jetstream/acks/message";
 import {
   apiRequest,
@@ -16,6 +16,7 @@ import {
   classify,
   findMessage,
   type JetStreamContext,
+  streamInfo,
 } from "../../client/jetstream/api";
 import { PullHandle } from "../../client/jetstream/consumer/consumers";
 import { identityOf, wasRecreated } from "../../client/jetstream/stream-identity";
@@ -52,7 +53,7 @@ export class Letters {
    */
   async *read(filter: string, removing: boolean): AsyncGenerator<StoredLetter> {
     const { stream } = this;
-    const info = await this.request<StreamInfo>(`STREAM.INFO.${stream}`);
+    const info = await this.streamInfo(stream);
     if (removing && info.config.deny_delete)
       throw new StreamConfigError(
         stream,
@@ -69,7 +70,7 @@ export class Letters {
   async remove({ seq, time }: StoredLetter): Promise<void> {
     const { stream } = this;
     // In a stream that was recreated, its sequence is another letter's.
-    const now = identityOf(await this.request<StreamInfo>(`STREAM.INFO.${stream}`));
+    const now = identityOf(await this.streamInfo(stream));
     if (wasRecreated(now, { message: { sequence: seq, time } })) return;
     await this.request(`STREAM.MSG.DELETE.${stream}`, { seq, no_erase: true }).catch((error: unknown) => {
       // It has expired, or another redrive has removed it.
@@ -80,6 +81,10 @@ export class Letters {
 
   request<T>(path: string, body?: object): Promise<T> {
     return this.step((timeout) => apiRequest<T>(this.context, path, body, timeout));
+  }
+
+  streamInfo(stream: string): Promise<StreamInfo> {
+    return this.step((timeout) => streamInfo(this.context, stream, timeout));
   }
 
   step<T>(attempt: (timeout: number) => Promise<T>): Promise<T> {

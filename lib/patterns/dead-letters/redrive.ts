@@ -5,8 +5,8 @@ import {
   checkFunction,
   checkKnownOptions,
   checkToken,
-} from "../../binding/errors/arguments";
-import { checkFilterSubject, checkFlag, checkName } from "../../binding/errors/names";
+} from "../../util/arguments";
+import { checkFilterSubject, checkFlag, checkName } from "../../util/names";
 import { asError } from "../../binding/errors/status";
 import { detachedMessage } from "../../client/jetstream/acks/detached";
 import type { JsMsg } from "../../client/jetstream/acks/types";

@@ -72,7 +72,7 @@ export class Republisher {
         throw error;
       });
     const target = this.targets.get(name) ?? {
-      info: await letters.request<StreamInfo>(`STREAM.INFO.${name}`),
+      info: await letters.streamInfo(name),
       consumers: await consumersOf(name, (path, body) => letters.request(path, body)),
     };
     this.targets.set(name, target);

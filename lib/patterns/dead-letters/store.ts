@@ -9,12 +9,13 @@ import {
   findMessage,
   hasCode,
   type JetStreamContext,
+  streamInfo,
 } from "../../client/jetstream/api";
 import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
 import { nanosOf } from "../../client/jetstream/time";
 import { StreamConfigError } from "../errors";
 import { send } from "../send/send";
-import { warn } from "../warn";
+import { warnAbout } from "../warn";
 import { consumersOf, receives } from "./consumers";
 import { deadLetterChannel } from "./diagnostics";
 import { type DeadLetterCause, deadLetterHeaders } from "./format";
@@ -92,7 +93,7 @@ async function findStream(
   for (const context of contexts) {
     try {
       return {
-        info: await apiRequest(context, `STREAM.INFO.${stream}`, undefined, context.timeout),
+        info: await streamInfo(context, stream, context.timeout),
         context,
       };
     } catch (error) {
@@ -103,7 +104,7 @@ async function findStream(
     }
   }
   if (!unchecked.has(consumer))
-    warn(consumer, `without STREAM.INFO.${stream}, it cannot check that dead letters are kept`);
+    warnAbout(consumer, `without STREAM.INFO.${stream}, it cannot check that dead letters are kept`);
   unchecked.add(consumer);
   return undefined;
 }

@@ -1,5 +1,5 @@
 import type { Log } from "../../client/connection/log";
-import { invalid } from "../../binding/errors/arguments";
+import { invalid } from "../../util/arguments";
 import { asError } from "../../binding/errors/status";
 import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
 import type { Delivery, Settlement } from "../../client/jetstream/acks/message";

@@ -1,6 +1,6 @@
 import { AckPolicy, type ConsumerConfig } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
-import { checkCount, checkFunction, checkKnownOptions, invalid } from "../../binding/errors/arguments";
+import { checkCount, checkFunction, checkKnownOptions, invalid } from "../../util/arguments";
 import type { JsMsg } from "../../client/jetstream/acks/message";
 
 /** A duplicate filter that lives in memory, for as long as the consume or worker that it was given to. */

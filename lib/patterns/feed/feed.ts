@@ -11,9 +11,9 @@ import type { ConnectionListener, CoreConnection } from "../../client/connection
 import type { Message } from "../../client/connection/message";
 import { Backoff, retry } from "../../util/retry";
 import { within } from "../../util/waiting";
-import { checkCount, checkFunction, checkKnownOptions } from "../../binding/errors/arguments";
+import { checkCount, checkFunction, checkKnownOptions } from "../../util/arguments";
 import { asError } from "../../binding/errors/status";
-import { checkFilterSubject, checkFlag } from "../../binding/errors/names";
+import { checkFilterSubject, checkFlag } from "../../util/names";
 import { StreamConfigError } from "../errors";
 import { attemptTimeout, classify, type Host, type JetStreamContext } from "../../client/jetstream/api";
 import type { StoredAt } from "../../client/jetstream/stream-identity";

@@ -4,6 +4,7 @@ import type { MessageView } from "../../client/connection/message";
 import { Delivery } from "../../client/jetstream/acks/message";
 import { dateOf } from "../../client/jetstream/time";
 import type { FeedMessage, FeedMessageType } from "./types";
+import { textOf } from "../../util/text";
 
 export class Item implements FeedMessage {
   type: FeedMessageType = "update";
@@ -38,7 +39,7 @@ export class Item implements FeedMessage {
   }
 
   string(): string {
-    return this.data.toString();
+    return textOf(this.data);
   }
 
   json<T>(reviver?: ReviverFn): T {

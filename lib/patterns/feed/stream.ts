@@ -17,6 +17,7 @@ import {
   findMessage,
   type JetStreamContext,
   streamsOf,
+  streamInfo,
 } from "../../client/jetstream/api";
 import { movesAway, transformsInto } from "./config";
 import type { Start } from "./timeline";
@@ -62,7 +63,7 @@ export class StreamQueries {
   }
 
   info(stream: string): Promise<StreamInfo> {
-    return this.ask(`STREAM.INFO.${stream}`, {});
+    return streamInfo(this.context, stream, this.timeout);
   }
 
   /** The stream that takes the subject in. */
@@ -125,7 +126,7 @@ export class StreamQueries {
     if (state.first_seq > position + 1) return false;
     if (!state.num_deleted) return true;
     if (state.num_deleted > MAX_DELETED) return false;
-    const detailed = await this.ask<StreamInfo>(`STREAM.INFO.${config.name}`, { deleted_details: true });
+    const detailed = await streamInfo(this.context, config.name, this.timeout, { deleted_details: true });
     const { first_seq, deleted = [] } = detailed.state as Partial<StreamInfo["state"]>;
     return Number(first_seq) <= position + 1 && deleted.every((seq) => seq <= position);
   }

@@ -1,7 +1,7 @@
 import { JetStreamApiCodes } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
-import { checkFunction, invalid } from "../../binding/errors/arguments";
-import { checkName } from "../../binding/errors/names";
+import { checkFunction, invalid } from "../../util/arguments";
+import { checkName } from "../../util/names";
 import { jserrors } from "../../client/compat/jetstream";
 import { apiRequest, attemptTimeout, classify, type JetStreamContext } from "../../client/jetstream/api";
 import { retry } from "../../util/retry";

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { ClosedConnectionError, deferred } from "@nats-io/nats-core";
-import { checkDuration, checkOptions } from "../../binding/errors/arguments";
+import { checkDuration, checkOptions } from "../../util/arguments";
 import { ensureError } from "../../binding/errors/callback";
 import { asError } from "../../binding/errors/status";
 import type { ConnectionListener, CoreConnection, DrainLimits } from "../../client/connection/core";
@@ -11,6 +11,7 @@ import type { StopResult, Worker, WorkerStats } from "../worker/types";
 import { assign } from "./assignment";
 import { HEARTBEAT_MS, type Membership } from "./membership";
 import type { Group } from "./types";
+import { warn } from "../warn";
 
 const STOP_TIMEOUT_MS = 30_000;
 const NO_STATS = {
@@ -131,7 +132,7 @@ export class Member implements Group, ConnectionListener {
         if (failed || this.shutdown) continue;
         failed = true;
         if (classify(error) !== "transient") this.core.report(asError(error));
-        else this.core.log.info?.(`warning: a group cannot reach its bucket: ${asError(error).message}`);
+        else warn(this.core.log, `a group cannot reach its bucket: ${asError(error).message}`);
       }
     }
   }
@@ -162,7 +163,7 @@ export class Member implements Group, ConnectionListener {
       if (this.shutdown) await this.release(name, worker);
     } catch (error) {
       if (classify(error) !== "transient") this.fail(ensureError("a group's 'start'", error));
-      else this.core.log.info?.(`warning: a group could not yet start ${name}: ${asError(error).message}`);
+      else warn(this.core.log, `a group could not yet start ${name}: ${asError(error).message}`);
     }
     this.starting.delete(name);
   }

@@ -3,7 +3,13 @@
 import { createHash, randomUUID } from "node:crypto";
 import { JetStreamError, type StreamInfo } from "@nats-io/jetstream";
 import { InvalidArgumentError, nanos } from "@nats-io/nats-core";
-import { apiRequest, classify, findMessage, type JetStreamContext } from "../../client/jetstream/api";
+import {
+  apiRequest,
+  classify,
+  findMessage,
+  type JetStreamContext,
+  streamInfo,
+} from "../../client/jetstream/api";
 import { StreamConfigError } from "../errors";
 
 const VERSION = "v1";
@@ -79,12 +85,12 @@ export class Membership {
   /** The tokens of each key. Creates the bucket if it is missing. */
   private async keys(): Promise<string[][]> {
     const name = `KV_${this.bucket}`;
-    const { config, state } = await this.request(`STREAM.INFO.${name}`, { subjects_filter: ">" }).catch(
-      (error) => {
-        if (classify(error) === "missing") return this.create(name);
-        throw error;
-      },
-    );
+    const { config, state } = await streamInfo(this.context, name, REQUEST_TIMEOUT_MS, {
+      subjects_filter: ">",
+    }).catch((error) => {
+      if (classify(error) === "missing") return this.create(name);
+      throw error;
+    });
     if (config.max_age < nanos(TTL_MS)) {
       const advice = `must have a 'max_age' of ${TTL_MS / 1000} s or more, after which a silent member is dropped`;
       throw new StreamConfigError(name, "max_age", advice);
@@ -94,7 +100,7 @@ export class Membership {
 
   /** The bucket is stored like the group's stream, which the account is known to allow. */
   private async create(name: string): Promise<StreamInfo> {
-    const { config } = await this.request(`STREAM.INFO.${this.definition.stream}`);
+    const { config } = await streamInfo(this.context, this.definition.stream, REQUEST_TIMEOUT_MS);
     return this.request(`STREAM.CREATE.${name}`, {
       name,
       subjects: [`$KV.${this.bucket}.>`],

@@ -1,7 +1,7 @@
 import type { JetStreamPublishOptions } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
-import { checkKnownOptions, checkOptions, invalid, timeoutOr } from "../../binding/errors/arguments";
-import { checkName } from "../../binding/errors/names";
+import { checkKnownOptions, checkOptions, invalid, timeoutOr } from "../../util/arguments";
+import { checkName } from "../../util/names";
 
 /**
  * What a send promises. `direct`: at most once, and never stored. `non-persistent`: accepted by a stream of any

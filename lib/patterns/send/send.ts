@@ -1,6 +1,6 @@
 import { type PubAck, PubHeaders } from "@nats-io/jetstream";
 import { MsgHdrsImpl, nuid, type Payload } from "@nats-io/nats-core";
-import { checkLiteralSubject } from "../../binding/errors/names";
+import { checkLiteralSubject } from "../../util/names";
 import { asError } from "../../binding/errors/status";
 import { applyPublishOptions } from "../../client/compat/publish";
 import type { CoreConnection } from "../../client/connection/core";

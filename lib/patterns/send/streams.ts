@@ -1,7 +1,7 @@
 import { StorageType, type StreamInfo } from "@nats-io/jetstream";
 import { millis, type Msg, type Subscription } from "@nats-io/nats-core";
 import { asError } from "../../binding/errors/status";
-import { apiRequest, type JetStreamContext, streamsOf } from "../../client/jetstream/api";
+import { type JetStreamContext, streamsOf, streamInfo } from "../../client/jetstream/api";
 import { identityOf } from "../../client/jetstream/stream-identity";
 import { nanosOf } from "../../client/jetstream/time";
 import { tokensMatch } from "../../util/subjects";
@@ -188,11 +188,7 @@ export class Streams {
     const asked = { clock: ++this.clock, at: performance.now() };
     this.byName.delete(name);
     try {
-      const facts = new StreamFacts(
-        await apiRequest(this.context, `STREAM.INFO.${name}`, {}, timeout),
-        asked,
-        this.context,
-      );
+      const facts = new StreamFacts(await streamInfo(this.context, name, timeout), asked, this.context);
       if (asked.clock > Math.max(watch.changed, this.clearedAt)) this.add(facts);
       return facts;
     } finally {

@@ -14,6 +14,7 @@ import {
   maxDeliveries,
   TRIAL_DELIVERIES,
 } from "./policy";
+import { warnAbout } from "../warn";
 
 /** What a worker or receiver asks of its consumer. */
 export interface Requirements extends FailureOptions {
@@ -27,7 +28,7 @@ const MILLISECOND = 1e6;
 const PROBE_STREAM = "dead-letter.check";
 
 /**
- * Checks `consumer.cached`, which the caller has refreshed, and the dead-letter subject. Warnings go to the log.
+ * Checks `consumer.cached`, which the caller has refreshed, and the dead-letter subject.
  *
  * @throws ConsumerConfigError, or whatever a JetStream request does.
  */
@@ -37,16 +38,18 @@ export async function checkConsumer(consumer: ConsumerHandle, requirements: Requ
   checkGroup(config, requirements.group);
   if (policy.deadLetter) await checkDeadLetter(consumer, policy.deadLetter);
 
-  const warn = (text: string): void =>
-    consumer.context.core.log.info?.(`warning: consumer ${consumer.name}: ${text}`);
   const { max_ack_pending = -1 } = config;
   const { count, options } = requirements.holds;
   if (max_ack_pending > 0 && max_ack_pending < count) {
-    warn(`'max_ack_pending' is ${max_ack_pending}, below the ${count} of ${options}: raise it`);
+    warnAbout(
+      consumer,
+      `'max_ack_pending' is ${max_ack_pending}, below the ${count} of ${options}: raise it`,
+    );
   }
   const wanted = policy.maxAttempts + 1 + TRIAL_DELIVERIES;
   if (policy.suspectAt < Infinity && policy.maxDeliveries < wanted) {
-    warn(
+    warnAbout(
+      consumer,
       `'max_deliver' is ${policy.maxDeliveries}, which leaves little for crashes and restarts: use ${wanted}`,
     );
   }

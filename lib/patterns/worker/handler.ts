@@ -1,5 +1,5 @@
 import { TimeoutError } from "@nats-io/nats-core";
-import { checkDuration, invalid } from "../../binding/errors/arguments";
+import { checkDuration, invalid } from "../../util/arguments";
 import { KeepAliveExpiredError } from "../../binding/errors/status";
 import { Held, type Task } from "./held";
 import { errorOf, invoke } from "./invoke";

@@ -1,9 +1,10 @@
 // A message in a worker's hands, and the places where it can be.
 import type { Deferred, ReviverFn } from "@nats-io/nats-core";
-import { checkDuration } from "../../binding/errors/arguments";
+import { checkDuration } from "../../util/arguments";
 import type { Batch } from "../../client/connection/core";
 import { Delivery, type Origin } from "../../client/jetstream/acks/message";
 import { MAX_NAK_DELAY } from "../../client/jetstream/acks/types";
+import { textOf } from "../../util/text";
 
 /** What a worker knows of a message's failures. It outlasts a nak, for when the message returns to this worker. */
 export class History {
@@ -83,7 +84,6 @@ export class Task {
   constructor(readonly messages: Held[]) {}
 }
 
-const decoder = new TextDecoder();
 const unparsable = new WeakMap<object, Held>();
 
 /** A message from its arrival at a worker until it is settled or handed back. Handlers get this very object. */
@@ -120,7 +120,7 @@ export class Held extends Delivery {
   }
 
   override string(): string {
-    return this.payload ? decoder.decode(this.payload) : super.string();
+    return this.payload ? textOf(this.payload) : super.string();
   }
 
   override json<T>(reviver?: ReviverFn): T {

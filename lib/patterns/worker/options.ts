@@ -1,13 +1,7 @@
 import type { ConsumerConfig } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
-import {
-  checkCount,
-  checkDuration,
-  checkFunction,
-  checkKnownOptions,
-  invalid,
-} from "../../binding/errors/arguments";
-import { checkFlag } from "../../binding/errors/names";
+import { checkCount, checkDuration, checkFunction, checkKnownOptions, invalid } from "../../util/arguments";
+import { checkFlag } from "../../util/names";
 import { keepAliveMax } from "../../client/jetstream/consumer/session-options";
 import type { AnyHandler } from "./invoke";
 import type { RunnerSettings } from "./parts";

@@ -1,4 +1,4 @@
-import { MAX_TIMEOUT } from "../../binding/errors/arguments";
+import { MAX_TIMEOUT } from "../../util/arguments";
 import { asError } from "../../binding/errors/status";
 import { Backoff, retry } from "../../util/retry";
 import type { DeadLetterCause } from "../dead-letters/format";

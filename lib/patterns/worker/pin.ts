@@ -3,6 +3,7 @@ import { asError } from "../../binding/errors/status";
 import { apiRequest, classify } from "../../client/jetstream/api";
 import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
 import { Backoff, retry } from "../../util/retry";
+import { warn } from "../warn";
 
 const DEFAULT_TIMEOUT_MS = 120_000;
 const UNPIN_TIMEOUT_MS = 1000;
@@ -68,9 +69,7 @@ export class Pin {
       const deadline = performance.now() + RELEASE_TIMEOUT_MS;
       await retry(unpin, { backoff: new Backoff({ ref: false }), deadline, retryIf });
     } catch (error) {
-      context.core.log.info?.(
-        `warning: consumer ${name} stays pinned until its timeout: ${asError(error).message}`,
-      );
+      warn(context.core.log, `consumer ${name} stays pinned until its timeout: ${asError(error).message}`);
     }
   }
 }

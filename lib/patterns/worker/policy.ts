@@ -1,6 +1,6 @@
 // The limits on a message's attempts, from the options and the consumer's settings.
 import type { ConsumerConfig } from "@nats-io/jetstream";
-import { checkCount, checkSubject, invalid } from "../../binding/errors/arguments";
+import { checkCount, checkSubject, invalid } from "../../util/arguments";
 
 /** What becomes of a message that keeps failing. */
 export interface FailureOptions {

@@ -8,7 +8,7 @@ import type { PullHandle } from "../../client/jetstream/consumer/consumers";
 import { nanosOf } from "../../client/jetstream/time";
 import { iteratorBudget } from "../../util/time-budget";
 import { healthOf, type HealthState, type WorkerHealth } from "../health";
-import { warn } from "../warn";
+import { warnAbout } from "../warn";
 import { ConsumerWatch } from "../watch";
 import { Blame } from "./blame";
 import { checkConfig } from "./checks";
@@ -409,7 +409,7 @@ export class Runner implements RunnerParts, ConnectionListener {
 
   private warnOfSharing(): void {
     if (this.consumer.pins || grouped.has(this.consumer)) return;
-    warn(
+    warnAbout(
       this.consumer,
       "another client shares it, so ordered workers take turns, which is slow. Give each replica its own partitions " +
         "with js.joinGroup(), or pin the consumer, or pass 'ordered: false' to keep order only within each worker",

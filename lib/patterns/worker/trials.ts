@@ -8,7 +8,7 @@ import { apiRequest, classify, findMessage, hasCode, parsePubAck } from "../../c
 import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
 import { Backoff, retry } from "../../util/retry";
 import { within } from "../../util/waiting";
-import { warn } from "../warn";
+import { warnAbout } from "../warn";
 import type { Held } from "./held";
 
 const BUCKET = "nats_native_trials";
@@ -132,7 +132,7 @@ export class Trials {
     this.usableAt = classify(error) === "forbidden" ? Infinity : performance.now() + RETRY_AFTER_MS;
     if (this.warned) return;
     this.warned = true;
-    warn(
+    warnAbout(
       this.consumer,
       `a message that kills the process cannot be given up without the KV bucket ${BUCKET} ` +
         `(${asError(error).message}): see docs/permissions.md`,

@@ -1,4 +1,4 @@
-import { checkDuration, checkOptions } from "../../binding/errors/arguments";
+import { checkDuration, checkOptions } from "../../util/arguments";
 import type { PullHandle } from "../../client/jetstream/consumer/consumers";
 import { duplicateFilter } from "../dedupe/filter";
 import { checkConsumer } from "./checks";
@@ -10,6 +10,7 @@ import type { Driver } from "./parts";
 import { Reporter } from "./reporter";
 import { Runner } from "./runner";
 import type { BatchHandler, BatchOptions, Handler, ProcessOptions, Worker } from "./types";
+import { warnAbout } from "../warn";
 
 const STOP_TIMEOUT_MS = 30_000;
 const PULL_EXPIRY_MS = 30_000;
@@ -47,7 +48,7 @@ async function startWorker(consumer: PullHandle, settings: WorkerSettings, dedup
   const holds = { count: capacity, options: `'concurrency'${batch ? " times 'size'," : ""} plus 'prefetch'` };
   await checkConsumer(consumer, { ...settings, holds });
   if (keepAliveMax && timeout > keepAliveMax) {
-    core.log.info?.(`warning: 'keepAlive.max' (${keepAliveMax}) ends a handler before 'timeout': raise it`);
+    warnAbout(consumer, `'keepAlive.max' (${keepAliveMax}) ends a handler before 'timeout': raise it`);
   }
 
   const reporter = new Reporter(core, settings.onError);

@@ -206,3 +206,10 @@ test("names what is wrong", async () => {
   }
   expect((await state()).consumer_count).toBe(0);
 });
+
+test("reads JSON that begins with a byte order mark, as every other message does", async () => {
+  const { js, name } = await rig(server);
+  await js.publish(`${name}.a`, '\ufeff{"n":1}');
+  const feed = await js.feed(`${name}.*`, { snapshot: true });
+  expect(await collect(feed, (message) => message.json()).reach(1)).toEqual([{ n: 1 }]);
+});

@@ -1,6 +1,6 @@
 // The options of a WebSocket connection, read as `wsconnect` of nats.js 3.5 reads them.
 import { type ConnectionOptions, InvalidArgumentError } from "@nats-io/nats-core";
-import { checkFunction, invalid } from "../../../binding/errors/arguments";
+import { checkFunction, invalid } from "../../../util/arguments";
 import type { WebSocketLike } from "./websocket";
 
 /** Makes the socket for one attempt to connect to `url`. */

@@ -1,8 +1,9 @@
 import type { DeliveryInfo } from "@nats-io/jetstream";
 import type { ReviverFn } from "@nats-io/nats-core";
-import { checkDuration, invalid } from "../../../binding/errors/arguments";
+import { checkDuration, invalid } from "../../../util/arguments";
 import { dateOf } from "../time";
 import { type JsMsg, MAX_NAK_DELAY, type Settlement } from "./types";
+import { textOf } from "../../../util/text";
 
 type Parts = Pick<JsMsg, "subject" | "data" | "headers" | "seq" | "timestampNanos"> &
   Pick<DeliveryInfo, "stream" | "consumer" | "deliveryCount">;
@@ -43,7 +44,7 @@ export function detachedMessage(parts: Parts): JsMsg & { readonly settlement: Se
     time,
     timestamp: time.toISOString(),
     timestampNanos,
-    string: (): string => new TextDecoder().decode(payload),
+    string: (): string => textOf(payload),
     json: <T>(reviver?: ReviverFn): T => JSON.parse(message.string(), reviver) as T,
     working: (): void => undefined,
     ack: (): void => void settle("ack"),

@@ -15,7 +15,7 @@ import {
   checkSubject,
   invalid,
   timeoutOr,
-} from "../../../binding/errors/arguments";
+} from "../../../util/arguments";
 import { errorFor } from "../../../binding/errors/status";
 import { settleChannel, type SettleEvent } from "../diagnostics";
 import { type StaleAckGuard, streamRecreatedError } from "./stale-ack-guard";

@@ -4,7 +4,7 @@ import type { AckKeeper, ConnectionListener, CoreConnection, PreparedAck } from 
 import { JsErrCode } from "../../../binding/errors/codes";
 import type { NativeErrorDetails } from "../../../binding/errors/status";
 import { Backoff, retry } from "../../../util/retry";
-import { apiRequest, apiRequestSync, classify, hasCode, type JetStreamContext } from "../api";
+import { streamInfoSync, classify, hasCode, type JetStreamContext, streamInfo } from "../api";
 import { identityOf, type StreamIdentity, wasRecreated } from "../stream-identity";
 import { nanosOf } from "../time";
 
@@ -81,7 +81,7 @@ export class StaleAckGuard {
     const { context, stream } = this;
     if (this.checkedEpoch === this.epoch || stream === undefined) return true;
     try {
-      this.learn(apiRequestSync(context, `STREAM.INFO.${stream}`, Math.min(timeout, LOOKUP_TIMEOUT_MS)));
+      this.learn(streamInfoSync(context, stream, Math.min(timeout, LOOKUP_TIMEOUT_MS)));
       this.checkedEpoch = this.epoch;
       return true;
     } catch (error) {
@@ -94,8 +94,7 @@ export class StaleAckGuard {
   private async checkStream(signal: AbortSignal): Promise<boolean> {
     const { context, stream } = this;
     if (stream === undefined) return true;
-    const lookUp = (): Promise<StreamInfo> =>
-      apiRequest(context, `STREAM.INFO.${stream}`, undefined, LOOKUP_TIMEOUT_MS);
+    const lookUp = (): Promise<StreamInfo> => streamInfo(context, stream, LOOKUP_TIMEOUT_MS);
     const backoff = new Backoff({ maxDelay: 500, ref: false });
     const deadline = performance.now() + CHECK_TIMEOUT_MS;
     try {

@@ -1,6 +1,6 @@
 import { AckPolicy, type ConsumerAPI, type ConsumerInfo } from "@nats-io/jetstream";
 import { ClosedConnectionError, InvalidArgumentError, InvalidOperationError } from "@nats-io/nats-core";
-import { checkOptions } from "../../../binding/errors/arguments";
+import { checkOptions } from "../../../util/arguments";
 import type { JetStreamContext } from "../api";
 import { ConsumerHandle } from "./handle";
 import { type SessionOptions, parseSessionOptions } from "./session-options";

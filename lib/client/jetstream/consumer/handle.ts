@@ -1,9 +1,9 @@
-import { AckPolicy, type ConsumerAPI, type ConsumerInfo, type StreamInfo } from "@nats-io/jetstream";
+import { AckPolicy, type ConsumerAPI, type ConsumerInfo } from "@nats-io/jetstream";
 import { InvalidOperationError } from "@nats-io/nats-core";
 import type { ConsumerParts } from "../../compat/jetstream";
 import { OrderedCursor } from "./cursor";
 import { StaleAckGuards } from "../acks/stale-ack-guard";
-import { apiRequest, classify, type JetStreamContext } from "../api";
+import { apiRequest, classify, type JetStreamContext, streamInfo } from "../api";
 import type { Origin } from "../acks/message";
 
 /** Short, because a consumer or stream without a leader never answers. */
@@ -148,12 +148,7 @@ export abstract class ConsumerHandle {
   async checkStream(cursor: OrderedCursor): Promise<void> {
     const { created } = this.cached;
     try {
-      const stream = await apiRequest<StreamInfo>(
-        this.context,
-        `STREAM.INFO.${this.stream}`,
-        undefined,
-        PROBE_TIMEOUT_MS,
-      );
+      const stream = await streamInfo(this.context, this.stream, PROBE_TIMEOUT_MS);
       if (created === this.cached.created) cursor.follow(stream, created);
     } catch (error) {
       if (classify(error) === "missing") throw error;

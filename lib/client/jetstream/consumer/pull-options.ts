@@ -1,6 +1,6 @@
 import type { PullOptions } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
-import { checkCount, checkDuration, checkToken } from "../../../binding/errors/arguments";
+import { checkCount, checkDuration, checkToken } from "../../../util/arguments";
 import { Feature, jserrors, type ServerFeatures } from "../../compat/jetstream";
 import type { Amount } from "./credit";
 import type { PullLimits } from "./pull-limits";

@@ -1,6 +1,6 @@
 import { JsHeaders } from "@nats-io/jetstream";
 import { millis } from "@nats-io/nats-core";
-import { isToken } from "../../../binding/errors/arguments";
+import { isToken } from "../../../util/arguments";
 import { HeldRecords } from "../../connection/core";
 import type { JetStreamStatus } from "../../compat/jetstream";
 import type { ConsumerHandle } from "./handle";

@@ -1,7 +1,7 @@
 import { AckPolicy, type ConsumerConfig } from "@nats-io/jetstream";
 import { millis } from "@nats-io/nats-core";
 import type { KeepAliveTerms, RecordSink } from "../../connection/core";
-import { checkDuration, checkFunction, invalid } from "../../../binding/errors/arguments";
+import { checkDuration, checkFunction, invalid } from "../../../util/arguments";
 import type { Delivery, JsMsg } from "../acks/message";
 import type { MessageFilter } from "./reader";
 

@@ -227,12 +227,6 @@ export abstract class ConsumeSession
     this.monitor.onClusterChange();
   }
 
-  onDropped(): void {
-    this.monitor.onHeard();
-    if (this.consumer.cursor) this.consumer.cursor.broken = true;
-    if (this.state === "running") this.onGap();
-  }
-
   onError(error: Error): void {
     this.stop(error);
   }

@@ -5,15 +5,14 @@ import {
   JetStreamApiCodes,
   JetStreamApiError,
   type JetStreamManager,
-  type StreamInfo,
 } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
 import { isDeepStrictEqual } from "node:util";
-import { invalid } from "../../../binding/errors/arguments";
+import { invalid } from "../../../util/arguments";
 import { identityOf, wasRecreated } from "../../../client/jetstream/stream-identity";
 import { nanosOf } from "../../../client/jetstream/time";
-import { checkFilterSubject, checkName } from "../../../binding/errors/names";
-import { apiRequest, hasCode, type Host } from "../../../client/jetstream/api";
+import { checkFilterSubject, checkName } from "../../../util/names";
+import { apiRequest, hasCode, type Host, streamInfo } from "../../../client/jetstream/api";
 
 /** The server's code for a consumer that exists with another config. cnats has no name for it. */
 const CONSUMER_EXISTS = 10148;
@@ -66,7 +65,7 @@ export class Destination {
       return await apiRequest(host.context, `CONSUMER.INFO.${stream}.${name}`, undefined, timeout);
     } catch (error) {
       if (!config || !hasCode(error, JetStreamApiCodes.ConsumerNotFound)) throw error;
-      const info = await apiRequest<StreamInfo>(host.context, `STREAM.INFO.${stream}`, undefined, timeout);
+      const info = await streamInfo(host.context, stream, timeout);
       if (!wasRecreated(identityOf(info), { time: nanosOf(known.created) })) throw error;
       return this.create(config);
     }

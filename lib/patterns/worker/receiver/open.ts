@@ -1,7 +1,7 @@
 import type { ConsumerConfig } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
 import type { CoreConnection } from "../../../client/connection/core";
-import { checkCount, checkDuration, checkKnownOptions, invalid } from "../../../binding/errors/arguments";
+import { checkCount, checkDuration, checkKnownOptions, invalid } from "../../../util/arguments";
 import { keepAliveMax } from "../../../client/jetstream/consumer/session-options";
 import type { Host } from "../../../client/jetstream/api";
 import { pullHandle } from "../../../client/jetstream/consumer/consumers";

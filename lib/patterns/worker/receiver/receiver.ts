@@ -1,7 +1,7 @@
 import { type ConsumerInfo, JetStreamError } from "@nats-io/jetstream";
 import { ClosedConnectionError, InvalidOperationError } from "@nats-io/nats-core";
 import type { IdBucket } from "../../dedupe/bucket";
-import { checkDuration, checkKnownOptions, invalid, timeoutOr } from "../../../binding/errors/arguments";
+import { checkDuration, checkKnownOptions, invalid, timeoutOr } from "../../../util/arguments";
 import { asError, KeepAliveExpiredError } from "../../../binding/errors/status";
 import type { CoreConnection } from "../../../client/connection/core";
 import type { JsMsg } from "../../../client/jetstream/acks/message";
@@ -19,6 +19,7 @@ import { BatchIterator, type BatchResult } from "./iterator";
 import { deleteAll, handOverRest, unlessAborted } from "./removal";
 import { StatusBroadcast } from "./status";
 import type { Receiver, ReceiverStatus } from "./types";
+import { warn } from "../../warn";
 
 /** Longer than an election after a leader is killed. */
 const ACK_TIMEOUT_MS = 15_000;
@@ -182,9 +183,9 @@ export class BatchReceiver implements Receiver {
           core.flush().catch(() => undefined),
           signal,
         );
-      const warn = (problem: string): void =>
-        this.core.log.info?.(`warning: receiver ${this.id}: remove() ${problem}`);
-      await unlessAborted(handOverRest(iterator, runner.held, signal, warn), signal);
+      const report = (problem: string): void =>
+        warn(this.core.log, `receiver ${this.id}: remove() ${problem}`);
+      await unlessAborted(handOverRest(iterator, runner.held, signal, report), signal);
       signal?.throwIfAborted();
       this.removal = "deleting";
       await unlessAborted(deleteAll(this.core, this.parts, signal), signal);

@@ -1,8 +1,8 @@
 // Every route to a consumer or a stream. The official code looks it up or makes it, and the result is wrapped.
 import type * as official from "@nats-io/jetstream";
-import type { JetStreamContext } from "../jetstream/api";
-import { getMessage, type StoredMsg } from "../jetstream/stored";
-import { partsOf } from "../compat/jetstream";
+import type { JetStreamContext } from "../client/jetstream/api";
+import { getMessage, type StoredMsg } from "../client/jetstream/stored";
+import { partsOf } from "../client/compat/jetstream";
 import { type Consumer, PullConsumerImpl, type PushConsumer, PushConsumerImpl } from "./consumer";
 
 /** Finds consumers, as in nats.js. */

@@ -1,8 +1,8 @@
 // Direct reads, whose messages are this package's `StoredMsg` like those of any other read.
 import type * as official from "@nats-io/jetstream";
 import type { QueuedIterator } from "@nats-io/nats-core";
-import type { StoredMsg } from "../jetstream/stored";
-import { nanosOf } from "../jetstream/time";
+import type { StoredMsg } from "../client/jetstream/stored";
+import { nanosOf } from "../client/jetstream/time";
 
 type Queue = QueuedIterator<StoredMsg> & { push(item: StoredMsg | (() => void)): void };
 type Official = official.JetStreamManager["direct"];

@@ -4,24 +4,24 @@ import {
   type NatsConnection as OfficialNatsConnection,
   type Payload,
 } from "@nats-io/nats-core";
-import { Connection } from "../connection/connection";
-import { declareApiPrefix, isTraced, publishChannel, publishContext } from "../connection/diagnostics";
-import { copyHeaders } from "../connection/headers";
-import { checkOptions, checkToken, timeoutOr } from "../../binding/errors/arguments";
-import type { JetStreamContext } from "../jetstream/api";
-import { readInJs, type StoredMsg } from "../jetstream/stored";
-import { OfficialClient } from "../compat/jetstream";
-import type { Feed, FeedOptions } from "../../patterns/feed/types";
-import type { Group } from "../../patterns/group/types";
-import type { Worker } from "../../patterns/worker/types";
-import type { Receiver, ReceiverOptions } from "../../patterns/worker/receiver/types";
+import { Connection } from "../client/connection/connection";
+import { declareApiPrefix, isTraced, publishChannel, publishContext } from "../client/connection/diagnostics";
+import { copyHeaders } from "../client/connection/headers";
+import { checkOptions, checkToken, timeoutOr } from "../util/arguments";
+import type { JetStreamContext } from "../client/jetstream/api";
+import { readInJs, type StoredMsg } from "../client/jetstream/stored";
+import { OfficialClient } from "../client/compat/jetstream";
+import type { Feed, FeedOptions } from "../patterns/feed/types";
+import type { Group } from "../patterns/group/types";
+import type { Worker } from "../patterns/worker/types";
+import type { Receiver, ReceiverOptions } from "../patterns/worker/receiver/types";
 import type {
   DeadLetter,
   DeadLetterOptions,
   RedriveOptions,
   RedriveResult,
-} from "../../patterns/dead-letters/public";
-import type { SendOptions } from "../../patterns/send/options";
+} from "../patterns/dead-letters/public";
+import type { SendOptions } from "../patterns/send/options";
 import { type DirectStreamAPI, wrapDirect } from "./direct";
 import type { Consumer } from "./consumer";
 import * as patterns from "./patterns";

@@ -1,20 +1,14 @@
 // The consumers that users hold: the JetStream layer, joined with the patterns above it.
 import type * as official from "@nats-io/jetstream";
-import { PullHandle, PushHandle } from "../jetstream/consumer/consumers";
-import type { ConsumerHandle } from "../jetstream/consumer/handle";
-import type { ConsumerMessages } from "../jetstream/consumer/session";
-import type { MessageFilter } from "../jetstream/consumer/reader";
-import type { CallbackOption, KeepAliveOption } from "../jetstream/consumer/session-options";
-import type { JsMsg } from "../jetstream/acks/message";
-import type { ConsumerRedriveOptions, RedriveResult } from "../../patterns/dead-letters/public";
-import type { DedupeOption } from "../../patterns/dedupe/options";
-import type {
-  BatchHandler,
-  BatchOptions,
-  Handler,
-  ProcessOptions,
-  Worker,
-} from "../../patterns/worker/types";
+import { PullHandle, PushHandle } from "../client/jetstream/consumer/consumers";
+import type { ConsumerHandle } from "../client/jetstream/consumer/handle";
+import type { ConsumerMessages } from "../client/jetstream/consumer/session";
+import type { MessageFilter } from "../client/jetstream/consumer/reader";
+import type { CallbackOption, KeepAliveOption } from "../client/jetstream/consumer/session-options";
+import type { JsMsg } from "../client/jetstream/acks/message";
+import type { ConsumerRedriveOptions, RedriveResult } from "../patterns/dead-letters/public";
+import type { DedupeOption } from "../patterns/dedupe/options";
+import type { BatchHandler, BatchOptions, Handler, ProcessOptions, Worker } from "../patterns/worker/types";
 import * as patterns from "./patterns";
 
 /** Each member of a union of options, with this package's additions. */
