@@ -21,7 +21,7 @@ import { isTraced, publishChannel, publishContext } from "./diagnostics";
 import { drain } from "./drain";
 import { copyHeaders } from "./headers";
 import { type ConnectionOptions, parseSettings } from "./options";
-import { Protocol } from "./protocol";
+import { ConnectionCore } from "./connection-core";
 import { type Inbox, PrivateInbox } from "./replies";
 import { checkStopRule, ManyReplies } from "./request-many";
 import { State } from "./state";
@@ -73,7 +73,7 @@ export interface NatsConnection extends OfficialNatsConnection {
 }
 
 export class Connection extends ConnectionInternals implements NatsConnection {
-  constructor(readonly protocol: Protocol) {
+  constructor(readonly protocol: ConnectionCore) {
     super(protocol);
     protocol.publisher.pubRequest = (...given) => this.request(...given);
   }
@@ -291,7 +291,7 @@ export function wsconnect(options?: ConnectionOptions): Promise<NatsConnection> 
 
 async function open(options: ConnectionOptions | undefined, byWsconnect: boolean): Promise<NatsConnection> {
   linkErrorClasses();
-  const protocol = new Protocol(parseSettings(options, byWsconnect));
+  const protocol = new ConnectionCore(parseSettings(options, byWsconnect));
   try {
     await protocol.transport.loop.run();
   } catch (error) {

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { TimeoutError } from "@nats-io/nats-core";
 import { whileProgressing, within } from "../../util/waiting";
 import type { DrainLimits } from "./core";
-import type { Protocol } from "./protocol";
+import type { ConnectionCore } from "./connection-core";
 import { State } from "./state";
 import type { NativeSubscription } from "./subscription";
 
@@ -10,7 +10,7 @@ const DEFAULT_TIMEOUT_MS = 30_000;
 const DEFAULT_IDLE_TIMEOUT_MS = 1000;
 
 /** Drains consumers and subscriptions, then waits for replies, then sends all that is queued and closes. */
-export async function drain(protocol: Protocol, timeout: number | undefined): Promise<void> {
+export async function drain(core: ConnectionCore, timeout: number | undefined): Promise<void> {
   const total = timeout ?? DEFAULT_TIMEOUT_MS;
   const deadline = performance.now() + total;
   // The last part of the time is kept for sending.
@@ -19,52 +19,52 @@ export async function drain(protocol: Protocol, timeout: number | undefined): Pr
     idleTimeout: timeout ?? DEFAULT_IDLE_TIMEOUT_MS,
   };
   const wait = (promise: Promise<unknown>, until: number): Promise<boolean> =>
-    within(Promise.race([promise, protocol.closed]), until);
+    within(Promise.race([promise, core.closed]), until);
 
-  protocol.advance(State.FinishingWork);
-  const work = [...protocol.listeners].flatMap((listener) => listener.onDrain?.(limits) ?? []);
-  if (work.length === 0) protocol.advance(State.Draining);
-  const subscriptions = [...protocol.subscriptions.values()]
+  core.advance(State.FinishingWork);
+  const work = [...core.listeners].flatMap((listener) => listener.onDrain?.(limits) ?? []);
+  if (work.length === 0) core.advance(State.Draining);
+  const subscriptions = [...core.subscriptions.values()]
     .filter((each) => !each.sink && !each.onInboxClosed)
-    .map((each) => drainSubscription(protocol, each, limits));
+    .map((each) => drainSubscription(core, each, limits));
   await wait(Promise.allSettled([...work, ...subscriptions]), (limits.deadline + deadline) / 2);
 
-  protocol.advance(State.Draining);
-  await awaitReplies(protocol, Math.min(limits.deadline, performance.now() + limits.idleTimeout));
+  core.advance(State.Draining);
+  await awaitReplies(core, Math.min(limits.deadline, performance.now() + limits.idleTimeout));
 
-  protocol.advance(State.Flushing);
-  const flushed = await wait(flushAll(protocol), deadline);
-  const interrupted = protocol.isClosed();
-  await protocol.close(undefined, Math.max(0, deadline - performance.now()));
-  const failure = await protocol.closed;
+  core.advance(State.Flushing);
+  const flushed = await wait(flushAll(core), deadline);
+  const interrupted = core.isClosed();
+  await core.close(undefined, Math.max(0, deadline - performance.now()));
+  const failure = await core.closed;
   if (failure) throw failure;
   if (!flushed && !interrupted) throw new TimeoutError();
 }
 
 async function drainSubscription(
-  protocol: Protocol,
+  core: ConnectionCore,
   subscription: NativeSubscription,
   limits: DrainLimits,
 ): Promise<void> {
   await subscription.drain();
   const { backlog, closed } = subscription;
   if (backlog.state !== "reading") return;
-  await whileProgressing(Promise.race([closed, protocol.closed]), () => backlog.handed, limits);
+  await whileProgressing(Promise.race([closed, core.closed]), () => backlog.handed, limits);
 }
 
 /** The reply to a JetStream publish can come after the PONG behind it. */
-async function awaitReplies(protocol: Protocol, deadline: number): Promise<void> {
+async function awaitReplies(core: ConnectionCore, deadline: number): Promise<void> {
   const waiting = (): boolean =>
-    protocol.sharedInbox.size > 0 || [...protocol.subscriptions.values()].some((each) => each.requestSubject);
-  while (waiting() && !protocol.isClosed() && performance.now() < deadline) await sleep(2);
+    core.sharedInbox.size > 0 || [...core.subscriptions.values()].some((each) => each.requestSubject);
+  while (waiting() && !core.isClosed() && performance.now() < deadline) await sleep(2);
 }
 
 /** A flush fails with each attempt to reconnect, while the commands before it are still queued. */
-async function flushAll(protocol: Protocol): Promise<void> {
-  while (!protocol.isClosed()) {
+async function flushAll(core: ConnectionCore): Promise<void> {
+  while (!core.isClosed()) {
     try {
-      await protocol.flush();
-      if (!protocol.ackKeeper?.released()) return;
+      await core.flush();
+      if (!core.ackKeeper?.released()) return;
     } catch {
       // Again, on the next connection.
     }

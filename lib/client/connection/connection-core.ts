@@ -50,7 +50,7 @@ import { Transport } from "./transport";
 import type { Status } from "./types";
 
 /** The connection behind the user's `NatsConnection`: its state, what it sends, and where what arrives goes. */
-export class Protocol implements CoreConnection, BridgeEvents {
+export class ConnectionCore implements CoreConnection, BridgeEvents {
   state = State.Open;
   readonly closed = deferred<void | Error>();
   readonly options: FullOptions;
