@@ -12,9 +12,11 @@ await main(async () => {
   copyFileSync(join(root, "binding.gyp"), PACKED_GYP_FILE);
 
   // build/ is not packed, or every release would carry an addon that displaces the prebuilds.
-  const local = join(root, "prebuilds/local");
+  const system = join(root, `prebuilds/${process.platform}-${process.arch}`);
+  // node-gyp-build takes a directory that names two architectures only if none names just one.
+  const local = `${system}+local`;
   rmSync(local, { recursive: true, force: true });
-  if (existsSync(join(root, `prebuilds/${process.platform}-${process.arch}`))) return;
+  if (existsSync(system)) return;
   await buildAddon();
   cpSync(join(root, "build/Release/nats_native.node"), join(local, "nats-native.node"));
 });

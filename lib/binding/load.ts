@@ -31,34 +31,54 @@ function ownDirectory(): string | undefined {
   return dirname(prebuilds);
 }
 
-/** Where a bundle looks: beside itself, beside the executable, and in the installed package. */
+/** Where a bundle looks: beside itself, and in the installed package. */
 function bundleDirectories(): string[] {
   const bundle = here ?? dirname(resolve(process.argv[1] ?? "bundle.js"));
-  const beside = [bundle, dirname(process.execPath)];
   try {
-    return [...beside, dirname(createRequire(bundle + sep).resolve(`${PACKAGE}/package.json`))];
+    return [bundle, dirname(createRequire(bundle + sep).resolve(`${PACKAGE}/package.json`))];
   } catch {
-    return beside;
+    return [bundle];
   }
 }
 
-function libc(): string | undefined {
-  return process.platform === "linux" ? process.env.LIBC || familySync() || "glibc" : undefined;
+/** Only the prebuilds for Linux are tagged with one. */
+function libc(): string {
+  return process.env.LIBC || familySync() || "glibc";
 }
 
+/** node-gyp-build reads `LIBC` as it loads. Without it, it looks for a file of Alpine's, which `--permission` forbids. */
+function nodeGypBuild(): { path(directory: string): string } {
+  const given = process.env.LIBC;
+  process.env.LIBC = libc();
+  try {
+    // eslint-disable-next-line @typescript-eslint/no-require-imports -- an import would load it before LIBC is set
+    return require("node-gyp-build") as ReturnType<typeof nodeGypBuild>;
+  } finally {
+    if (given === undefined) delete process.env.LIBC;
+    else process.env.LIBC = given;
+  }
+}
+
+/** node-gyp-build chooses the binary for this system in each directory, and also looks beside the executable. */
 function findAddon(): string {
   const own = ownDirectory();
   const directories = own ? [own] : bundleDirectories();
-  const prebuild = `prebuilds/${SYSTEM}/${[PACKAGE, libc(), "node"].filter(Boolean).join(".")}`;
-  const compiled = process.env.PREBUILDS_ONLY ? [] : ["build/Release/nats_native.node"];
-  const files = [...compiled, prebuild, `prebuilds/local/${PACKAGE}.node`];
-  const found = directories.flatMap((directory) => files.map((file) => join(directory, file))).find(exists);
-  if (!found) throw new Error(`there is no ${prebuild} in ${[...new Set(directories)].join(" or ")}`);
-  return found;
+  const chooser = nodeGypBuild();
+  for (const directory of directories) {
+    try {
+      const file = chooser.path(directory);
+      // A bundle's directory may hold the application's own addon.
+      if (/^nats[-_]native\./.test(basename(file))) return file;
+    } catch {
+      // This directory has no binary for this system.
+    }
+  }
+  throw new Error(`there is no prebuild for this system in ${directories.join(" or ")}`);
 }
 
 function describeHost(): string {
-  const library = [libc(), libc() === "glibc" && versionSync()].filter(Boolean).join(" ");
+  const library =
+    process.platform === "linux" && [libc(), libc() === "glibc" && versionSync()].filter(Boolean).join(" ");
   const other = ["Bun", "Deno", "Electron"].find((name) => process.versions[name.toLowerCase()]);
   const runtime = `${other ?? "Node.js"} ${process.versions[other?.toLowerCase() ?? "node"]}`;
   return `${SYSTEM} (${[library, runtime].filter(Boolean).join(", ")})`;

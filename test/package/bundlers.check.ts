@@ -81,6 +81,14 @@ describe.each([
   });
 });
 
+test("a bundle passes over another addon in its directory, and leaves LIBC unset", async () => {
+  const own = await installedProject();
+  own.write("out/build/Release/other.node", "");
+  own.write("libc.cjs", 'require("nats-native").liveObjects(); console.log("LIBC" in process.env);');
+  await own.run([tool("esbuild"), "libc.cjs", "--bundle", "--platform=node", "--outfile=out/app.cjs"]);
+  expect(await own.run(["node", "out/app.cjs"])).toMatch(/^false/);
+});
+
 describe("one executable, with prebuilds/ beside it", () => {
   async function runDeployed(executable: string) {
     const deployed = new Project();

@@ -16,6 +16,6 @@ test("npm installs the last commit from a git URL", async () => {
   const project = new Project();
   await project.run([...NPM_INSTALL, `git+${pathToFileURL(root).href}`]);
   expect(await project.consume(["node", "esm.mjs"])).toBe(
-    project.path(INSTALLED, "prebuilds/local/nats-native.node"),
+    project.path(INSTALLED, "prebuilds/linux-x64+local/nats-native.node"),
   );
 });
