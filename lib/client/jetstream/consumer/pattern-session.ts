@@ -56,6 +56,14 @@ export class PatternSession extends PullSession implements Reader {
     return this.window.size;
   }
 
+  get capacity(): number {
+    const { config, num_redelivered } = this.consumer.cached;
+    const { ack_policy, max_deliver = -1, max_ack_pending = -1 } = config;
+    const harmless = max_deliver <= 0 || (max_deliver >= 3 && num_redelivered <= BASE_WINDOW);
+    const room = max_ack_pending > 0 ? max_ack_pending : Infinity;
+    return ack_policy === "explicit" && harmless ? room : Math.min(room, Math.max(BASE_WINDOW, this.limit));
+  }
+
   release(count: number): void {
     this.window.release(count);
     this.refill();

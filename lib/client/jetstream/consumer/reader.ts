@@ -44,6 +44,12 @@ export interface Reader {
   readonly healthy: boolean;
   /** How many messages it may hold now. */
   readonly limit: number;
+  /**
+   * The most unsettled messages that the owner may hold now, those that it has released but not settled included.
+   * That is the free room of `max_ack_pending`, or `Infinity` without one. Where a redelivery could cost a message,
+   * it is 100, or `limit` if that is more. The reader does not enforce it.
+   */
+  readonly capacity: number;
   /** The id with which the server has pinned this reader, or empty. */
   readonly pinId: string;
   /** Frees the places of this many messages. */
