@@ -1,5 +1,5 @@
 // What a consumer allows of one pull request. The server's `max_request_batch` appears as its `max_batch`.
-import type { ConsumerConfig } from "@nats-io/jetstream";
+import { type ConsumerConfig, DeliverPolicy } from "@nats-io/jetstream";
 
 /** Each is `Infinity` where there is no limit. */
 export interface PullLimits {
@@ -28,4 +28,12 @@ export function limitNamedBy(description: string): Partial<PullLimits> | undefin
 function parseGoDuration(text: string): number {
   const parts = [...text.matchAll(/([\d.]+)(h|ms|m|s)/g)];
   return Math.floor(parts.reduce((sum, [, count, unit]) => sum + Number(count) * MILLIS_PER_UNIT[unit], 0));
+}
+
+/**
+ * Whether the server skips a message for good when the pull that it is about to go to is too small or has expired.
+ * Such a consumer gets no `max_bytes`, and no short pulls.
+ */
+export function skipsUndelivered({ deliver_policy }: Partial<ConsumerConfig>): boolean {
+  return deliver_policy === DeliverPolicy.LastPerSubject;
 }

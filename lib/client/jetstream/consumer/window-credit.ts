@@ -1,6 +1,7 @@
-import { AckPolicy, type ConsumerConfig, DeliverPolicy } from "@nats-io/jetstream";
+import { AckPolicy, type ConsumerConfig } from "@nats-io/jetstream";
 import type { ByteBudget, ByteShare } from "./byte-budget";
 import { type Amount, PullCredit } from "./credit";
+import { skipsUndelivered } from "./pull-limits";
 import { shortestAckWait } from "./session-options";
 import { Window } from "./window";
 
@@ -244,10 +245,4 @@ export class WindowCredit extends PullCredit {
   }
 }
 
-/**
- * Whether the server skips a message for good when the pull that it is about to go to is too small or has expired.
- * Such a consumer gets no `max_bytes`, and no short pulls.
- */
-export function skipsUndelivered({ deliver_policy }: Partial<ConsumerConfig>): boolean {
-  return deliver_policy === DeliverPolicy.LastPerSubject;
-}
+export { skipsUndelivered };
