@@ -5,11 +5,16 @@ import type { KV, KvEntry } from "@nats-io/kv";
 import { nuid, type QueuedIterator } from "@nats-io/nats-core";
 import { asError } from "../../binding/errors/status";
 import { hasCode, type Host } from "../../client/jetstream/api";
+import { Bucket } from "../bucket";
+import { persist, withTimeout } from "../persist";
 import type { IdWindow } from "./window";
 
 const VERSION = 1;
 /** Left of `max_payload` for the rest of the value and for headers. */
 const OVERHEAD = 512;
+/** What an id takes in the bucket: a short one in a large batch, and a long one in a batch of its own. */
+const ID_BYTES = { min: 32, max: 512 };
+const MIN_BUCKET_BYTES = 64 * 1024;
 
 const CONFLICT = [
   JetStreamApiCodes.StreamWrongLastSequence,
@@ -19,9 +24,11 @@ const CONFLICT = [
 /** What is known of a key's last write. */
 interface Slot {
   revision: number;
-  /** The window's `added` once that write's ids were in it. */
+  /** The window's `added` count after the ids of that write entered it. */
   added: number;
 }
+
+type Entries = QueuedIterator<KvEntry>;
 
 interface Value {
   ids: string[];
@@ -32,42 +39,59 @@ interface Value {
  * Each write holds the ids of one batch. It goes to a key whose ids have all left the window, or else to a new one,
  * so nothing need be deleted and no write grows with the window.
  *
- * The replicas of a receiver share its keys. A write names the revision that it replaces, so none overwrites ids that
- * it has not read. Each watches the keys, and adds the others' ids to its own window.
+ * The replicas of a receiver share its keys. A write names the revision that it replaces, so no replica overwrites
+ * ids that it has not read. Each watches the keys, and adds the others' ids to its own window.
  */
 export class IdBucket {
   /** By number, least recently written first. */
   private readonly slots = new Map<number, Slot>();
   private nextSlot = 0;
-  /** Marks its own values, whose ids the watch must not add again. */
+  /** Marks this receiver's values, whose ids the watch must not add again. */
   private readonly writer = nuid.next();
-  private watch: QueuedIterator<KvEntry> | undefined;
+  private watch: Entries | undefined;
   private unsaved: string[] = [];
   private saving: Promise<unknown> = Promise.resolve();
 
   private constructor(
     private readonly host: Host,
+    private readonly bucket: Bucket,
     private readonly kv: KV,
     private readonly name: string,
     private readonly prefix: string,
     private readonly window: IdWindow,
   ) {}
 
-  /** Makes the bucket if it is missing, and fills `window` from it until `close()`. */
+  /** Creates the bucket if it is missing, like `stream`, and fills `window` from it until `close()`. */
   static async open(
     host: Host,
-    { name, owner, replicas }: { name: string; owner: string; replicas: number },
+    {
+      name,
+      owner,
+      stream = "",
+      replicas,
+    }: { name: string; owner: string; stream?: string; replicas?: number },
     window: IdWindow,
   ): Promise<IdBucket> {
+    const sized = (perId: number): number => MIN_BUCKET_BYTES + window.capacity * perId;
+    const bucket = new Bucket(host.context, {
+      name,
+      purpose: "keeps the ids of a receiver's duplicate filter",
+      stream,
+      bytes: { min: sized(ID_BYTES.min), max: sized(ID_BYTES.max) },
+    });
+    if (stream) await bucket.open();
     // eslint-disable-next-line @typescript-eslint/no-require-imports -- loaded only by those who use a bucket
     const { Kvm } = require("@nats-io/kv") as typeof import("@nats-io/kv");
-    const kv = await new Kvm(host).create(name, { history: 1, replicas });
+    // The bucket exists, so this only reads its config, which says where a mirror's writes go.
+    const kv = await read(host, bucket, () => new Kvm(host).create(name, { replicas: replicas ?? 1 }));
     const prefix = `dedupe.${Buffer.from(owner).toString("base64url")}`;
-    const bucket = new IdBucket(host, kv, name, prefix, window);
-    const revision = await bucket.load();
-    bucket.watch = await kv.watch({ key: `${prefix}.*`, resumeFromRevision: revision + 1 });
-    void bucket.follow(bucket.watch);
-    return bucket;
+    const ids = new IdBucket(host, bucket, kv, name, prefix, window);
+    const key = `${prefix}.*`;
+    const revision = await ids.load(await read(host, bucket, () => kv.history({ key }), stop));
+    const watch = (): Promise<Entries> => kv.watch({ key, resumeFromRevision: revision + 1 });
+    ids.watch = await read(host, bucket, watch, stop);
+    void ids.follow(ids.watch);
+    return ids;
   }
 
   get dirty(): boolean {
@@ -87,7 +111,7 @@ export class IdBucket {
     return saved;
   }
 
-  /** Stops watching. It can still save. */
+  /** Stops watching. Saving still works afterwards. */
   close(): void {
     this.watch?.stop();
   }
@@ -98,16 +122,17 @@ export class IdBucket {
     this.unsaved = [];
     await this.saving;
     const { streams } = await this.host.jetstreamManager(false);
-    await streams.purge(`KV_${this.name}`, { filter: `$KV.${this.name}.${this.prefix}.*` });
+    const filter = `$KV.${this.name}.${this.prefix}.*`;
+    await this.bucket.attempt("purge", () => streams.purge(this.bucket.stream, { filter }));
   }
 
-  /** Resolves with the last revision that it has read. */
-  private async load(): Promise<number> {
+  /** Fills the window, and resolves with the last revision read. */
+  private async load(history: Entries): Promise<number> {
     const { window } = this;
-    // By slot, in the order of their last writes. A bucket that someone else made may keep earlier ones too.
+    // By slot, in the order of their last writes. A bucket that the user created may keep earlier writes too.
     const latest = new Map<number, { revision: number; ids: string[] }>();
     let revision = 0;
-    for await (const entry of await this.kv.history({ key: `${this.prefix}.*` })) {
+    for await (const entry of history) {
       const [slot, { ids }] = this.parse(entry);
       ({ revision } = entry);
       latest.delete(slot);
@@ -132,7 +157,7 @@ export class IdBucket {
         if (writer !== this.writer) for (const id of ids) this.window.add(id);
         if (this.slots.get(slot)?.revision !== entry.revision) this.record(slot, entry.revision);
       } catch (error) {
-        // Its revision stays unknown, so the key is never overwritten.
+        // The key's revision stays unknown, so the key is never overwritten.
         this.host.context.core.log.error?.(asError(error).message);
       }
     }
@@ -152,8 +177,9 @@ export class IdBucket {
     while (this.dirty) {
       const room = this.host.context.core.maxPayload - OVERHEAD;
       const ids = this.unsaved.splice(0, fitting(this.unsaved, room));
+      const value = JSON.stringify({ version: VERSION, ids, writer: this.writer });
       try {
-        await this.put(JSON.stringify({ version: VERSION, ids, writer: this.writer }), timeout);
+        await this.bucket.attempt("write to", () => this.put(value, timeout));
       } catch (error) {
         // An id that no value can hold would otherwise block all later ones.
         if (sizeOf(ids[0]) <= room) this.unsaved = ids.concat(this.unsaved);
@@ -173,7 +199,7 @@ export class IdBucket {
         );
       } catch (error) {
         if (!hasCode(error, ...CONFLICT)) throw error;
-        // The watch brings it back, with its new revision.
+        // The watch adds the slot again, with its new revision.
         if (this.slots.get(slot)?.revision === previousSeq) this.slots.delete(slot);
         this.nextSlot = Math.max(this.nextSlot, slot + 1);
       }
@@ -191,6 +217,20 @@ export class IdBucket {
     this.slots.set(slot, { revision, added });
     this.nextSlot = Math.max(this.nextSlot, slot + 1);
   }
+}
+
+/** A cluster may place a reader's consumer on a node that is down. Each attempt has a new name, and so a new place. */
+function read<T>(
+  { context }: Host,
+  bucket: Bucket,
+  start: () => Promise<T>,
+  discard?: (late: T) => void,
+): Promise<T> {
+  return bucket.attempt("read", () => persist(context, (timeout) => withTimeout(start(), timeout, discard)));
+}
+
+function stop(entries: Entries): void {
+  entries.stop();
 }
 
 function parseValue(text: string): Value | undefined {

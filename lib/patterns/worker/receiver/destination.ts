@@ -6,13 +6,14 @@ import {
   JetStreamApiError,
   type JetStreamManager,
 } from "@nats-io/jetstream";
-import { InvalidArgumentError } from "@nats-io/nats-core";
+import { InvalidArgumentError, RequestError } from "@nats-io/nats-core";
 import { isDeepStrictEqual } from "node:util";
 import { invalid } from "../../../util/arguments";
 import { identityOf, wasRecreated } from "../../../client/jetstream/stream-identity";
 import { nanosOf } from "../../../client/jetstream/time";
 import { checkFilterSubject, checkName } from "../../../util/names";
-import { apiRequest, hasCode, type Host, streamInfo } from "../../../client/jetstream/api";
+import { apiRequest, classify, hasCode, type Host, streamInfo } from "../../../client/jetstream/api";
+import { persist, withTimeout } from "../../persist";
 
 /** The server's code for a consumer that exists with another config. cnats has no name for it. */
 const CONSUMER_EXISTS = 10148;
@@ -20,7 +21,7 @@ const CONSUMER_EXISTS = 10148;
 /** A receiver's consumer on the server. */
 export class Destination {
   readonly name: string;
-  /** Absent for a static receiver, which was opened by name and does not own its consumer. */
+  /** Absent for a receiver that was opened by name, and so does not own its consumer. */
   readonly config: Partial<ConsumerConfig> | undefined;
 
   /** @throws InvalidArgumentError */
@@ -48,16 +49,19 @@ export class Destination {
     this.config = { ...config, durable_name: name, ack_policy: config.ack_policy ?? AckPolicy.Explicit };
   }
 
+  /** Creates or finds the consumer, retrying through elections. */
   async open(): Promise<ConsumerInfo> {
-    if (this.config) return this.create(this.config);
-    const info = await this.manager.consumers.info(this.stream, this.name);
+    const { host, manager, stream, name, config } = this;
+    const attempt = (timeout: number): Promise<ConsumerInfo> =>
+      withTimeout(config ? this.create(config) : manager.consumers.info(stream, name), timeout);
+    const info = await persist(host.context, attempt, isTemporary);
     checkPulls(info.config);
     return info;
   }
 
   /**
-   * Finds the consumer again. One that went with its stream is made anew from the config. One that was deleted by
-   * itself is not: that would undo another process's `remove()`, and deliver the whole stream again.
+   * Finds the consumer again. A consumer that was deleted with its stream is recreated from the config. One that was
+   * deleted alone is not, since that would undo another process's `remove()` and deliver the whole stream again.
    */
   async refresh(known: ConsumerInfo, timeout: number): Promise<ConsumerInfo> {
     const { host, stream, name, config } = this;
@@ -93,6 +97,12 @@ export class Destination {
       throw new JetStreamApiError({ ...error.apiError(), description }, { cause: error });
     }
   }
+}
+
+/** A server without JetStream is reported at once. */
+function isTemporary(error: unknown): boolean {
+  const { cause } = error as Error;
+  return classify(error) === "transient" && !(cause instanceof RequestError && cause.isNoResponders());
 }
 
 function checkPulls({ deliver_subject }: Partial<ConsumerConfig>): void {
