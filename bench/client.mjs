@@ -5,14 +5,15 @@ import { BARE_SOCKET, BASELINE, libraryOf, NATIVE, OFFICIAL } from "./clients.mj
 import { bareSocket } from "./workloads/bare-socket.mjs";
 import { busyService } from "./workloads/busy-service.mjs";
 import { consume, kvWatch } from "./workloads/consume.mjs";
-import { jsPublish, pipelined, publish, subscribe } from "./workloads/core.mjs";
+import { connections, jsPublish, pipelined, publish, respond, subscribe } from "./workloads/core.mjs";
 import { idle, latency, offered, request } from "./workloads/waiting.mjs";
 
 /**
  * @typedef {object} Run
  * @property {string} client
- * @property {import("./scenarios.mjs").Work} work
+ * @property {import("./work.mjs").Work} work
  * @property {import("nats-native").NatsConnection} nc
+ * @property {() => Promise<import("nats-native").NatsConnection>} open Makes another connection.
  * @property {import("nats-native").JetStreamClient} js
  */
 
@@ -29,12 +30,19 @@ async function runLibrary() {
 
   // Node 20 has no WebSocket for nats.js to find.
   if (work.webSocket) Object.assign(globalThis, { WebSocket: (await import("ws")).WebSocket });
-  const nc = await (work.webSocket ? wsconnect : connect)({ servers: url, tls: ca ? { ca } : undefined });
+  const open = () => (work.webSocket ? wsconnect : connect)({ servers: url, tls: ca ? { ca } : undefined });
+  const nc = await open();
   const workloads = {
     ...{ consume, kvWatch, busyService, latency, offered, request },
-    ...{ subscribe, publish, jsPublish, pipelined, idle },
+    ...{ subscribe, publish, jsPublish, pipelined, respond, connections, idle },
   };
-  const figures = await workloads[work.kind]({ client, work, nc, js: jetstream(nc, { timeout: 60_000 }) });
+  const figures = await workloads[work.kind]({
+    client,
+    work,
+    nc,
+    open,
+    js: jetstream(nc, { timeout: 60_000 }),
+  });
   await nc.flush();
   await nc.close();
   return figures;

@@ -1,4 +1,4 @@
-// The clients' names. A name is a library, and then the form of delivery unless that is a callback.
+// The clients' names. A name is a library, and then how it is used unless that is a plain callback.
 
 export const NATIVE = "native";
 export const NATIVE_ITERATOR = "native for-await";
@@ -9,6 +9,8 @@ export const NATIVE_SEND = "native send()";
 export const NATIVE_WITH_ID = "native msgID";
 export const OFFICIAL = "nats.js";
 export const OFFICIAL_ITERATOR = "nats.js for-await";
+/** With a `max_messages` that suits the scenario. */
+export const OFFICIAL_TUNED = "nats.js tuned";
 /** The official JetStream client on this package's connection, as under an npm override. */
 export const OVERRIDE = "override";
 export const PLAIN_C = "C";

@@ -1,17 +1,20 @@
 // Runs, as Markdown tables.
-import { baselineOf, libraryOf, NATIVE, OFFICIAL } from "./clients.mjs";
+import { baselineOf, libraryOf, NATIVE, OFFICIAL, OFFICIAL_TUNED } from "./clients.mjs";
 import { median } from "./meter.mjs";
 import { METRICS } from "./scenarios.mjs";
 
 /**
  * @typedef {object} Result
  * @property {import("./scenarios.mjs").Scenario} scenario
+ * @property {string} setup The machine, the versions and the number of rounds.
  * @property {Record<string, Record<string, number>[]>} runs Each client's figures, round by round.
  */
 
 /** @param {number} value */
-export function figure(value) {
-  return value >= 10_000 ? `${Math.round(value / 1000)}k` : String(Number(value.toPrecision(3)));
+function figure(value) {
+  return value >= 10_000
+    ? `${Math.round(value / 1000)}k`
+    : Number(value.toPrecision(3)).toLocaleString("en-US");
 }
 
 /** @param {number[]} values */
@@ -29,7 +32,7 @@ function table([head, ...rows]) {
  * One table for each set of metrics.
  * @param {Result[]} results
  */
-export function figureTables(results) {
+function figureTables(results) {
   const kinds = new Set(results.map(({ scenario }) => scenario.metrics.join()));
   const tables = [...kinds].map((kind) => {
     const metrics = kind.split(",");
@@ -37,7 +40,7 @@ export function figureTables(results) {
       .filter(({ scenario }) => scenario.metrics.join() === kind)
       .flatMap(({ scenario, runs }) =>
         Object.entries(runs).map(([client, figures], index) => [
-          index === 0 ? scenario.title : "",
+          index === 0 ? `${scenario.title} (\`${scenario.name}\`)` : "",
           client,
           ...metrics.map((metric) => withSpread(figures.map((run) => run[metric]))),
         ]),
@@ -60,38 +63,75 @@ function compare({ scenario, runs }, metric, ours, peer) {
   return { ratios, cells: [scenario.title, measure, `${ours} ÷ ${peer}`, withSpread(ratios)] };
 }
 
-/** The scenario, the measure, and the form of delivery unless that is a callback. */
-const HEADLINES = [
-  ["network-2ms", "rate"],
-  ["network-20ms", "rate"],
-  ["network-2ms-ordered", "rate"],
-  ["network-2ms", "jsThread"],
-  ["defaults", "rate"],
-  ["defaults", "jsThread", "for-await"],
-  ["http", "httpP99"],
-  ["timers", "gap"],
-  ["latency", "p50"],
-  ["request", "p50"],
-  ["megabyte", "rate"],
-  ["network-2ms", "rss"],
+/** @typedef {[scenario: string, metric: string, label: string]} Headline */
+
+/** @type {Headline[]} */
+export const README_ROWS = [
+  ["orders-loopback", "rate", "Messages a second, on loopback"],
+  ["orders-2ms", "rate", "Messages a second, 2 ms from the server"],
+  ["orders-20ms", "rate", "Messages a second, 20 ms from the server"],
+  ["orders-2ms", "jsThread", "JS-thread time per message at 2 ms, µs"],
+  ["orders-2ms", "cpu", "Process CPU per message at 2 ms, µs"],
+  ["orders-2ms", "rss", "Peak memory at 2 ms, MiB"],
+];
+
+/** @type {Headline[]} */
+export const MANUAL_ROWS = [
+  ...README_ROWS,
+  ["ordered-2ms", "rate", "Messages a second to an ordered consumer at 2 ms"],
+  ["timers", "gap", "Longest gap of a 1 ms timer beside a backlog, ms"],
+  ["pool", "rate", "Other work: 32 async handlers in order by key, messages a second"],
+  ["large-256k", "rate", "Other work: 256 KB messages a second"],
+  ["large-1m", "rate", "Other work: 1 MB messages a second"],
+  ["js-publish", "rate", "Other work: `js.publish()` a second, 1,000 in flight"],
+  ["latency", "p50", "Other work: publish to delivery, p50, µs"],
+  ["request", "p50", "Other work: request and reply, p50, µs"],
+  ["connect", "rate", "Other work: `connect()` and `close()` a second"],
 ];
 
 /**
- * The medians that a user would decide by.
- * @param {Result[]} results Of a full run.
+ * The medians that a user decides by. Each column shows the first client of its kind that the scenario has.
+ * @param {Result[]} results
+ * @param {Headline[]} headlines
  */
-export function headlineTable(results) {
-  const rows = HEADLINES.map(([name, metric, form]) => {
+export function headlineTable(results, headlines) {
+  /** @type {((client: string) => boolean)[]} */
+  const columns = [
+    (client) => libraryOf(client) === NATIVE,
+    (client) => libraryOf(client) === OFFICIAL && client !== OFFICIAL_TUNED,
+    (client) => client === OFFICIAL_TUNED,
+  ];
+  const rows = headlines.map(([name, metric, label]) => {
     const [{ scenario, runs }] = results.filter((result) => result.scenario.name === name);
-    const clients = [NATIVE, OFFICIAL].map((library) => (form ? `${library} ${form}` : library));
-    const medians = clients.map((client) => figure(median(runs[client].map((run) => run[metric]))));
-    return [scenario.title + (form ? `, ${form}` : ""), METRICS[metric], ...medians];
+    const clients = columns.map((column) => scenario.clients.find(column));
+    return [
+      label,
+      ...clients.map((client) => (client ? figure(median(runs[client].map((run) => run[metric]))) : "")),
+    ];
   });
-  return table([["Work", "Measure", "nats-native", "nats.js"], ...rows]);
+  return table([["", "nats-native", "nats.js", "nats.js, tuned"], ...rows]);
+}
+
+/**
+ * A line for each setup. Where they differ, each names its scenarios.
+ * @param {Result[]} results
+ */
+export function setups(results) {
+  const distinct = [...new Set(results.map(({ setup }) => setup))];
+  if (distinct.length === 1) return distinct[0];
+  const namesIn = (/** @type {string} */ setup) =>
+    results.filter((result) => result.setup === setup).map(({ scenario }) => `\`${scenario.name}\``);
+  return distinct.map((setup) => `- ${namesIn(setup).join(", ")}: ${setup}`).join("\n");
+}
+
+/** @param {Result[]} results */
+export function fullReport(results) {
+  const parts = [setups(results), targetTable(results), baselineTable(results), figureTables(results)];
+  return parts.filter(Boolean).join("\n\n");
 }
 
 const COMPARISON = ["Work", "Measure", "Clients", "Ratio"];
-const SIGNS = { "at most": "≤", "at least": "≥", below: "<", "no worse": "≲" };
+const SIGNS = { "at most": "≤", "at least": "≥" };
 
 /**
  * @param {number[]} ratios
@@ -99,14 +139,12 @@ const SIGNS = { "at most": "≤", "at least": "≥", below: "<", "no worse": "�
  * @param {number} target
  */
 function verdict(ratios, bound, target) {
-  const ratio = median(ratios);
-  if (bound === "at least" ? ratio >= target : bound === "below" ? ratio < target : ratio <= target)
-    return "met";
-  return bound === "no worse" && Math.min(...ratios) <= target ? "within the spread" : "**missed**";
+  const meets = (/** @type {number} */ ratio) => (bound === "at least" ? ratio >= target : ratio <= target);
+  return meets(median(ratios)) ? "met" : ratios.some(meets) ? "within the spread" : "**missed**";
 }
 
 /** @param {Result[]} results */
-export function targetTable(results) {
+function targetTable(results) {
   const rows = results.flatMap((result) =>
     result.scenario.targets
       .filter(([, ours, peer]) => ours in result.runs && peer in result.runs)
@@ -122,7 +160,7 @@ export function targetTable(results) {
  * Every figure of this checkout over that of the other.
  * @param {Result[]} results
  */
-export function baselineTable(results) {
+function baselineTable(results) {
   const rows = results.flatMap((result) =>
     Object.keys(result.runs)
       .filter((client) => libraryOf(client) === NATIVE && baselineOf(client) in result.runs)

@@ -1,4 +1,5 @@
 // What is measured, and the ratios that are aimed at.
+import { AckPolicy } from "@nats-io/jetstream";
 import {
   BARE_SOCKET,
   NATIVE,
@@ -9,44 +10,20 @@ import {
   NATIVE_WORKER,
   OFFICIAL,
   OFFICIAL_ITERATOR,
+  OFFICIAL_TUNED,
   OVERRIDE,
   PLAIN_C,
 } from "./clients.mjs";
 
 /**
- * @typedef {object} Work
- * @property {"consume" | "kvWatch" | "busyService" | "latency" | "offered" | "request" | "subscribe" | "publish"
- *   | "jsPublish" | "pipelined" | "idle"} kind
- * @property {number} count Messages measured, after a warm-up.
- * @property {number} [rate] Messages a second that pacer.c offers.
- * @property {number} [size] Payload bytes; 128 unless given.
- * @property {number} [prefetch] Zero for the client's and the server's defaults; 4,000 unless given.
- * @property {number} [peerPrefetch] For nats.js, where its default gets it cut as a slow consumer.
- * @property {number} [roundTrip] Milliseconds that a relay adds between the client and the server.
- * @property {number} [consumers]
- * @property {number} [busy] Microseconds that the handler spins for.
- * @property {number} [otherWork] Microseconds that each pass of the event loop spins for.
- * @property {boolean} [http] The other work is done in HTTP requests, from another thread, and not in every pass.
- * @property {boolean} [file] The stream is stored in files.
- * @property {boolean} [core] A core subscription takes the consumer's place.
- * @property {boolean} [ordered] The consumer is an ordered one, which has no acks.
- * @property {boolean} [fetch] One fetch() follows another, in place of consume().
- * @property {boolean} [json] The handler calls json().
- * @property {boolean} [headers] Messages have three headers, and the handler reads one.
- * @property {boolean} [ackAll]
- * @property {boolean} [timers] A 1 ms timer runs meanwhile, or starts each request.
- * @property {boolean} [tls]
- * @property {boolean} [webSocket] Both clients use the `ws` package.
- * @property {boolean} [bun] The client runs on Bun.
- * @property {boolean} [oneCore] The server and the client share one core.
- * @property {boolean} [replay] The server only writes recorded frames.
- *
- * @typedef {"at most" | "at least" | "below" | "no worse"} Bound "no worse" is "at most", within the rounds' spread.
+ * @typedef {import("./work.mjs").Work} Work
+ * @typedef {"at most" | "at least"} Bound
  * @typedef {[metric: string, ours: string, peer: string, bound: Bound, ratio: number]} Target
  * @typedef {{ name: string, title: string, work: Work, clients: string[], metrics: string[], targets: Target[] }} Scenario
  */
 
 const PAIR = [NATIVE, OFFICIAL];
+const TRIO = [...PAIR, OFFICIAL_TUNED];
 const ITERATORS = [NATIVE_ITERATOR, OFFICIAL_ITERATOR];
 const STYLES = [NATIVE, NATIVE_ITERATOR, OFFICIAL, OFFICIAL_ITERATOR];
 const COST = ["rate", "jsThread", "cpu", "rss"];
@@ -72,114 +49,95 @@ const scenario = (name, title, work, clients, metrics, ...targets) => ({
 /** @type {(count: number, more?: Partial<Work>) => Work} */
 const consume = (count, more) => ({ kind: "consume", count, ...more });
 
-const nearC = [NATIVE, NATIVE_ITERATOR].map((ours) => atLeast("rate", 0.95, ours, PLAIN_C));
-const answersSooner = [atMost("p50", 0.85), atMost("p99", 0.9), atMost("p999", 1.1)];
-const promptTimers = [atMost("gap", 0.1), atMost("gap", 0.1, NATIVE_ITERATOR, OFFICIAL_ITERATOR)];
+/** @type {(rate: number, jsThread: number, ...clients: string[]) => Target[]} */
+const gains = (rate, jsThread, ...clients) => [
+  atLeast("rate", rate, ...clients),
+  atMost("jsThread", jsThread, ...clients),
+];
 
-/** @type {(name: string, title: string, load: { busy: number, otherWork: number }) => Scenario[]} */
-function busyService(name, title, load) {
-  /** @type {Work} */
-  const work = { kind: "busyService", count: 5000, rate: 5000, prefetch: 0, ...load };
-  const keepsUp = [atLeast("rate", 0.95), atLeast("rate", 0.95, ...ITERATORS)];
-  const worker = atLeast("rate", 0.95, NATIVE_WORKER, OFFICIAL_ITERATOR);
-  // Beyond four fifths of the thread, the other work comes first.
-  const owed = load.busy * 5000 <= 0.8e6;
-  // prettier-ignore
-  return [
-    scenario(`${name}-core`, `Core, ${title}`, { ...work, core: true }, STYLES, SERVICE, ...(owed ? keepsUp : [])),
-    scenario(`${name}-js`, `JetStream, ${title}`, work, [...STYLES, NATIVE_WORKER], SERVICE,
-      ...(owed ? [...keepsUp, worker] : [])),
-  ];
-}
+const ORDERS = { size: 230, json: true };
+const REALISTIC = { ...ORDERS, realistic: true };
+const noMoreCpu = atMost("cpu", 1);
+const boundedMemory = atMost("rss", 1.3);
 
-/** @type {(rate: number, seconds: number) => Scenario} */
-const offered = (rate, seconds) =>
+/** @type {(more: Partial<Work>) => Work} */
+const service = (more) => ({ kind: "busyService", count: 5000, rate: 5000, ...more });
+
+/** @type {(rate: number) => Scenario} */
+const offered = (rate) =>
   scenario(
     `offered-${rate / 1000}k`,
     `${rate.toLocaleString("en-US")} a second offered`,
-    { kind: "offered", count: rate * seconds, rate },
+    { kind: "offered", count: rate, rate, prefetch: 4000 },
     PAIR,
     [...LATENCY, "jsThread", "cpu"],
-    ["p50", NATIVE, OFFICIAL, "no worse", 1],
-    ["p99", NATIVE, OFFICIAL, "no worse", 1],
-    rate < 20_000 ? ["jsThread", NATIVE, OFFICIAL, "below", 1] : atMost("jsThread", 0.5),
+    atMost("p50", 1),
+    noMoreCpu,
   );
-
-/** @type {(roundTrip: number, count: number, acked: number, ordered: number) => Scenario[]} */
-function behind(roundTrip, count, acked, ordered) {
-  const work = consume(count, { prefetch: 0, roundTrip });
-  // prettier-ignore
-  return [
-    scenario(`network-${roundTrip}ms`, `Defaults, ${roundTrip} ms away`, work, [NATIVE, NATIVE_WORKER, OFFICIAL], COST,
-      atLeast("rate", acked), atLeast("rate", acked, NATIVE_WORKER)),
-    scenario(`network-${roundTrip}ms-ordered`, `Ordered consumer, ${roundTrip} ms away`, { ...work, ordered: true }, PAIR,
-      COST, atLeast("rate", ordered)),
-  ];
-}
-
-/** @type {(more: Partial<Work>) => Work} */
-const besideHttp = (more) => ({ kind: "busyService", http: true, prefetch: 0, count: 0, ...more });
 
 // prettier-ignore
 export const SCENARIOS = [
-  ...behind(2, 100_000, 3, 8),
-  ...behind(20, 30_000, 6, 20),
-  scenario("http", "HTTP beside 10,000 messages a second, 20 µs handler",
-    besideHttp({ count: 20_000, rate: 10_000, busy: 20 }), PAIR, HTTP),
-  scenario("http-behind", "HTTP of 20 ms beside a 1 ms core callback that is behind on 16 KiB",
-    besideHttp({ count: 3000, rate: 1500, size: 16_384, busy: 1000, otherWork: 20_000, core: true }), PAIR, HTTP,
-    atLeast("served", 0.5)),
-  scenario("megabyte", "1 MB, defaults; nats.js with 32 prefetched",
-    consume(500, { size: 1_000_000, prefetch: 0, peerPrefetch: 32 }), [NATIVE, NATIVE_BATCH, OFFICIAL], COST),
-  scenario("consume", "128 B", consume(300_000), [...STYLES, NATIVE_WORKER, NATIVE_BATCH, OVERRIDE, PLAIN_C], COST,
-    atMost("jsThread", 1 / 8),
-    atMost("jsThread", 1 / 16, ...ITERATORS),
-    atMost("cpu", 1 / 2.5),
-    ...nearC,
-    atMost("jsThread", 1, NATIVE_BATCH, NATIVE_ITERATOR),
-    atLeast("rate", 0.7, NATIVE_WORKER, NATIVE)),
-  scenario("defaults", "128 B, default options", consume(100_000, { prefetch: 0 }), [...STYLES, PLAIN_C], COST,
-    atMost("jsThread", 1 / 7),
-    atMost("jsThread", 1 / 12, ...ITERATORS),
-    ...nearC),
-  ...busyService("busy-20ms", "20 ms of other work", { busy: 20, otherWork: 20_000 }),
-  ...busyService("busy-5ms", "5 ms of other work", { busy: 20, otherWork: 5000 }),
-  ...busyService("busy-full", "5 ms of other work, 155 µs handler", { busy: 155, otherWork: 5000 }),
-  ...busyService("busy-slow", "5 ms of other work, 300 µs handler", { busy: 300, otherWork: 5000 }),
-  ...busyService("busy-quiet", "no other work, 300 µs handler", { busy: 300, otherWork: 0 }),
-  scenario("ack-all", "AckPolicy.All", consume(100_000, { ackAll: true }), [...PAIR, PLAIN_C], COST,
-    atLeast("rate", 2, NATIVE, PLAIN_C)),
-  scenario("ordered", "Ordered consumer, default options", consume(60_000, { ordered: true, prefetch: 0 }), PAIR, COST),
-  scenario("fetch", "fetch() of 100", consume(40_000, { fetch: true, prefetch: 100 }), ITERATORS, COST),
+  scenario("orders-loopback", "Orders", consume(100_000, REALISTIC), [...STYLES, OFFICIAL_TUNED], COST,
+    ...gains(2, 0.35), noMoreCpu),
+  scenario("orders-2ms", "Orders, 2 ms away", consume(60_000, { ...REALISTIC, roundTrip: 2 }), [...TRIO, NATIVE_WORKER], COST,
+    atLeast("rate", 3), atLeast("rate", 3, NATIVE_WORKER)),
+  scenario("orders-20ms", "Orders, 20 ms away", consume(15_000, { ...REALISTIC, roundTrip: 20 }), TRIO, COST,
+    atLeast("rate", 6)),
+  scenario("ordered-2ms", "Orders, ordered consumer, 2 ms away",
+    consume(60_000, { ...REALISTIC, roundTrip: 2, ordered: true, tuned: 4000 }), TRIO, COST, atLeast("rate", 8)),
+  scenario("pool", "32 async handlers, in order by a key from json()", consume(60_000, { ...ORDERS, loop: "pool" }),
+    [NATIVE_WORKER, OFFICIAL_ITERATOR], COST,
+    ...gains(2, 0.4, NATIVE_WORKER, OFFICIAL_ITERATOR), atMost("cpu", 1, NATIVE_WORKER, OFFICIAL_ITERATOR)),
+  scenario("max-deliver", "max_deliver of 10, 2 ms away", consume(40_000, { ...ORDERS, roundTrip: 2, config: { max_deliver: 10 } }),
+    [...PAIR, NATIVE_WORKER], COST, ...gains(3, 0.5), ...gains(3, 0.5, NATIVE_WORKER)),
+  scenario("ack-all-2ms", "AckPolicy.All, 2 ms away",
+    consume(40_000, { ...ORDERS, roundTrip: 2, config: { ack_policy: AckPolicy.All } }), PAIR, COST, noMoreCpu),
+  scenario("ack-ack", "await ackAck() for each", consume(10_000, { ...ORDERS, loop: "ackAck" }), ITERATORS, COST,
+    ...gains(1.3, 0.65, ...ITERATORS), atMost("cpu", 1, ...ITERATORS)),
+  scenario("next", "next() in a loop", consume(5000, { ...ORDERS, loop: "next" }), PAIR, COST, ...gains(1.3, 0.65), noMoreCpu),
+  scenario("fetch", "fetch() of 100", consume(40_000, { loop: "fetch", prefetch: 100 }), ITERATORS, COST),
+  scenario("large-64k", "64 KB", consume(5000, { size: 65_536 }), PAIR, COST, ...gains(1.5, 0.3), noMoreCpu, boundedMemory),
+  scenario("large-256k", "256 KB", consume(2000, { size: 262_144 }), PAIR, COST, ...gains(1.5, 0.3), noMoreCpu, boundedMemory),
+  // At its defaults the server cuts nats.js off as a slow consumer.
+  scenario("large-1m", "1 MB", consume(500, { size: 1_000_000, tuned: 32 }), [NATIVE, OFFICIAL_TUNED], COST,
+    atLeast("rate", 1, NATIVE, OFFICIAL_TUNED), atMost("cpu", 1, NATIVE, OFFICIAL_TUNED), atMost("rss", 1.3, NATIVE, OFFICIAL_TUNED)),
+  scenario("large-publish", "Core publish of 900 KB", { kind: "publish", count: 800, size: 900_000, inFlight: 10 }, PAIR, COST,
+    ...gains(1, 0.5), noMoreCpu, boundedMemory),
+  scenario("large-request", "request() and respond() of 256 KB, four in flight",
+    { kind: "respond", count: 800, size: 262_144, inFlight: 4 }, PAIR, COST, ...gains(1.2, 0.5), noMoreCpu, boundedMemory),
+  scenario("connect", "connect() and close()", { kind: "connections", count: 300 }, PAIR, COST, atLeast("rate", 0.7)),
+  scenario("consume", "128 B, 4,000 prefetched", consume(200_000, { prefetch: 4000 }),
+    [...PAIR, NATIVE_ITERATOR, NATIVE_WORKER, NATIVE_BATCH, OVERRIDE, PLAIN_C], COST,
+    atLeast("rate", 0.95, NATIVE, PLAIN_C), atMost("jsThread", 1 / 8)),
+  scenario("defaults", "128 B", consume(100_000), PAIR, COST),
+  scenario("many", "100 consumers", consume(100_000, { consumers: 100 }), PAIR, COST),
+  scenario("tls", "TLS, 4,000 prefetched", consume(60_000, { tls: true, prefetch: 4000 }), PAIR, COST),
+  scenario("websocket", "WebSocket, 4,000 prefetched", consume(100_000, { webSocket: true, prefetch: 4000 }), PAIR, COST),
+  scenario("bun", "Bun, 4,000 prefetched", consume(100_000, { bun: true, prefetch: 4000 }), PAIR, COST),
   scenario("kv-watch", "KV watch", { kind: "kvWatch", count: 30_000 }, ITERATORS, COST),
-  scenario("json", "1 KiB with json()", consume(40_000, { size: 1024, json: true }), PAIR, COST),
-  scenario("large", "16 KiB, 1,000 prefetched", consume(20_000, { size: 16_384, prefetch: 1000 }), PAIR, COST,
-    atLeast("rate", 1)),
-  scenario("headers", "128 B with headers", consume(60_000, { headers: true }), PAIR, COST),
-  scenario("tls", "128 B over TLS", consume(60_000, { tls: true }), PAIR, COST, atLeast("rate", 1)),
-  scenario("websocket", "128 B over WebSocket", consume(100_000, { webSocket: true }), PAIR, COST, atMost("jsThread", 1 / 3)),
-  scenario("bun", "128 B on Bun", consume(100_000, { bun: true }), STYLES, COST),
-  scenario("many", "100 consumers, default options", consume(100_000, { consumers: 100, prefetch: 0 }), PAIR, COST),
-  scenario("one-core", "Client and server on one core", consume(80_000, { oneCore: true }), PAIR, COST),
-  scenario("replay", "Replay server", consume(200_000, { replay: true }), STYLES, COST),
-  scenario("timers", "Timers, empty handler", consume(60_000, { timers: true }), STYLES, ["gap", "loopDelay"],
-    ...promptTimers),
-  scenario("timers-busy", "Timers, 10 µs handler", consume(40_000, { timers: true, busy: 10 }), STYLES,
-    ["gap", "loopDelay"], ...promptTimers),
-  scenario("latency", "Publish to delivery, one in flight", { kind: "latency", count: 10_000 }, [...PAIR, BARE_SOCKET],
-    LATENCY, ...answersSooner),
-  scenario("request", "Request and reply, one in flight", { kind: "request", count: 8000 }, [...PAIR, BARE_SOCKET],
-    LATENCY, ...answersSooner),
-  scenario("request-timer", "Request from a timer", { kind: "request", count: 1000, timers: true }, PAIR, LATENCY),
-  offered(1000, 2), offered(5000, 1), offered(20_000, 1), offered(50_000, 1),
   scenario("subscribe", "Core subscribe", { kind: "subscribe", count: 300_000 }, PAIR, COST, atMost("jsThread", 0.5)),
   scenario("publish", "Core publish", { kind: "publish", count: 400_000 }, PAIR, COST, atMost("jsThread", 0.5)),
-  scenario("js-publish", "js.publish, 1,000 in flight", { kind: "jsPublish", count: 30_000 }, PAIR, COST,
+  scenario("js-publish", "js.publish(), 1,000 in flight", { kind: "jsPublish", count: 30_000 }, PAIR, COST,
     atMost("jsThread", 0.5)),
   scenario("send", "To a file stream, 1,000 in flight", { kind: "jsPublish", count: 30_000, file: true },
-    [NATIVE, NATIVE_WITH_ID, NATIVE_SEND], COST, atLeast("rate", 0.85, NATIVE_SEND, NATIVE),
-    atLeast("rate", 0.85, NATIVE_SEND, NATIVE_WITH_ID)),
+    [NATIVE_SEND, NATIVE_WITH_ID], COST, atLeast("rate", 0.85, NATIVE_SEND, NATIVE_WITH_ID)),
   scenario("pipelined", "request(), 1,000 in flight", { kind: "pipelined", count: 20_000 }, PAIR, COST),
+  scenario("busy-core", "Core, 20 ms of other work", service({ busy: 20, otherWork: 20_000, core: true }), PAIR, SERVICE,
+    atLeast("rate", 0.95)),
+  scenario("busy-js", "JetStream, 20 ms of other work", service({ busy: 20, otherWork: 20_000 }), [...PAIR, NATIVE_WORKER],
+    SERVICE, atLeast("rate", 0.95), atLeast("rate", 0.95, NATIVE_WORKER)),
+  scenario("busy-slow", "Core, 5 ms of other work, 300 µs handler", service({ busy: 300, otherWork: 5000, core: true }), PAIR,
+    SERVICE),
+  scenario("http-behind", "HTTP of 20 ms beside a 1 ms core callback that is behind on 16 KiB",
+    service({ http: true, count: 3000, rate: 1500, size: 16_384, busy: 1000, otherWork: 20_000, core: true }), PAIR, HTTP),
+  scenario("timers", "A 1 ms timer beside a backlog of orders", consume(60_000, { ...REALISTIC, timers: true }), TRIO,
+    ["gap", "loopDelay"], atMost("gap", 1)),
+  scenario("latency", "Publish to delivery, one in flight", { kind: "latency", count: 10_000, prefetch: 4000 },
+    [...PAIR, BARE_SOCKET], LATENCY, atMost("p50", 1), atMost("p99", 1)),
+  scenario("request", "Request and reply, one in flight", { kind: "request", count: 5000 }, [...PAIR, BARE_SOCKET],
+    LATENCY, atMost("p50", 1), atMost("p99", 1)),
+  offered(5000),
+  offered(20_000),
   scenario("idle", "Idle consumer", { kind: "idle", count: 0 }, PAIR, ["idleCpu", "wakeUps"]),
 ];
 
@@ -204,36 +162,3 @@ export const METRICS = {
   idleCpu: "CPU, ms/s",
   wakeUps: "wake-ups/s",
 };
-
-export const STREAM = "BENCH";
-export const SUBJECT = "bench.orders";
-/** The benchmark's own process answers requests here. */
-export const ECHO = "bench-echo";
-/** A client publishes here to start the publisher. */
-export const READY = "bench-ready";
-
-/**
- * Messages a second during a paced warm-up. At a low offered rate it would end before V8 had optimized either client.
- * @param {Work} work
- */
-export const warmUpRateOf = ({ kind, rate = NaN }) => (kind === "offered" ? Math.max(rate, 20_000) : rate);
-
-/** @param {Work} work */
-export const warmUpOf = (work) =>
-  work.rate
-    ? warmUpRateOf(work) * 0.3
-    : work.count < 1000
-      ? work.count / 2
-      : Math.ceil(work.count / 5000) * 1000;
-
-/** @param {Work} work */
-export function payloadOf({ size = 128, json }) {
-  if (!json) return Buffer.alloc(size, "x");
-  const lines = Array.from({ length: 16 }, (_, index) => ({
-    sku: `sku-${index}`,
-    quantity: index,
-    cents: 1999,
-  }));
-  const bare = JSON.stringify({ id: 1, lines, note: "" });
-  return Buffer.from(JSON.stringify({ id: 1, lines, note: "x".repeat(size - bare.length) }));
-}

@@ -1,29 +1,26 @@
 // The server's side of a scenario: its messages, the peers that a client needs, and the checks after each run.
-import { execFile, execFileSync } from "node:child_process";
+import { execFile } from "node:child_process";
 import { once } from "node:events";
 import { connect as connectSocket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { Kvm } from "@nats-io/kv";
-import { AckPolicy, connect, headers, jetstreamManager, nanos, StorageType } from "nats-native";
+import { AckPolicy, connect, jetstreamManager, MsgHdrsImpl, nanos, StorageType } from "nats-native";
 import { NatsServer } from "../scripts/lib/nats-server.mjs";
 import { reservePort } from "../scripts/lib/ports.mjs";
 import { TcpProxy } from "../test/support/tcp-proxy.mjs";
 import { PLAIN_C } from "./clients.mjs";
 import { buildLimit, buildPacer, bunCommand } from "./programs.mjs";
-import { record, startReplay } from "./replay.mjs";
-import { ECHO, payloadOf, READY, STREAM, SUBJECT, warmUpOf, warmUpRateOf } from "./scenarios.mjs";
 import { selfSigned } from "./tls.mjs";
+import { ECHO, headersOf, payloadOf, READY, STREAM, SUBJECT, warmUpOf, warmUpRateOf } from "./work.mjs";
 
-/** @typedef {import("./scenarios.mjs").Work} Work */
+/** @typedef {import("./work.mjs").Work} Work */
 
 const CLIENT = fileURLToPath(new URL("client.mjs", import.meta.url));
 const execute = promisify(execFile);
 
 export class Stage {
-  /** @type {import("./replay.mjs").Recording | undefined} */
-  recording;
   /** @type {TcpProxy | undefined} */
   relay;
 
@@ -47,10 +44,6 @@ export class Stage {
     if (work.kind === "consume") await stage.addStream();
     if (work.kind === "kvWatch") await new Kvm(nc).create(STREAM, { storage: StorageType.Memory });
     if (work.kind === "consume" || work.kind === "kvWatch") await stage.fill();
-    if (work.replay)
-      stage.recording = await record(server.port, await stage.addConsumer("c0", -1), stage.total);
-    if (work.oneCore)
-      execFileSync("taskset", ["--all-tasks", "--cpu-list", "--pid", "0", String(server.pid)]);
     return stage;
   }
 
@@ -85,7 +78,6 @@ export class Stage {
    * @returns {Promise<Record<string, number>>}
    */
   async run(client, baseline) {
-    if (this.recording) return this.runOnReplay(client, this.recording, baseline);
     const { kind, core, ordered } = this.work;
     const consumes =
       ["consume", "latency", "offered", "busyService", "idle"].includes(kind) && !core && !ordered;
@@ -103,7 +95,7 @@ export class Stage {
     await this.nc.flush();
     const before = (await this.server.varz()).in_msgs;
 
-    const figures = await this.spawn(client, this.url, baseline);
+    const figures = await this.spawn(client, baseline);
 
     await published;
     for (const peer of peers) peer.unsubscribe();
@@ -116,34 +108,19 @@ export class Stage {
 
   /**
    * @param {string} client
-   * @param {import("./replay.mjs").Recording} recording
    * @param {string} [baseline]
    */
-  async runOnReplay(client, recording, baseline) {
-    const replay = await startReplay(recording);
-    const figures = await this.spawn(client, replay.url, baseline);
-    replay.close();
-    this.expect("acks", replay.acks());
-    return figures;
-  }
-
-  /**
-   * @param {string} client
-   * @param {string} url
-   * @param {string} [baseline]
-   */
-  async spawn(client, url, baseline) {
-    const { work, ca } = this;
+  async spawn(client, baseline) {
+    const { work, url, ca } = this;
     const flags = process.env.BENCH_NODE_FLAGS?.split(" ") ?? [];
-    const command =
+    const [program, ...args] =
       client === PLAIN_C
-        ? [buildLimit(), url, ...[warmUpOf(work), work.count, (work.prefetch ?? 4000) || 100].map(String)]
+        ? [buildLimit(), url, ...[warmUpOf(work), work.count, work.prefetch ?? 100].map(String)]
         : [
             ...(work.bun ? bunCommand() : [process.execPath, ...flags]),
             CLIENT,
             JSON.stringify({ client, work, url, ca, baseline }),
           ];
-    const [program, ...args] = work.oneCore ? ["taskset", "--cpu-list", "0", ...command] : command;
     const { stdout } = await execute(program, args, { timeout: 180_000 });
     return JSON.parse(stdout);
   }
@@ -157,31 +134,31 @@ export class Stage {
   }
 
   /** @param {string} name */
-  addConsumer(name, maxAckPending = this.work.prefetch === 0 ? undefined : 20_000) {
+  addConsumer(name) {
     return this.jsm.consumers.add(STREAM, {
       durable_name: name,
-      ack_policy: this.work.ackAll ? AckPolicy.All : AckPolicy.Explicit,
+      ack_policy: AckPolicy.Explicit,
       ack_wait: nanos(600_000),
-      max_ack_pending: maxAckPending,
+      max_ack_pending: this.work.prefetch && 20_000,
+      ...this.work.config,
     });
   }
 
   async fill() {
-    const payload = payloadOf(this.work);
-    const three = headers();
-    for (const name of ["Tenant", "Trace-Id", "Content-Type"]) three.set(name, `some-${name.toLowerCase()}`);
-    const options = this.work.headers ? { headers: three } : {};
+    const { work } = this;
     const js = this.jsm.jetstream();
     const count = this.total / this.names.length;
     /** @param {number} index */
-    const subject = (index) => (this.work.kind === "kvWatch" ? `$KV.${STREAM}.key-${index}` : SUBJECT);
-    const step = payload.length > 100_000 ? 10 : 200;
-    for (let sent = 0; sent < count; sent += step) {
-      const length = Math.min(step, count - sent);
+    const publish = (index) => {
+      const subject = work.kind === "kvWatch" ? `$KV.${STREAM}.key-${index}` : SUBJECT;
+      const options = work.realistic ? { headers: MsgHdrsImpl.fromRecord(headersOf(index)) } : {};
+      return js.publish(subject, payloadOf(work, index), options);
+    };
+    const step = payloadOf(work).length > 10_000 ? 10 : 500;
+    for (let sent = 0; sent < count; sent += step)
       await Promise.all(
-        Array.from({ length }, (_, index) => js.publish(subject(sent + index), payload, options)),
+        Array.from({ length: Math.min(step, count - sent) }, (_, index) => publish(sent + index)),
       );
-    }
   }
 
   /** Publishes the warm-up and then the measured messages, each at its rate. */

@@ -3,10 +3,10 @@ import { once } from "node:events";
 import { connect } from "node:net";
 import { performance } from "node:perf_hooks";
 import { percentiles } from "../meter.mjs";
-import { ECHO, payloadOf, STREAM, SUBJECT, warmUpOf } from "../scenarios.mjs";
+import { ECHO, payloadOf, STREAM, SUBJECT, warmUpOf } from "../work.mjs";
 
 /**
- * @param {import("../scenarios.mjs").Work} work Of the kind "latency" or "request".
+ * @param {import("../work.mjs").Work} work Of the kind "latency" or "request".
  * @param {string} url
  */
 export async function bareSocket(work, url) {

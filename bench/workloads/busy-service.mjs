@@ -1,7 +1,7 @@
 // A service with other work: messages come at a fixed rate, and every pass of the event loop spins for a while.
 import { setTimeout as sleep } from "node:timers/promises";
 import { dueTimeOf, median, sharedNow, spin, startTimers } from "../meter.mjs";
-import { ECHO, READY, warmUpOf } from "../scenarios.mjs";
+import { ECHO, READY, warmUpOf } from "../work.mjs";
 import { startConsumers, startSubscriber } from "./delivery.mjs";
 import { startHttp } from "./http.mjs";
 

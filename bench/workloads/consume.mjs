@@ -1,7 +1,7 @@
 // Drains a backlog. Every client runs the same handler.
 import { formOf } from "../clients.mjs";
-import { spin, startCosts, startTimers } from "../meter.mjs";
-import { payloadOf, STREAM, warmUpOf } from "../scenarios.mjs";
+import { startCosts, startTimers } from "../meter.mjs";
+import { payloadOf, STREAM, warmUpOf } from "../work.mjs";
 import { startConsumers } from "./delivery.mjs";
 
 /** @typedef {import("nats-native").JsMsg} JsMsg */
@@ -12,7 +12,7 @@ const CHECKPOINT = 250;
 /** @param {import("../client.mjs").Run} run */
 export async function consume(run) {
   const { work } = run;
-  const { count, consumers = 1, busy = 0, ordered, json, headers, timers } = work;
+  const { count, consumers = 1, ordered, realistic, timers, loop } = work;
   const warmUp = warmUpOf(work);
   const total = count + warmUp;
   const each = total / consumers;
@@ -36,17 +36,18 @@ export async function consume(run) {
     }
     if (seen === total) finish();
   };
-  // A worker acks when its handler returns.
-  const acks = !ordered && !formOf(run.client).startsWith("process");
+  // A worker acks when its handler returns, and so does the loop that awaits ackAck().
+  const acks = !ordered && loop !== "ackAck" && !formOf(run.client).startsWith("process");
 
   /** @param {JsMsg} message */
   const handle = (message) => {
     const { subject, seq, data } = message;
     sink += subject.length + data.length + data[0];
     sequences += seq;
-    if (json) sink += /** @type {{ id: number }} */ (message.json()).id;
-    if (headers) sink += message.headers?.get("Tenant").length ?? NaN;
-    if (busy > 0) spin(busy);
+    if (realistic) {
+      sink += /** @type {{ id: number }} */ (message.json()).id + message.info.deliveryCount;
+      sink += message.headers?.get("Tenant").length || NaN;
+    }
     // The server takes acks in order, so confirming the last puts the time for all of them into the rate.
     if (seq === each && !ordered) confirmations.push(message.ackAck());
     else if (acks) message.ack();

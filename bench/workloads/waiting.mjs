@@ -2,7 +2,7 @@
 import { performance } from "node:perf_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
 import { dueTimeOf, percentiles, sharedNow, startCosts } from "../meter.mjs";
-import { ECHO, payloadOf, READY, STREAM, SUBJECT, warmUpOf } from "../scenarios.mjs";
+import { ECHO, payloadOf, READY, STREAM, SUBJECT, warmUpOf } from "../work.mjs";
 
 /** @typedef {import("../client.mjs").Run} Run */
 
@@ -29,7 +29,7 @@ async function sampleDeliveries({ work, js, nc }, sample, wantMore) {
       else wantMore(seen);
     };
     consumer
-      .consume({ max_messages: 4000, callback })
+      .consume({ max_messages: work.prefetch, callback })
       .then(() => nc.flush())
       .then(() => wantMore(0), reject);
   });
@@ -64,7 +64,6 @@ export async function request({ work, nc }) {
   const payload = payloadOf(work);
   const samples = new Float64Array(work.count + warmUpOf(work));
   for (let index = 0; index < samples.length; index++) {
-    if (work.timers) await sleep(1);
     const sent = performance.now();
     const { data } = await nc.request(ECHO, payload);
     samples[index] = (performance.now() - sent) * 1000;
