@@ -5,7 +5,14 @@ export class ConsumerConfigError extends Error {
   constructor(
     /** The setting or option at fault. */
     readonly setting:
-      "ack_policy" | "ack_wait" | "backoff" | "max_deliver" | "deliver_policy" | "deadLetter" | "group",
+      | "ack_policy"
+      | "ack_wait"
+      | "backoff"
+      | "max_deliver"
+      | "deliver_policy"
+      | "filter_subject"
+      | "deadLetter"
+      | "group",
     message: string,
   ) {
     super(`'${setting}' ${message}`);
