@@ -145,6 +145,11 @@ export class Batch {
     return subjects[slot];
   }
 
+  /** The subject as it arrived, which need not be UTF-8. */
+  subjectBytes(at: number): Buffer {
+    return view(this.memory, this.subjectStart(at), this.word(at, RecordWord.SubjectLength));
+  }
+
   /** The text of an event, or the subject of a stored message. */
   text(at: number): string {
     return this.decode(this.subjectStart(at), this.word(at, RecordWord.SubjectLength));
