@@ -11,6 +11,11 @@ export interface RecordHandler {
 
 /** A shared buffer with less room than this is given up for a new one. */
 const MIN_ROOM = 8192;
+/**
+ * Promises settle after this many bytes of records, as they do after each read of a socket. A callback may only queue
+ * its message for an iterator, and the time budget must see that reader's work before more is handed over.
+ */
+const SLICE_BYTES = 64 * 1024;
 
 /**
  * Hands the addon's records to a handler, in order, for a share of each pass of the event loop. A record's
@@ -31,7 +36,7 @@ export class Dispatcher {
   private batch = this.shared;
   private at = 0;
   private end = 0;
-  /** How far the records reached when that pass began. */
+  /** How far the records reached when a pass of the event loop began. */
   private horizon = { pass: -1, position: 0 };
 
   constructor(
@@ -49,11 +54,13 @@ export class Dispatcher {
   }
 
   private readonly dispatch = (): void => {
+    const sliceEnd = this.position + SLICE_BYTES;
     for (;;) {
       if (this.at === this.end) {
         if (this.isPastHorizon()) return dispatchBudget.defer(this.run);
         if (!this.take()) return dispatchBudget.pause();
       }
+      if (this.position >= sliceEnd) return dispatchBudget.yieldToPromises(this.run);
       if (!dispatchBudget.allows()) return dispatchBudget.defer(this.run);
       const { batch, at, position } = this;
       const size: Size = batch.word(at, RecordWord.Size);

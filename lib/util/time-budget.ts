@@ -26,6 +26,8 @@ export interface EventLoop {
   now(): number;
   /** Calls back once, after timers and I/O have had their turn. Promises settle between two such calls. */
   afterPass(callback: () => void): void;
+  /** Calls back in this pass, once no promise is left to settle. Under fake timers it may never call back. */
+  afterPromises(callback: () => void): void;
 }
 
 /** Measures the other work in each pass of the event loop, and sets from it how long delivery may take in the next. */
@@ -40,13 +42,13 @@ export class DeliveryScheduler {
   /** What both budgets together may use in this pass, and have used. */
   limit = MIN;
   used = 0;
-  /** The part of `used` that went to those who had waited for this pass. */
+  /** The part of `used` that went to readers deferred from the last pass. */
   private usedAtStart = 0;
   private passStart = -Infinity;
   private chargedUntil = -Infinity;
   /** The other work in the last pass. */
   private other = 0;
-  /** How far delivery is behind its share. It starts as far ahead as one pass can earn, so one stall earns nothing. */
+  /** How far delivery is behind its share. Starts as far ahead as one pass can earn, so one stall earns nothing. */
   private owed = -MAX;
 
   constructor(readonly loop: EventLoop) {}
@@ -64,7 +66,7 @@ export class DeliveryScheduler {
     return this.callbacks.hasWaiters || this.iterators.hasWaiters;
   }
 
-  /** Starts to enforce the budgets. What was used so far may lie in earlier passes, and is not counted. */
+  /** Starts to enforce the budgets. Time used so far may lie in earlier passes, and is not counted. */
   watch(): void {
     if (this.watching) return;
     this.watching = true;
@@ -153,6 +155,23 @@ export class TimeBudget {
     this.waiters.push(resume);
   }
 
+  /**
+   * Calls back once promises have settled, or else in the next pass. Their time counts as this budget's, because they
+   * run the readers of whatever a callback has queued, such as a loop over `kv.watch()`.
+   */
+  yieldToPromises(resume: () => void): void {
+    const { loop } = this.scheduler;
+    this.defer(resume);
+    const since = loop.now();
+    loop.afterPromises(() => {
+      const at = this.waiters.indexOf(resume);
+      if (at < 0) return;
+      this.waiters.splice(at, 1);
+      this.charge(since);
+      resume();
+    });
+  }
+
   /** For the scheduler: begins a pass, of which this budget may use `limit` at most. */
   reset(limit: number): void {
     this.limit = limit;
@@ -193,8 +212,10 @@ export class TimeBudget {
   }
 }
 
-// Fake timers replace setImmediate and the global clock, before or after this module loads, but neither of these.
+// Fake timers replace setImmediate and the global clock, but neither `scheduler` nor the imported `performance`.
 export const { callbacks: dispatchBudget, iterators: iteratorBudget } = new DeliveryScheduler({
   now: () => performance.now(),
   afterPass: (callback) => void scheduler.yield().then(callback),
+  // A tick that a promise asks for runs after all other promises.
+  afterPromises: (callback) => void Promise.resolve().then(() => process.nextTick(callback)),
 });

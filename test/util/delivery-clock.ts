@@ -18,3 +18,14 @@ export async function deliveryClock(): Promise<(milliseconds: number) => void> {
     now += milliseconds;
   };
 }
+
+/** Counts the passes of the event loop. */
+export function countPasses(): { passes: number } {
+  const counter = { passes: 0 };
+  let next = setImmediate(function count() {
+    counter.passes++;
+    next = setImmediate(count);
+  });
+  cleanup(() => clearImmediate(next));
+  return counter;
+}

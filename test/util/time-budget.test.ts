@@ -8,6 +8,7 @@ function simulate(costs: number[]) {
   const scheduler = new DeliveryScheduler({
     now: () => now,
     afterPass: (callback) => immediates.push(callback),
+    afterPromises: (callback) => callback(),
   });
   const consumers = costs.map((cost, index) => {
     const budget = index === 0 ? scheduler.callbacks : scheduler.iterators;

@@ -3,7 +3,7 @@ import { headers, jetstreamManager, liveObjects } from "nats-native";
 import { beforeAll, expect, test, vi } from "vitest";
 import { collect, failure } from "../../conformance/clients.js";
 import { blockThread, cleanup, type NatsServer, startServer, until } from "../../support/index.js";
-import { deliveryClock } from "../../util/delivery-clock.js";
+import { countPasses, deliveryClock } from "../../util/delivery-clock.js";
 import { behindProxy, numbers, open } from "./setup.js";
 
 let server: NatsServer;
@@ -57,17 +57,6 @@ test("a delivery whose subscription has just gone is not kept alive", async () =
   [...subscriptions.values()].find(({ sink }) => sink).unsubscribe();
   await until(() => liveObjects().keepAlives === 0, { timeout: 10_000 });
 });
-
-/** Counts the passes of the event loop. */
-function countPasses(): { passes: number } {
-  const counter = { passes: 0 };
-  let next = setImmediate(function count() {
-    counter.passes++;
-    next = setImmediate(count);
-  });
-  cleanup(() => clearImmediate(next));
-  return counter;
-}
 
 // Each message takes longer than the 2.5 ms that slow ones get of a pass. The clock is read at least every 32 messages.
 test.each(["iterator", "callback"])("an %s with a backlog lets the event loop go round", async (style) => {
