@@ -22,6 +22,7 @@ import { drain } from "./drain";
 import { copyHeaders } from "./headers";
 import { type ConnectionOptions, parseSettings } from "./options";
 import { ConnectionCore } from "./connection-core";
+import { withPemAdvice } from "./pem";
 import { type Inbox, PrivateInbox } from "./replies";
 import { checkStopRule, ManyReplies } from "./request-many";
 import { State } from "./state";
@@ -45,7 +46,8 @@ export interface DrainOptions {
 export interface NatsConnection extends OfficialNatsConnection {
   /**
    * Stops workers, ends consume loops and subscriptions once they have handled what they hold, sends all that is
-   * queued, and closes. Without a `timeout`, a loop that takes no message for a second is not waited for.
+   * queued, and closes. Workers and consumers that ack end first, and their handlers can use the whole connection until
+   * then. Without a `timeout`, a loop that takes no message for a second is not waited for.
    *
    * @throws UnsentError if acks or publishes were left when the time ran out; TimeoutError if only the server's
    * confirmation was missing. The connection is closed either way.
@@ -291,11 +293,12 @@ export function wsconnect(options?: ConnectionOptions): Promise<NatsConnection> 
 
 async function open(options: ConnectionOptions | undefined, byWsconnect: boolean): Promise<NatsConnection> {
   linkErrorClasses();
-  const protocol = new ConnectionCore(parseSettings(options, byWsconnect));
+  const settings = parseSettings(options, byWsconnect);
+  const protocol = new ConnectionCore(settings);
   try {
     await protocol.transport.loop.run();
   } catch (error) {
-    await protocol.close(asError(error));
+    await protocol.close(withPemAdvice(asError(error), settings.tls));
     throw error;
   }
   return new Connection(protocol);

@@ -30,14 +30,25 @@ function encoding(): { decode(bytes: Uint8Array, fallback: "UTF-8"): string } {
   return require("whatwg-encoding") as ReturnType<typeof encoding>;
 }
 
-/** Authenticates with the content of an nkey seed file, however it was saved, or a function that gives it. */
+// As in the Go tools, a seed or a JWT may stand among other lines, such as those of its block or a public key.
+const SEED_LINE = /^S[A-Z2-7]{57}\b/m;
+const JWT_LINE = /^eyJ[\w-]+\.[\w-]+\.[\w-]+$/m;
+
+/** The first line that matches, or else the whole text, for nats.js or the server to judge. */
+function extract(line: RegExp, content: string | Uint8Array): string {
+  const text = decodeText(content);
+  return line.exec(text)?.[0] ?? text.trim();
+}
+
+/** Authenticates with the content of a file that holds an nkey seed, or a function that gives it. */
 export function nkeyAuthenticator(seed?: Uint8Array | (() => Uint8Array)): SyncAuthenticator {
   return (nonce) => {
     const content = typeof seed === "function" ? seed() : seed;
     try {
-      return officialNkeyAuthenticator(content && Buffer.from(decodeText(content).trim()))(nonce);
+      return officialNkeyAuthenticator(content && Buffer.from(extract(SEED_LINE, content)))(nonce);
     } catch (cause) {
-      const advice = "'seed' must be the content of an nkey seed file, which is one line that starts with SU";
+      const advice =
+        "'seed' must be the content of an nkey seed file, which has a line of 58 characters that starts with SU";
       throw new InvalidArgumentError(`${asError(cause).message}: ${advice}`, { cause });
     }
   };
@@ -50,7 +61,7 @@ export function jwtAuthenticator(
 ): SyncAuthenticator {
   return (nonce) => {
     const token = typeof jwt === "function" ? jwt() : jwt;
-    return { jwt: token?.trim(), ...nkeyAuthenticator(seed)(nonce) };
+    return { jwt: token && extract(JWT_LINE, token), ...nkeyAuthenticator(seed)(nonce) };
   };
 }
 
@@ -80,7 +91,7 @@ export interface CredentialOptions extends Pick<ConnectionOptions, "token" | "us
   authenticator?: Authenticator | Authenticator[];
 }
 
-/** One authenticator for all credentials in the options. It gives a promise only if one of theirs does. */
+/** One authenticator for all credentials in the options. The result is async only if one of the given ones is. */
 export function buildAuthenticator(options: ConnectionOptions): SyncAuthenticator;
 export function buildAuthenticator(options: CredentialOptions): Authenticator;
 export function buildAuthenticator({ authenticator, token, user, pass }: CredentialOptions): Authenticator {

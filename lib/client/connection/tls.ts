@@ -1,11 +1,8 @@
 // TLS options as Node reads them, turned into what the addon needs.
 import { createPrivateKey, X509Certificate } from "node:crypto";
-import { readFile } from "node:fs/promises";
 import { isIP } from "node:net";
-import { resolve } from "node:path";
 import tls, {
   type DetailedPeerCertificate,
-  type KeyObject,
   type ConnectionOptions as NodeTlsOptions,
   type SecureVersion,
 } from "node:tls";
@@ -17,7 +14,7 @@ import {
 import { checkFunction, checkOptions, checkToken, invalid } from "../../util/arguments";
 import { asError } from "../../binding/errors/status";
 import { addon, type TlsSettings } from "../../binding/addon";
-import { decodeText } from "./credentials";
+import { loadPems, type Pem, pemAdvice } from "./pem";
 import { defaultRoots } from "./roots";
 
 /** The options of `node:tls` that the addon cannot apply, so that TLS then runs in JS. */
@@ -94,11 +91,7 @@ export function checkTlsOptions(given: unknown): TlsOptions | null | undefined {
 /** Reads the files afresh, so that a reconnect picks up a renewed certificate. */
 export async function loadTls(options: TlsOptions, hostname: string): Promise<TlsSettings> {
   try {
-    const [ca, certs, keys] = await Promise.all([
-      pems(options, "ca"),
-      pems(options, "cert"),
-      pems(options, "key"),
-    ]);
+    const [ca, certs, keys] = await loadPems(options);
     const servername = options.servername || hostname;
     return {
       // An empty list trusts no one.
@@ -108,7 +101,7 @@ export async function loadTls(options: TlsOptions, hostname: string): Promise<Tl
       ...policy(options),
     };
   } catch (cause) {
-    throw new ConnectionError(asError(cause).message, { cause });
+    throw new ConnectionError(asError(cause).message + pemAdvice(options), { cause });
   }
 }
 
@@ -136,7 +129,7 @@ export function needsNodeTls(options: TlsOptions): boolean {
   return !addon().hasNativeTls || hasSeveralKeys(options) || NODE_ONLY.some((name) => options[name] != null);
 }
 
-/** One for each algorithm, among which TLS chooses. */
+/** Whether there is a key for each of several algorithms, among which TLS chooses. */
 function hasSeveralKeys({ key, keyFile }: TlsOptions): boolean {
   return !keyFile && Array.isArray(key) && key.length > 1;
 }
@@ -144,11 +137,7 @@ function hasSeveralKeys({ key, keyFile }: TlsOptions): boolean {
 /** `loadTls` for node:tls. */
 export async function loadNodeTls(options: TlsOptions, hostname: string): Promise<NodeTlsOptions> {
   try {
-    const [ca, cert, key] = await Promise.all([
-      pems(options, "ca"),
-      pems(options, "cert"),
-      pems(options, "key"),
-    ]);
+    const [ca, cert, key] = await loadPems(options);
     const servername = options.servername || hostname;
     const chains = cert?.map(({ pem }) => pem) ?? [];
     const all = {
@@ -166,15 +155,8 @@ export async function loadNodeTls(options: TlsOptions, hostname: string): Promis
     if (given.pfx || hasSeveralKeys(options)) tls.createSecureContext(given);
     return given;
   } catch (cause) {
-    throw new ConnectionError(asError(cause).message, { cause });
+    throw new ConnectionError(asError(cause).message + pemAdvice(options), { cause });
   }
-}
-
-const PEM_BLOCK = /^-----BEGIN ([A-Z\d ]+)-----\n(?:(?!-----).*\n)+-----END \1-----$/gm;
-
-interface Pem {
-  pem: string;
-  passphrase?: string;
 }
 
 /** The first key, and the chain that starts with its certificate. */
@@ -193,36 +175,4 @@ function identity(
   const cert = chains.slice(Math.max(own, 0)).join("\n");
   tls.createSecureContext({ cert, key: first.pem, passphrase });
   return { cert, key: key.export({ type: "pkcs8", format: "pem" }).toString() };
-}
-
-/** An option's entries, in any form that node:tls takes. Nothing if it is not given. */
-async function pems(options: TlsOptions, name: "ca" | "cert" | "key"): Promise<Pem[] | undefined> {
-  const path = options[`${name}File`];
-  const given = path ? await readPemFile(path) : options[name];
-  if (!given) return undefined;
-  const entries = [given].flat().map((entry: unknown) => {
-    const { pem = entry, passphrase } = (name === "key" ? Object(entry) : {}) as Partial<KeyObject>;
-    if (typeof pem === "string") return { pem: decodeText(pem), passphrase };
-    if (!ArrayBuffer.isView(pem)) {
-      throw InvalidArgumentError.format(`tls.${name}`, "must be PEM text, as a string or a Buffer");
-    }
-    return { pem: decodeText(new Uint8Array(pem.buffer, pem.byteOffset, pem.byteLength)), passphrase };
-  });
-  const source = path ? `'tls.${name}File' (${path})` : `'tls.${name}'`;
-  const blocks = entries.filter(({ pem }) => pem.includes("-----BEGIN"));
-  if (blocks.length === 0 && entries.length > 0)
-    throw new InvalidArgumentError(`${source} holds no PEM block`);
-  // OpenSSL skips what it cannot read, and the connect would fail as if the server were not trusted.
-  if (blocks.every(({ pem }) => !/-----(BEGIN|END)/.test(pem.replace(PEM_BLOCK, "")))) return blocks;
-  throw new InvalidArgumentError(
-    `${source} is not PEM: each -----BEGIN and -----END must be on a line of its own, with no quotes or literal \\n`,
-  );
-}
-
-function readPemFile(path: string): Promise<Buffer> {
-  return readFile(path).catch((cause: NodeJS.ErrnoException) => {
-    throw cause.code === "ENOENT"
-      ? Object.assign(cause, { message: `${resolve(path)} doesn't exist` })
-      : cause;
-  });
 }

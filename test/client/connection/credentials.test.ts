@@ -1,8 +1,14 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { credsAuthenticator, InvalidArgumentError, jwtAuthenticator, nkeyAuthenticator } from "nats-native";
+import {
+  credsAuthenticator,
+  InvalidArgumentError,
+  jwtAuthenticator,
+  nkeyAuthenticator,
+  type TlsOptions,
+} from "nats-native";
 import { beforeAll, expect, test } from "vitest";
-import { failure } from "../../conformance/clients.js";
+import { failure, official } from "../../conformance/clients.js";
 import { makeOperator } from "../../conformance/operator.js";
 import {
   type Certificates,
@@ -42,6 +48,19 @@ function connectWith(save: Save, only?: string) {
   return open({ servers: server.url, tls, authenticator: credsAuthenticator(saved("creds", user.creds)) });
 }
 
+function connectTrusting(tls: TlsOptions, connect = open) {
+  return connect({
+    servers: server.url,
+    tls: { ca: certs.ca.cert, cert: certs.client.cert, key: certs.client.key, ...tls },
+    authenticator: credsAuthenticator(Buffer.from(user.creds)),
+  });
+}
+
+/** TLS in the addon, and in node:tls. */
+const ROUTES = [{}, { ciphers: "DEFAULT" }];
+
+const commentedOut = (text: string) => text.replace(/^(?=.)/gm, "# ");
+
 const SAVES: [string, Save][] = [
   ["CRLF", (text) => text.replaceAll("\n", "\r\n")],
   ["CR", (text) => text.replaceAll("\n", "\r")],
@@ -65,12 +84,58 @@ test.each<[string, Save]>([
   ["a literal \\n", (text) => text.replaceAll("\n", "\\n")],
   ["folded lines", (text) => text.replaceAll("\n", " ")],
   ["quotes", (text) => `"${text.trim()}"`],
-  ["a second certificate that is cut short", (text) => text + text.slice(0, 200)],
-])("tls.ca with %s is refused as not PEM", async (_, save) => {
-  for (const route of [{}, { ciphers: "DEFAULT" }]) {
-    const error = await failure(open({ servers: server.url, tls: { ca: save(certs.ca.cert), ...route } }));
+  ["a certificate that is cut short", (text) => text.slice(0, 200)],
+])("a connect that fails on a tls.ca with %s says that it is not PEM", async (_, save) => {
+  for (const route of ROUTES) {
+    const error = await failure(connectTrusting({ ca: save(certs.ca.cert), ...route }));
     expect(error.message).toContain("'tls.ca' is not PEM");
   }
+});
+
+test.each<[string, () => TlsOptions]>([
+  ["a retired root commented out", () => ({ ca: commentedOut(certs.otherCa.cert) + certs.ca.cert })],
+  ["a last root that is cut short", () => ({ ca: certs.ca.cert + certs.otherCa.cert.slice(0, 200) })],
+  ["an entry that is no PEM", () => ({ ca: ["", certs.otherCa.cert.replaceAll("\n", " "), certs.ca.cert] })],
+  ["no root, where none is needed", () => ({ ca: "none", rejectUnauthorized: false })],
+  [
+    "an old certificate commented out",
+    () => ({ cert: commentedOut(certs.expired.cert) + certs.client.cert }),
+  ],
+])("TLS options with %s connect, as with nats.js", async (_, options) => {
+  await connectTrusting(options(), official.connect as unknown as typeof open);
+  for (const route of ROUTES) {
+    expect((await connectTrusting({ ...options(), ...route })).info?.tls_required).toBe(true);
+  }
+});
+
+test("a failure that the PEM text did not cause gets no advice on it", async () => {
+  const untrusted = await failure(connectTrusting({ ca: commentedOut(certs.ca.cert) + certs.otherCa.cert }));
+  const ca = certs.ca.cert + certs.otherCa.cert.slice(0, 200);
+  const tls = { ca, cert: certs.client.cert, key: certs.client.key };
+  const anonymous = await failure(open({ servers: server.url, tls }));
+  expect(untrusted.message).toMatch(/^unable to [a-z ]+$/);
+  expect(anonymous.message).toBe("Authorization Violation");
+});
+
+const block = (name: string, line: string) => `-----BEGIN ${name}-----\n${line}\n------END ${name}------\n`;
+
+test.each<[string, (seed: string, key: string) => [jwt: string, seed: string]]>([
+  ["in their blocks", (seed) => [block("NATS USER JWT", user.jwt), block("USER NKEY SEED", seed)]],
+  ["with the public key behind the seed", (seed, key) => [user.jwt, `${seed}\n${key}\n`]],
+  ["below comments", (seed) => [`# billing\n${user.jwt}`, `# SU${"A".repeat(56)}\nSEED of billing\n${seed}`]],
+  ["both in a creds file", () => [user.creds, user.creds]],
+])("a JWT and a seed %s log in", async (_, save) => {
+  const { nkey } = credsAuthenticator(Buffer.from(user.creds))("nonce") as any;
+  const [jwt, seed] = save(/^SU\w+/m.exec(user.creds)![0], nkey);
+  const tls = { ca: certs.ca.cert, cert: certs.client.cert, key: certs.client.key };
+  const nc = await open({
+    servers: server.url,
+    tls,
+    authenticator: jwtAuthenticator(jwt, Buffer.from(seed)),
+  });
+  const { connections } = await server.connz({ cid: nc.info!.client_id, auth: true });
+  expect(connections).toMatchObject([{ jwt: user.jwt }]);
+  expect(nkeyAuthenticator(Buffer.from(seed))("nonce")).toMatchObject({ nkey });
 });
 
 test.each<[string, Save]>([...SAVES, ["a comment above", (text) => `# Issued for billing\n${text}`]])(
