@@ -108,6 +108,10 @@ export class ConnectionCore implements CoreConnection, BridgeEvents {
     return this.transport.info;
   }
 
+  get serverError(): Error | undefined {
+    return this.transport.serverError;
+  }
+
   get maxPayload(): number {
     return this.transport.maxPayload;
   }
@@ -140,7 +144,7 @@ export class ConnectionCore implements CoreConnection, BridgeEvents {
     this.listeners.delete(listener);
   }
 
-  notify(event: Exclude<keyof ConnectionListener, "onDrain">): void {
+  notify(event: Exclude<keyof ConnectionListener, "onDrain" | "drainsLast">): void {
     for (const listener of [...this.listeners]) listener[event]?.();
   }
 
@@ -172,7 +176,7 @@ export class ConnectionCore implements CoreConnection, BridgeEvents {
   }
 
   checkCanSubscribe(subject: string): void {
-    this.refuseFrom(State.FinishingWork);
+    this.refuseFrom(State.FinishingReads);
     checkSubject("subject", subject);
   }
 
@@ -357,13 +361,13 @@ export class ConnectionCore implements CoreConnection, BridgeEvents {
 
   onThrow(thrown: unknown, where = "a subscription's callback"): void {
     reportCallbackError(where, thrown);
-    // Its message may quote a payload, as that of JSON.parse does.
+    // The error's message may quote a payload, as that of JSON.parse does.
     this.log.error?.(`a subscription's callback threw ${asError(thrown).name}`);
     this.emit({ type: "error", error: asError(thrown) });
   }
 
   onUnconfirmed(count: number): void {
-    // A flush on the next connection says nothing of these. At a close the addon reports them itself.
+    // A flush on the next connection does not confirm these writes. At a close the addon reports them itself.
     if (this.isDraining() && this.writable) this.lostInDrain += count;
   }
 

@@ -40,8 +40,10 @@ export interface CoreConnection extends Publisher {
   /** Host and port of the server that was last dialled. */
   readonly serverAddress: string;
   readonly info: ServerInfo | undefined;
+  /** The last -ERR of a server, other than a permission violation. */
+  readonly serverError: Error | undefined;
   readonly features: ServerFeatures;
-  /** That of the last server, so that publishes are checked while disconnected too. */
+  /** The last server's `max_payload`, so that publishes are checked while disconnected too. */
   readonly maxPayload: number;
   readonly options: { inboxPrefix?: string };
   readonly limits: Settings["limits"];
@@ -55,7 +57,7 @@ export interface CoreConnection extends Publisher {
 
   /** Throws if the subject is invalid, or the state allows no publish by the user. */
   checkCanPublish(subject: string): void;
-  /** Throws if the subject is invalid, or the connection is draining or closed. */
+  /** Throws if the subject is invalid, or the connection is closed, or a drain has no work left in hand. */
   checkCanSubscribe(subject: string): void;
   /** Throws if `size` bytes exceed `maxPayload`. `name` is that of the argument. */
   checkSize(name: string, size: number): void;
@@ -104,8 +106,10 @@ export interface ConnectionListener {
   onReconnect?(): void;
   /** The server has announced that another has left its cluster. */
   onServerLeft?(): void;
-  /** Stops taking work and finishes what it has, by the deadline. Publishes and requests still work. */
+  /** Stops taking work and finishes what it has, by the deadline. Called once. Publishes and requests still work. */
   onDrain?(limits: DrainLimits): Promise<unknown> | undefined;
+  /** Set by a reader that acks nothing. A handler may be using it, so it is drained after all other listeners. */
+  readonly drainsLast?: boolean;
   /** `close()` was called, or the connection has given up. Acks issued in this call are still sent. */
   onClose?(): void;
 }
@@ -170,6 +174,6 @@ export interface AckKeeper {
   /** An ack found no connection. `guard` is the number that it was sent with. */
   keep(ack: PreparedAck, guard: number): void;
   held(): PreparedAck[];
-  /** Resolves when it holds none or the connection is down. Nothing, if that is so already. */
+  /** Resolves when no ack is held or the connection is down. Returns nothing if that is so already. */
   released(): Promise<unknown> | undefined;
 }

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { TimeoutError } from "@nats-io/nats-core";
 import { whileProgressing, within } from "../../util/waiting";
-import type { DrainLimits } from "./core";
+import type { ConnectionListener, DrainLimits } from "./core";
 import type { ConnectionCore } from "./connection-core";
 import { State } from "./state";
 import type { NativeSubscription } from "./subscription";
@@ -9,7 +9,7 @@ import type { NativeSubscription } from "./subscription";
 const DEFAULT_TIMEOUT_MS = 30_000;
 const DEFAULT_IDLE_TIMEOUT_MS = 1000;
 
-/** Drains consumers and subscriptions, then waits for replies, then sends all that is queued and closes. */
+/** Takes a connection through the states from `FinishingWork` to `Closed`. */
 export async function drain(core: ConnectionCore, timeout: number | undefined): Promise<void> {
   const total = timeout ?? DEFAULT_TIMEOUT_MS;
   const deadline = performance.now() + total;
@@ -21,13 +21,26 @@ export async function drain(core: ConnectionCore, timeout: number | undefined): 
   const wait = (promise: Promise<unknown>, until: number): Promise<boolean> =>
     within(Promise.race([promise, core.closed]), until);
 
+  const handlersDeadline = (limits.deadline + deadline) / 2;
+  const told = new Set<ConnectionListener>();
+  const drainListeners = (listeners: ConnectionListener[]): Promise<unknown>[] =>
+    listeners.flatMap((listener) => (told.add(listener), listener.onDrain?.(limits) ?? []));
+  const drainSubscriptions = (chosen: (subscription: NativeSubscription) => boolean): Promise<void>[] =>
+    [...core.subscriptions.values()]
+      .filter((each) => !each.sink && !each.onInboxClosed && chosen(each))
+      .map((each) => drainSubscription(core, each, limits));
+
+  // First what takes work that another replica could do. All else stays, since a handler may be reading from it.
   core.advance(State.FinishingWork);
-  const work = [...core.listeners].flatMap((listener) => listener.onDrain?.(limits) ?? []);
-  if (work.length === 0) core.advance(State.Draining);
-  const subscriptions = [...core.subscriptions.values()]
-    .filter((each) => !each.sink && !each.onInboxClosed)
-    .map((each) => drainSubscription(core, each, limits));
-  await wait(Promise.allSettled([...work, ...subscriptions]), (limits.deadline + deadline) / 2);
+  const work = drainListeners([...core.listeners].filter((each) => !each.drainsLast));
+  const queues = Promise.allSettled(drainSubscriptions((each) => each.queue !== undefined));
+  if (work.length > 0) await wait(Promise.allSettled([...work, queues]), handlersDeadline);
+
+  // Then the rest, with whatever was opened meanwhile.
+  core.advance(State.FinishingReads);
+  const reads = drainListeners([...core.listeners].filter((each) => !told.has(each)));
+  if (work.length + reads.length === 0) core.advance(State.Draining);
+  await wait(Promise.allSettled([...reads, queues, ...drainSubscriptions(() => true)]), handlersDeadline);
 
   core.advance(State.Draining);
   await awaitReplies(core, Math.min(limits.deadline, performance.now() + limits.idleTimeout));
@@ -66,7 +79,7 @@ async function flushAll(core: ConnectionCore): Promise<void> {
       await core.flush();
       if (!core.ackKeeper?.released()) return;
     } catch {
-      // Again, on the next connection.
+      // The flush is repeated on the next connection.
     }
   }
 }

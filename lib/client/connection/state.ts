@@ -1,11 +1,13 @@
 /**
- * The life of a connection. It only moves down this list, and may skip entries. Whether there is a socket at the
- * moment is the transport's business: one can be lost in any state, and regained in any before `Closing`.
+ * The life of a connection. The state only moves down this list, and may skip entries. The socket is tracked by the
+ * transport: it can be lost in any state, and regained in any before `Closing`.
  */
 export const enum State {
   Open,
-  /** A drain waits for consumers, which may still make requests. New subscriptions are refused. */
+  /** A drain waits for workers and for consumers that ack. Their handlers may use the whole connection. */
   FinishingWork,
+  /** A drain waits for the other readers, which may still make requests. New subscriptions are refused. */
+  FinishingReads,
   /** A drain waits for subscriptions and replies. Requests are refused too. */
   Draining,
   /** A drain waits for what is queued to be confirmed. Publishes are refused too. */

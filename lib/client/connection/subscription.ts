@@ -50,10 +50,10 @@ export class NativeSubscription implements RecordSubscription {
   requestSubject: string | undefined;
   /** Set on a subscription that takes the replies to requests. */
   onInboxClosed: ((refusal?: Error) => void) | undefined;
+  readonly queue: string | undefined;
   private sid = 0;
   private received = 0;
   private max: number | undefined;
-  private readonly queue: string | undefined;
   private readonly iterable: boolean;
   private readonly slowLimit: number;
   private slow = false;
@@ -184,11 +184,11 @@ export class NativeSubscription implements RecordSubscription {
     this.cancelTimeout();
     this.call(error, {} as Msg);
     this.close(error);
-    // The server has already forgotten it, but the addon has not.
+    // The server has already dropped the subscription, but the addon has not.
     this.sendUnsubscribe();
   }
 
-  /** Takes no more messages. It is closed once its reader has had those that wait. */
+  /** Takes no more messages. `closed` resolves once the reader has had the buffered ones. */
   close(error?: Error): void {
     this.host.subscriptions.delete(this.sid);
     if (this.stopped) return;
