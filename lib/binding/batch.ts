@@ -1,5 +1,6 @@
 import { markAsUntransferable } from "node:worker_threads";
 import { type EventFloat, Kind, RecordFloat, RecordWord, Size } from "./layout";
+import { internName } from "../util/intern";
 import { textOf } from "../util/text";
 
 type View = new (memory: ArrayBuffer, start: number, length: number) => Buffer;
@@ -18,6 +19,11 @@ const pool = { memory: new ArrayBuffer(0), longs: new BigInt64Array(0), used: 0 
 
 /** 8 MiB for each connection. */
 const MAX_LOANED = 128;
+
+const DOT = 0x2e;
+/** `$JS.ACK.<stream>.<consumer>` and five numbers. The longer form has a domain and an account hash before the stream. */
+const SHORT_ACK_TOKENS = 9;
+const ACK_PREFIX_LENGTH = "$JS.ACK.".length;
 
 /** The bytes that a message takes in memory beside its subjects, headers and payload. */
 export const RECORD_OVERHEAD: number = Size.Record;
@@ -57,7 +63,7 @@ export class Batch {
     this.loans = 0;
   }
 
-  /** Lets a queue keep it alive for the sake of a few records, unless too many of the connection's are so kept. */
+  /** Lets a queue keep the batch alive for a few of its records. False if the connection has too many on loan. */
   borrow(): boolean {
     if (this.loans === 0) {
       if (this.cache.loaned >= MAX_LOANED) return false;
@@ -99,7 +105,7 @@ export class Batch {
     return this.float(at, RecordFloat.Id);
   }
 
-  /** Whether it came from a consumer. Only then do its sequences, counts, time and names mean anything. */
+  /** Whether the message came from a consumer. Only then do its sequences, counts, time and names mean anything. */
   hasMetadata(at: number): boolean {
     return this.kind(at) === Kind.Delivery;
   }
@@ -120,7 +126,7 @@ export class Batch {
     return this.float(at, RecordFloat.Pending);
   }
 
-  /** The number of its keep-alive, or zero. */
+  /** The number of the message's keep-alive, or zero. */
   lease(at: number): number {
     return this.word(at, RecordWord.Lease);
   }
@@ -157,7 +163,15 @@ export class Batch {
 
   headers(at: number): Buffer | undefined {
     const length = this.word(at, RecordWord.HeaderLength);
-    return length === 0 ? undefined : Buffer.from(this.memory, this.dataStart(at) - length, length);
+    return length === 0 ? undefined : view(this.memory, this.dataStart(at) - length, length);
+  }
+
+  /** Decodes the header block in place, if there is one, which saves making a view of it. */
+  readHeaders<T>(at: number, decode: (bytes: Buffer, start: number, end: number) => T): T | undefined {
+    const length = this.word(at, RecordWord.HeaderLength);
+    if (length === 0) return undefined;
+    const end = this.dataStart(at);
+    return decode(this.bytes, end - length, end);
   }
 
   data(at: number): Buffer {
@@ -207,15 +221,36 @@ export class Batch {
     );
   }
 
+  /** `Number(time(at))`, without the BigInt. */
+  roundedTime(at: number): number {
+    return this.word(at, RecordWord.TimeHigh) * 2 ** 32 + (this.word(at, RecordWord.TimeLow) >>> 0);
+  }
+
   names(at: number): { domain: string; stream: string; consumer: string } {
+    const { bytes } = this;
     const domain = this.dataStart(at) + this.word(at, RecordWord.DataLength);
     const stream = domain + this.word(at, RecordWord.DomainLength);
     const consumer = stream + this.word(at, RecordWord.StreamLength);
     return {
-      domain: this.decode(domain, stream - domain),
-      stream: this.decode(stream, consumer - stream),
-      consumer: this.decode(consumer, this.word(at, RecordWord.ConsumerLength)),
+      domain: internName(bytes, domain, stream),
+      stream: internName(bytes, stream, consumer),
+      consumer: internName(bytes, consumer, consumer + this.word(at, RecordWord.ConsumerLength)),
     };
+  }
+
+  /** Read from the ack subject, since cnats leaves it out of a message's metadata. */
+  accountHash(at: number): string {
+    const { bytes } = this;
+    const reply = at + Size.Record;
+    const end = reply + this.word(at, RecordWord.ReplyLength);
+    let tokens = 1;
+    for (let index = reply; index < end; index++) if (bytes[index] === DOT) tokens++;
+    if (tokens <= SHORT_ACK_TOKENS) return "";
+    let start = reply + ACK_PREFIX_LENGTH;
+    while (bytes[start++] !== DOT);
+    let stop = start;
+    while (bytes[stop] !== DOT) stop++;
+    return internName(bytes, start, stop);
   }
 
   private subjectStart(at: number): number {

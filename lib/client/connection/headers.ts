@@ -1,12 +1,18 @@
 import { InvalidArgumentError, type MsgHdrs, MsgHdrsImpl } from "@nats-io/nats-core";
 import { invalid } from "../../util/arguments";
+import { internName } from "../../util/intern";
+
+// Read once: the package exports it through a chain of getters.
+const Headers = MsgHdrsImpl;
 
 const EXPECTED_STREAM = "Nats-Expected-Stream";
 const NAME = /^[!-9;-~]+$/;
-const PLAIN_BLOCK = /^NATS\/1\.0\r\n(?:[!-9;-~]+:[^\r\n]*\r\n){0,256}\r\n$/;
+const FIRST_LINE = "NATS/1.0\r\n";
 const LINE_BREAK = /[\r\n]/;
+const SPACE = 0x20;
+const COLON = 0x3a;
 
-/** The header block to send, or nothing. Checks it all, since headers can be built without any checks. */
+/** The header block to send, or nothing. Checks every name and value, since headers can be built without any checks. */
 export function encodeHeaders(headers: MsgHdrs): string {
   if (typeof headers !== "object" || typeof headers[Symbol.iterator] !== "function") {
     throw invalid("headers", "must come from headers()", headers);
@@ -39,35 +45,52 @@ function oneLine(value: unknown): string {
 }
 
 /** Throws an InvalidArgumentError for a block that has an illegal name, as nats.js does. */
-export function decodeHeaders(bytes: Buffer | undefined): MsgHdrs | undefined {
+export function decodeHeaders(bytes: Buffer | undefined, start?: number, end?: number): MsgHdrs | undefined {
   if (!bytes) return undefined;
-  const headers = decodePlain(bytes) ?? MsgHdrsImpl.decode(bytes);
+  const headers = decodeBlock(bytes, start, end);
   // No stream has a dot in its name, so a message that was forwarded with such an expectation would be lost.
   if (!headers.headers.get(EXPECTED_STREAM)?.[0].includes(".")) return headers;
   headers.delete(EXPECTED_STREAM);
   return headers.size() > 0 || headers.code > 0 ? headers : undefined;
 }
 
-/** A block with no status and nothing odd in it. The official decoder takes several times as long for those. */
-function decodePlain(bytes: Buffer): MsgHdrsImpl | undefined {
-  const text = bytes.toString();
-  if (!PLAIN_BLOCK.test(text)) return undefined;
-  const headers = new MsgHdrsImpl();
-  for (let start = text.indexOf("\n") + 1; start < text.length - 2;) {
-    const colon = text.indexOf(":", start);
-    const end = text.indexOf("\n", colon);
-    const name = text.slice(start, colon);
-    const value = text.slice(colon + 1, end).trim();
-    const earlier = headers.headers.get(name);
+/**
+ * Decodes all of it at once, into the very class of nats.js. An object that decoded one header at a time would need
+ * accessors of its own to spread and compare like that class, and defining those takes nearly as long as this does.
+ */
+function decodeBlock(bytes: Buffer, start = 0, end = bytes.length): MsgHdrsImpl {
+  return decodePlain(bytes, start, end) ?? MsgHdrsImpl.decode(bytes.subarray(start, end));
+}
+
+/** Decodes a block that has no status and only well-formed lines, several times as fast as the official decoder. */
+function decodePlain(bytes: Buffer, start: number, end: number): MsgHdrsImpl | undefined {
+  const text = bytes.toString(undefined, start, end);
+  if (!text.startsWith(FIRST_LINE)) return undefined;
+  const offsetsMatch = text.length === end - start;
+  const result = new Headers();
+  let line = FIRST_LINE.length;
+  while (line < text.length - 2) {
+    let colon = line;
+    while (isNameCharacter(text.charCodeAt(colon))) colon++;
+    if (colon === line || text.charCodeAt(colon) !== COLON) return undefined;
+    const lineEnd = text.indexOf("\r", colon);
+    if (lineEnd < 0 || text.indexOf("\n", colon) !== lineEnd + 1) return undefined;
+    const name = offsetsMatch ? internName(bytes, start + line, start + colon) : text.slice(line, colon);
+    const value = text.slice(colon + (text.charCodeAt(colon + 1) === SPACE ? 2 : 1), lineEnd).trim();
+    const earlier = result.headers.get(name);
     if (earlier) earlier.push(value);
-    else headers.headers.set(name, [value]);
-    start = end + 1;
+    else result.headers.set(name, [value]);
+    line = lineEnd + 2;
   }
-  return headers;
+  return text.startsWith("\r\n", line) ? result : undefined;
+}
+
+function isNameCharacter(code: number): boolean {
+  return code > SPACE && code < 0x7f && code !== COLON;
 }
 
 /** A copy that can be changed without touching the caller's. */
 export function copyHeaders(headers: MsgHdrs | undefined): MsgHdrs {
   const block = headers ? encodeHeaders(headers) : "";
-  return block === "" ? new MsgHdrsImpl() : MsgHdrsImpl.decode(Buffer.from(block));
+  return block === "" ? new MsgHdrsImpl() : decodeBlock(Buffer.from(block));
 }

@@ -51,7 +51,7 @@ export abstract class MessageView {
   }
 
   get headers(): MsgHdrs | undefined {
-    return (this.decodedHeaders ??= decodeHeaders(this.batch.headers(this.at)));
+    return (this.decodedHeaders ??= this.batch.readHeaders(this.at, decodeHeaders));
   }
 
   string(): string {

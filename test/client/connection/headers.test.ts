@@ -14,14 +14,33 @@ function outcome(decode) {
 
 it("decodes any header block as nats.js does", () => {
   const text = (...units) => fc.string({ unit: fc.constantFrom(...units), maxLength: 4 });
-  const plain = fc.tuple(fc.constantFrom("a", "A", "b-c"), fc.constant(":"), text("x", " ", ":", "é", "\t"));
+  const plain = fc.tuple(
+    fc.constantFrom("a", "A", "b-c"),
+    fc.constant(":"),
+    text("x", " ", ":", "é", "\t", "\u00a0", "€"),
+  );
   const odd = fc.tuple(text("a", " ", "é", ":"), fc.constantFrom(":", ""), text("x", "\r", "\n", "\u2028"));
   const lines = fc.array(fc.oneof({ arbitrary: plain, weight: 9 }, odd), { maxLength: 5 });
   const first = fc.constantFrom("NATS/1.0", "NATS/1.0", "NATS/1.0", "NATS/1.0 404 No Messages", "junk");
+  const ending = fc.constantFrom(
+    "\r\n\r\n",
+    "\r\n\r\n",
+    "\r\n\r\n",
+    "\r\n",
+    "",
+    "\r\n\r",
+    "\r\na:",
+    "\r\n\r\nz:1",
+  );
+  const damage = fc.option(fc.tuple(fc.nat(), fc.constantFrom(0, 0x7f, 0x80, 0xc3, 0xe2, 0xff)), { freq: 2 });
   fc.assert(
-    fc.property(first, lines, (status, fields) => {
-      const block = Buffer.from([status, ...fields.map((parts) => parts.join("")), "", ""].join("\r\n"));
-      expect(outcome(() => decodeHeaders(block))).toEqual(outcome(() => MsgHdrsImpl.decode(block)));
+    fc.property(first, lines, ending, damage, (status, fields, end, byte) => {
+      const block = Buffer.from([status, ...fields.map((parts) => parts.join(""))].join("\r\n") + end);
+      if (byte) block[byte[0] % block.length] = byte[1];
+      const expected = outcome(() => MsgHdrsImpl.decode(block));
+      expect(outcome(() => decodeHeaders(block))).toEqual(expected);
+      const record = Buffer.concat([Buffer.from("subject"), block, Buffer.from("payload: 1\r\n\r\n")]);
+      expect(outcome(() => decodeHeaders(record, 7, 7 + block.length))).toEqual(expected);
     }),
     { seed: 1, numRuns: 2000 },
   );

@@ -30,9 +30,9 @@ export interface Origin {
   readonly ackTimeout: number;
   /** Names the consumer if its acks are cumulative, so that a run of them can collapse. Zero otherwise. */
   cumulative: number;
-  /** How many have had a final ack. */
+  /** The number of messages that have had a final ack. */
   settled: number;
-  /** If not, the consumer's name may be a generated one. */
+  /** Whether the consumer is durable. The name of any other may be a generated one. */
   readonly durable: boolean;
   onWorking: ((message: Delivery) => void) | undefined;
   onSettled: ((message: Delivery, settlement: Settlement) => void) | undefined;
@@ -78,21 +78,19 @@ export class Delivery extends MessageView implements JsMsg {
 
   get info(): DeliveryInfo {
     if (this.decodedInfo) return this.decodedInfo;
-    const { deliveryCount } = this;
-    const { domain, stream, consumer } = this.batch.names(this.at);
-    // cnats leaves out the account hash, which only the longer form of the subject has.
-    const tokens = this.reply.split(".");
+    const { deliveryCount, batch, at } = this;
+    const { domain, stream, consumer } = batch.names(at);
     return (this.decodedInfo = {
       domain,
-      account_hash: tokens.length > 9 ? tokens[3] : "",
+      account_hash: batch.accountHash(at),
       stream,
       consumer,
       deliveryCount,
       redelivered: deliveryCount > 1,
       streamSequence: this.seq,
-      deliverySequence: this.batch.deliverySequence(this.at),
-      timestampNanos: Number(this.timestampNanos),
-      pending: this.batch.pending(this.at),
+      deliverySequence: batch.deliverySequence(at),
+      timestampNanos: batch.roundedTime(at),
+      pending: batch.pending(at),
     });
   }
 
@@ -102,7 +100,8 @@ export class Delivery extends MessageView implements JsMsg {
   }
 
   get time(): Date {
-    return new Date(millis(Number(this.timestampNanos)));
+    this.requireMetadata();
+    return new Date(millis(this.batch.roundedTime(this.at)));
   }
 
   get timestamp(): string {
