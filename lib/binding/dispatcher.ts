@@ -13,9 +13,13 @@ export interface RecordHandler {
 const MIN_ROOM = 8192;
 /**
  * Promises settle after this many bytes of records, as they do after each read of a socket. A callback may only queue
- * its message for an iterator, and the time budget must see that reader's work before more is handed over.
+ * its message for an iterator, and the scheduler must see that reader's work before more is handed over.
  */
 const SLICE_BYTES = 64 * 1024;
+/** The most that libuv reads from a socket in one pass of the event loop. */
+const SOCKET_BYTES_PER_PASS = 32 * SLICE_BYTES;
+
+const { scheduler } = dispatchBudget;
 
 /**
  * Hands the addon's records to a handler, in order, for a share of each pass of the event loop. A record's
@@ -38,6 +42,8 @@ export class Dispatcher {
   private end = 0;
   /** How far the records reached when a pass of the event loop began. */
   private horizon = { pass: -1, position: 0 };
+  /** The position up to which a socket would read in a round. */
+  private turn = { round: -1, end: 0 };
 
   constructor(
     private readonly native: Pick<NativeConnection, "take" | "peek" | "received">,
@@ -54,14 +60,22 @@ export class Dispatcher {
   }
 
   private readonly dispatch = (): void => {
+    const outcome = this.slowPromisesHadTurn() ? "next pass" : this.dispatchSlice();
+    if (outcome === "more") return dispatchBudget.yieldToPromises(this.run);
+    if (outcome === "done") dispatchBudget.pause();
+    else dispatchBudget.defer(this.run);
+    scheduler.timePromises();
+  };
+
+  private dispatchSlice(): "done" | "more" | "next pass" {
     const sliceEnd = this.position + SLICE_BYTES;
     for (;;) {
       if (this.at === this.end) {
-        if (this.isPastHorizon()) return dispatchBudget.defer(this.run);
-        if (!this.take()) return dispatchBudget.pause();
+        if (this.isPastHorizon()) return "next pass";
+        if (!this.take()) return "done";
       }
-      if (this.position >= sliceEnd) return dispatchBudget.yieldToPromises(this.run);
-      if (!dispatchBudget.allows()) return dispatchBudget.defer(this.run);
+      if (this.position >= sliceEnd) return "more";
+      if (!dispatchBudget.allows()) return "next pass";
       const { batch, at, position } = this;
       const size: Size = batch.word(at, RecordWord.Size);
       if (!(size >= Size.Record && at + size <= this.end && batch.kind(at) <= Kind.Closed)) {
@@ -71,12 +85,21 @@ export class Dispatcher {
       this.at += size;
       this.position += size;
       if (this.skip.size > 0 && this.skip.delete(position)) continue;
-      if (!this.handler.onRecord(batch, at)) return dispatchBudget.defer(this.run);
+      if (!this.handler.onRecord(batch, at)) return "next pass";
     }
-  };
+  }
+
+  /** After a first slice, slow promises get their share of a round, and no more records than a socket would give. */
+  private slowPromisesHadTurn(): boolean {
+    const { round } = scheduler;
+    if (this.turn.round !== round) {
+      this.turn = { round, end: Math.min(this.native.received(), this.position + SOCKET_BYTES_PER_PASS) };
+      return false;
+    }
+    return scheduler.promisesAreSlow && (scheduler.promisesHadShare || this.position >= this.turn.end);
+  }
 
   private isPastHorizon(): boolean {
-    const { scheduler } = dispatchBudget;
     if (!scheduler.watching) return false;
     if (this.horizon.pass !== scheduler.pass) {
       this.horizon = { pass: scheduler.pass, position: this.native.received() };

@@ -2,6 +2,9 @@
 //
 // The rule: while the application's other work keeps delivery below five sixths of the thread, delivery gets five
 // times as long as that work took in the last pass, but always at least 0.5 ms and at most 100.
+//
+// The promises that callbacks set off are timed apart. They may be a reader of the messages, such as a loop over
+// `kv.watch()`, or the application going on after a reply. So they count as other work, but also end the callbacks' turn.
 import { performance } from "node:perf_hooks";
 import { scheduler } from "node:timers/promises";
 
@@ -30,6 +33,29 @@ export interface EventLoop {
   afterPromises(callback: () => void): void;
 }
 
+/** The time that delivery has earned by the application's other work. */
+class Share {
+  /** The other work in the last pass. */
+  other = 0;
+  /** How far delivery is behind its share. Starts as far ahead as one pass can earn, so one stall earns nothing. */
+  private owed = -MAX;
+
+  onPass(length: number, used: number): void {
+    this.other = Math.max(0, length - used);
+    this.owed = clamp(this.owed - used, -MAX, MAX) + Math.min(SHARE * this.other, MAX);
+  }
+
+  /** Delivery has had all that it wanted in the time since the last watched pass. */
+  onUnwatched(time: number): void {
+    this.owed = Math.max(-MAX, this.owed - time);
+  }
+
+  /** Leaves `MIN` of `most`, which the second budget gets even if the first has used all of the result. */
+  earned(most: number): number {
+    return Math.max(MIN, Math.min(SHARE * this.other, this.owed, most - MIN));
+  }
+}
+
 /** Measures the other work in each pass of the event loop, and sets from it how long delivery may take in the next. */
 export class DeliveryScheduler {
   // Two budgets, so that neither a busy callback nor a busy iterator starves the other.
@@ -39,6 +65,8 @@ export class DeliveryScheduler {
   watching = false;
   /** Counts the passes that were watched. */
   pass = 0;
+  /** Counts the times that timers have had their turn. Unlike a pass, a round ends after the deferred readers. */
+  round = 0;
   /** What both budgets together may use in this pass, and have used. */
   limit = MIN;
   used = 0;
@@ -46,10 +74,15 @@ export class DeliveryScheduler {
   private usedAtStart = 0;
   private passStart = -Infinity;
   private chargedUntil = -Infinity;
-  /** The other work in the last pass. */
-  private other = 0;
-  /** How far delivery is behind its share. Starts as far ahead as one pass can earn, so one stall earns nothing. */
-  private owed = -MAX;
+  private readonly share = new Share();
+  /** All time ever charged to the budgets. */
+  private charged = 0;
+  /** The time that promises after callbacks took in this pass, and in this round. */
+  private promisesInPass = 0;
+  private promisesInRound = 0;
+  private promisesTimedUntil = -Infinity;
+  /** The share as it would be if those promises were delivery. */
+  private readonly promiseShare = new Share();
 
   constructor(readonly loop: EventLoop) {}
 
@@ -58,7 +91,17 @@ export class DeliveryScheduler {
    * would in a socket, so that a consumer that refills itself does not use up the whole of a large limit.
    */
   get hadEqualShare(): boolean {
-    return this.watching && this.used >= Math.max(2 * MIN, this.other);
+    return this.watching && this.used >= Math.max(2 * MIN, this.share.other);
+  }
+
+  /** Whether promises after callbacks have taken long enough in this round to delay timers. */
+  get promisesAreSlow(): boolean {
+    return this.promisesInRound >= MIN;
+  }
+
+  /** Whether those promises have had as much of this round as delivery may have. */
+  get promisesHadShare(): boolean {
+    return this.promisesInRound >= this.promiseShare.earned(MAX);
   }
 
   /** Whether anything waits for the next pass. */
@@ -71,8 +114,9 @@ export class DeliveryScheduler {
     if (this.watching) return;
     this.watching = true;
     const now = this.loop.now();
-    // Delivery has had all that it wanted since the last watched pass.
-    this.owed = Math.max(-MAX, this.owed - (now - this.passStart));
+    this.share.onUnwatched(now - this.passStart);
+    this.promiseShare.onUnwatched(now - this.passStart);
+    this.promisesInRound = 0;
     this.beginPass(now, MAX);
   }
 
@@ -81,42 +125,58 @@ export class DeliveryScheduler {
     const time = now - clamp(this.chargedUntil, since, now);
     this.chargedUntil = now;
     this.used += time;
+    this.charged += time;
     return time;
   }
 
-  /** The second budget gets `MIN` even if the first has used all of this. */
-  private earned(most: number): number {
-    return Math.max(MIN, Math.min(SHARE * this.other, this.owed, most - MIN));
+  /** Times the promises that are about to settle, leaving out what a budget is charged for. Then calls back. */
+  timePromises(callback?: () => void): void {
+    const { loop, charged } = this;
+    const since = loop.now();
+    loop.afterPromises(() => {
+      const now = loop.now();
+      const time = Math.max(0, now - Math.max(since, this.promisesTimedUntil) - (this.charged - charged));
+      this.promisesTimedUntil = now;
+      if (this.promisesInRound + time >= MIN) this.watch();
+      this.promisesInPass += time;
+      this.promisesInRound += time;
+      callback?.();
+    });
   }
 
   private beginPass(now: number, most: number): void {
     this.passStart = now;
     this.pass++;
-    this.used = this.usedAtStart = 0;
-    this.limit = this.earned(most);
+    this.used = this.usedAtStart = this.promisesInPass = 0;
+    this.limit = this.share.earned(most);
     // Callbacks go first, so they leave half to iterators that wait.
     this.callbacks.reset(this.iterators.hasWaiters ? this.limit / 2 : MAX);
     this.iterators.reset(MAX);
     if (!this.watching) return;
     this.loop.afterPass(this.endPass);
+    this.loop.afterPass(this.resumeIterators);
     this.loop.afterPass(this.afterWaiters);
   }
 
   private readonly endPass = (): void => {
     const { used } = this;
     const now = this.loop.now();
-    this.other = Math.max(0, now - this.passStart - used);
-    this.owed = clamp(this.owed - used, -MAX, MAX) + Math.min(SHARE * this.other, MAX);
-    this.watching = used >= WATCH_AFTER || this.hasWaiters;
+    this.share.onPass(now - this.passStart, used);
+    this.promiseShare.onPass(now - this.passStart, used + this.promisesInPass);
+    this.watching = used >= WATCH_AFTER || this.promisesInPass >= MIN || this.hasWaiters;
     // No timer runs between what was delivered late in this pass and the waiters, so the two share one maximum.
     this.beginPass(now, MAX - (used - this.usedAtStart));
     this.callbacks.resumeWaiters();
-    this.iterators.resumeWaiters();
   };
 
+  /** Apart from the callbacks, so that the iterators are not charged for the promises that those set off. */
+  private readonly resumeIterators = (): void => this.iterators.resumeWaiters();
+
   private readonly afterWaiters = (): void => {
+    this.round++;
+    this.promisesInRound = 0;
     this.usedAtStart = this.used;
-    this.limit = this.earned(MAX);
+    this.limit = this.share.earned(MAX);
   };
 }
 
@@ -155,19 +215,13 @@ export class TimeBudget {
     this.waiters.push(resume);
   }
 
-  /**
-   * Calls back once promises have settled, or else in the next pass. Their time counts as this budget's, because they
-   * run the readers of whatever a callback has queued, such as a loop over `kv.watch()`.
-   */
+  /** Calls back once promises have settled, or else in the next pass. */
   yieldToPromises(resume: () => void): void {
-    const { loop } = this.scheduler;
     this.defer(resume);
-    const since = loop.now();
-    loop.afterPromises(() => {
+    this.scheduler.timePromises(() => {
       const at = this.waiters.indexOf(resume);
       if (at < 0) return;
       this.waiters.splice(at, 1);
-      this.charge(since);
       resume();
     });
   }
