@@ -70,3 +70,7 @@ export const numbered = (count: number, prefix = "m") =>
   Array.from({ length: count }, (_, index) => `${prefix}${index + 1}`);
 
 export const occurrences = (wire: Buffer | string, text: string) => wire.toString().split(text).length - 1;
+
+/** An object in which each of these options, separated by spaces, is `undefined`. */
+export const undefinedOptions = (names: string) =>
+  Object.fromEntries(names.split(" ").map((name) => [name, undefined]));

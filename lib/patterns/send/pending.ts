@@ -1,7 +1,8 @@
 import type { PubAck } from "@nats-io/jetstream";
 import type { Msg, MsgHdrs, Payload } from "@nats-io/nats-core";
 import type { ReplyListener } from "../../client/connection/core";
-import type { Address, FirstWrite, StreamFacts } from "./streams";
+import type { FirstWrite, StreamFacts } from "./stream-facts";
+import type { Address } from "./streams";
 
 /** What an acknowledged send consists of. */
 export interface SendRequest extends Address {
@@ -17,13 +18,13 @@ let sends = 0;
 
 /** A send on its way. All of its writes have one reply subject, so a late answer to any of them counts. */
 export class PendingSend implements ReplyListener {
-  /** Unlike that of any request. */
+  /** The dash keeps it apart from the tokens of requests. */
   readonly token = `-${(++sends).toString(36)}`;
   readonly requestSubject: string;
-  /** It waits for room, is to be written, awaits its answer, or waits for a retry. */
+  /** `queued` waits for room, `due` to be written, `sent` for its answer, and `failed` for a retry. */
   stage: "queued" | "due" | "sent" | "failed" | "done" = "queued";
   inbox = "";
-  /** Set if its stream must be known before it goes on: the `Streams.clock` after which that must have been asked. */
+  /** Set if the send must know its stream before it goes on. Only a look-up from this `Streams.clock` on counts. */
   factsSince: number | undefined = undefined;
   facts: StreamFacts | undefined = undefined;
   /** An acceptance that counts once its stream is known to be file-backed. */
@@ -53,7 +54,7 @@ export class PendingSend implements ReplyListener {
     if (request.persistent) this.factsSince = 0;
   }
 
-  /** Once a stream has accepted it, that is the one to look up. */
+  /** Once a stream has accepted the send, that stream is the one to look up. */
   get address(): Address {
     return this.ack ? { subject: this.requestSubject, stream: this.ack.stream } : this.request;
   }

@@ -13,7 +13,7 @@ import { parseSendOptions, type SendOptions } from "./options";
 import { abortError, withStored } from "./outcome";
 import { Sender } from "./sender";
 
-/** By connection and API prefix, so that clients that are made as needed share the look-ups and the bound. */
+/** By connection and API prefix, so that short-lived JetStream clients share the look-ups and the bounds. */
 const senders = new WeakMap<CoreConnection, Map<string, Sender>>();
 const NO_HEADERS = new MsgHdrsImpl();
 
@@ -24,10 +24,23 @@ export function send(
   options?: SendOptions,
 ): Promise<PubAck | undefined> {
   try {
+    context.core.checkCanPublish(subject);
+    checkLiteralSubject(subject);
     return start(context, subject, payload, options);
   } catch (error) {
     return Promise.reject(withStored(asError(error), "no"));
   }
+}
+
+/** `send` to a subject that a stream has stored, which may have `*` or `>` as a token. Throws bad input at the call. */
+export function sendVerbatim(
+  context: JetStreamContext,
+  subject: string,
+  payload: Payload,
+  options: SendOptions,
+): Promise<PubAck | undefined> {
+  context.core.checkCanPublish(subject);
+  return start(context, subject, payload, options);
 }
 
 /** Runs to the write without a pause where it can, so that messages leave in the order of the calls. */
@@ -38,8 +51,6 @@ function start(
   given: SendOptions | undefined,
 ): Promise<PubAck | undefined> {
   const { core } = context;
-  core.checkCanPublish(subject);
-  checkLiteralSubject(subject);
   const { qos, timeout, signal, forStream } = parseSendOptions(given, context.timeout);
   if (signal?.aborted) throw abortError(signal);
   const kind = qos === "direct" ? "core" : "jetstream";

@@ -14,6 +14,7 @@ import {
 } from "../../client/jetstream/api";
 import { Backoff } from "../../util/retry";
 import { within } from "../../util/waiting";
+import { LineLimit } from "./line-limit";
 import {
   abortError,
   findStored,
@@ -26,7 +27,9 @@ import {
 } from "./outcome";
 import { PendingSend, type SendRequest } from "./pending";
 import { SendQueue } from "./queue";
-import { type StreamFacts, Streams } from "./streams";
+import type { StreamFacts } from "./stream-facts";
+import { StreamFinder } from "./stream-finder";
+import { Streams } from "./streams";
 
 /** An unanswered message is sent again after this long, a flush, and this long again. */
 const RESEND_TIMEOUT_MS = 500;
@@ -40,6 +43,8 @@ export class Sender implements ConnectionListener {
   private readonly core: CoreConnection;
   private readonly queue: SendQueue;
   private readonly streams: Streams;
+  private readonly finder: StreamFinder;
+  private readonly lineLimit: LineLimit;
   /** The subjects of admitted sends that wait to be written. Later sends to them wait too. */
   private readonly blocked = new Set<string>();
   /** By subject, the last send that may have been stored while an earlier one had not ended. */
@@ -56,10 +61,18 @@ export class Sender implements ConnectionListener {
 
   constructor(private readonly context: JetStreamContext) {
     this.core = context.core;
-    this.queue = new SendQueue(this.core, () => this.admit());
     this.streams = new Streams(context, {
       onAnswered: () => this.pass(),
       onLeader: (stream) => this.resend(({ stage, facts }) => stage === "sent" && facts?.name === stream),
+    });
+    this.queue = new SendQueue(this.core, this.streams.index, () => this.admit());
+    this.finder = new StreamFinder(context, this.streams);
+    this.lineLimit = new LineLimit(this.core, {
+      onRefused: (send, error) => {
+        send.unanswered--;
+        this.finish(send, send.unanswered > 0 ? perhapsStored(error) : error);
+      },
+      onIdle: () => this.passSoon(),
     });
     this.core.addListener(this);
   }
@@ -75,12 +88,14 @@ export class Sender implements ConnectionListener {
       send.timer = setTimeout(this.expire, request.timeout, send);
       if (request.signal) this.listen(request.signal).add(send);
       this.admit();
+      if (send.stage === "queued") this.finder.add(send);
     });
   }
 
   onDisconnect(): void {
     this.disconnects++;
     this.streams.clear();
+    this.lineLimit.onDisconnect();
     this.resend(() => true);
   }
 
@@ -102,6 +117,7 @@ export class Sender implements ConnectionListener {
     this.busy = true;
     for (let send; (send = this.queue.admit());) {
       send.stage = "due";
+      this.finder.delete(send);
       this.advance(send);
     }
     this.busy = false;
@@ -112,7 +128,7 @@ export class Sender implements ConnectionListener {
 
   /** Takes every admitted send as far as it can go, in their original order. */
   private pass(): void {
-    const sends = [...this.queue.admitted];
+    const sends = [...this.queue.admitted.keys()];
     const written = new Set<string>();
     for (const send of sends.toReversed()) {
       const { requestSubject: subject, serial } = send;
@@ -126,9 +142,10 @@ export class Sender implements ConnectionListener {
     for (const send of sends) if (send.stage === "due" || send.stage === "failed") this.advance(send);
     this.busy = false;
     this.admit();
+    this.finder.askAll();
   }
 
-  /** After a reconnect, that is also after the subscriptions have been restored. */
+  /** Deferred, so that after a reconnect the subscriptions are restored first. */
   private passSoon(): void {
     if (!this.passDue) queueMicrotask(() => this.pass());
     this.passDue = true;
@@ -139,6 +156,7 @@ export class Sender implements ConnectionListener {
     const mayGo =
       send.stage === "due" &&
       this.core.connected &&
+      !this.lineLimit.busy &&
       (blocked.size === 0 || !blocked.has(send.requestSubject));
     if (mayGo) this.dispatch(send);
     if (send.stage === "due" || send.stage === "failed") blocked.add(send.requestSubject);
@@ -154,7 +172,7 @@ export class Sender implements ConnectionListener {
     if (!facts) return;
     if (facts instanceof Error) return this.onNoFacts(send, facts);
     const refusal = facts.refusal(send.request.persistent);
-    // The stream may have been put right since.
+    // The stream's config may have been corrected since the look-up.
     if (refusal && facts.asked.clock < send.serial)
       return this.dispatch(Object.assign(send, { factsSince: send.serial }));
     if (refusal ?? send.ack) return this.finish(send, refusal ?? send.ack!);
@@ -201,10 +219,9 @@ export class Sender implements ConnectionListener {
 
   private write(send: PendingSend): void {
     const { core } = this;
-    const { subject, payload, headers } = send.request;
     try {
       send.inbox ||= core.sharedInbox.add(send);
-      core.publishUnbuffered(subject, payload, send.inbox, headers);
+      if (!this.lineLimit.write(send)) return;
     } catch (error) {
       return this.finish(send, send.unanswered > 0 ? perhapsStored(asError(error)) : asError(error));
     }
@@ -233,9 +250,10 @@ export class Sender implements ConnectionListener {
 
   private onAccepted(send: PendingSend, ack: PubAck): void {
     const { facts } = send;
-    if (facts && ack.stream === facts.name && (ack.seq > facts.lastSequence || ack.duplicate))
+    if (!facts) this.finder.noteAck(ack.stream);
+    else if (ack.stream === facts.name && (ack.seq > facts.lastSequence || ack.duplicate))
       facts.lastSequence = Math.max(facts.lastSequence, ack.seq);
-    else if (facts) this.streams.forget(facts);
+    else this.streams.forget(facts);
     if (!send.request.persistent || (facts && this.streams.isCurrent(facts))) return this.finish(send, ack);
     // An ack does not tell the storage, and this may be another stream, or one that was recreated as another kind.
     Object.assign(send, { ack, stage: "due", factsSince: 0 });
@@ -269,7 +287,8 @@ export class Sender implements ConnectionListener {
   /** Makes the chosen sends due again, once their stream has been looked up anew. */
   private resend(chosen: (send: PendingSend) => boolean): void {
     const since = ++this.streams.clock;
-    for (const send of this.queue.admitted) {
+    this.streams.clearFailures();
+    for (const send of this.queue.admitted.keys()) {
       if (!chosen(send)) continue;
       send.stage = "due";
       this.blocked.add(send.requestSubject);
@@ -287,17 +306,17 @@ export class Sender implements ConnectionListener {
       const { writes } = this;
       const unanswered = ({ stage, write }: PendingSend): boolean => stage === "sent" && write <= writes;
       await pause();
-      if (!this.core.connected || ![...admitted].some(unanswered)) continue;
+      if (!this.core.connected || ![...admitted.keys()].some(unanswered)) continue;
       await this.core.flush().catch(() => undefined);
       await pause();
-      for (const send of admitted) if (unanswered(send) && send.facts) this.streams.forget(send.facts);
+      for (const send of admitted.keys()) if (unanswered(send) && send.facts) this.streams.forget(send.facts);
       this.resend(unanswered);
     }
     this.watching = false;
   }
 
   private readonly expire = (send: PendingSend): void => {
-    // Its answer may have arrived, and wait behind a backlog.
+    // The answer may have arrived, and wait behind a backlog.
     if (send.inbox) this.core.sharedInbox.expedite(send);
     this.finish(send, new TimeoutError({ cause: send.lastError }));
   };
@@ -319,17 +338,20 @@ export class Sender implements ConnectionListener {
     if (stage === "done") return;
     send.stage = "done";
     clearTimeout(send.timer);
+    if (stage === "queued") this.finder.delete(send);
     if (send.inbox) this.core.sharedInbox.cancel(send);
     const entry = request.signal && this.abortable.get(request.signal);
     if (entry?.sends.delete(send) && entry.sends.size === 0) {
       request.signal!.removeEventListener("abort", entry.abort);
       this.abortable.delete(request.signal!);
     }
-    if (unanswered > 0 && admitted.values().next().value !== send) this.noteStoredAhead(send);
+    if (unanswered > 0 && admitted.keys().next().value !== send) this.noteStoredAhead(send);
     this.queue.remove(send, !(outcome instanceof Error) || unanswered === 0);
     if (outcome instanceof Error) send.reject(withStored(outcome, unanswered > 0 ? "perhaps" : "no"));
     else send.resolve(outcome);
-    if ((stage === "due" || stage === "failed") && !this.busy) this.passSoon();
+    // After a timeout, the sends behind this one go on with the look-up or the retry that it was waiting for.
+    if ((stage === "due" || stage === "failed") && !this.busy && !(outcome instanceof TimeoutError))
+      this.passSoon();
     this.admit();
   }
 
@@ -337,7 +359,10 @@ export class Sender implements ConnectionListener {
     const { storedAhead } = this;
     storedAhead.set(requestSubject, Math.max(serial, storedAhead.get(requestSubject) ?? 0));
     if (storedAhead.size % 4096 !== 0) return;
-    const [oldest] = this.queue.admitted;
-    for (const [subject, ahead] of storedAhead) if (ahead < oldest.serial) storedAhead.delete(subject);
+    const oldest = [...this.queue.admitted.keys()].reduce(
+      (least, send) => Math.min(least, send.serial),
+      serial,
+    );
+    for (const [subject, ahead] of storedAhead) if (ahead < oldest) storedAhead.delete(subject);
   }
 }

@@ -1,11 +1,8 @@
-import { StorageType, type StreamInfo } from "@nats-io/jetstream";
-import { millis, type Msg, type Subscription } from "@nats-io/nats-core";
+import type { Msg, Subscription } from "@nats-io/nats-core";
 import { asError } from "../../binding/errors/status";
-import { type JetStreamContext, streamsOf, streamInfo } from "../../client/jetstream/api";
-import { identityOf } from "../../client/jetstream/stream-identity";
-import { nanosOf } from "../../client/jetstream/time";
-import { tokensMatch } from "../../util/subjects";
-import { StreamConfigError } from "../errors";
+import { classify, type JetStreamContext, streamInfo, streamsOf } from "../../client/jetstream/api";
+import { StreamFacts } from "./stream-facts";
+import { SubjectIndex } from "./subject-index";
 
 /** Where a message is to go. */
 export interface Address {
@@ -14,113 +11,64 @@ export interface Address {
   readonly stream: string | undefined;
 }
 
-export interface FirstWrite {
-  /** On the clock of `performance.now()`. */
-  at: number;
-  serverId: string | undefined;
-  /** The highest sequence that the stream was known to have given out. */
-  after: number;
-}
-
-/** How long a resend is allowed to be on its way. */
-const TRANSIT_MS = 5000;
 const CHANGES = new Set(["CREATED", "UPDATED", "DELETED"]);
+/** The most requests for the stream of a subject that are under way at once. */
+const MAX_NAMING = 256;
+/** The most subjects whose stream is remembered while that stream does not answer. */
+const MAX_NAMED = 10_000;
 
-/** What a look-up has found out about one stream. */
-export class StreamFacts {
-  readonly name: string;
-  /** The highest sequence that it is known to have given out. A lower one means that it is another stream. */
-  lastSequence: number;
-  /** Whether a message may remove an earlier one of its subject. */
-  readonly replacesValues: boolean;
-  /** Whether the server that answered on this connection stores the stream itself. */
-  readonly serverId: string | undefined;
-
-  constructor(
-    readonly info: StreamInfo,
-    readonly asked: { clock: number; at: number },
-    { core, prefix }: JetStreamContext,
-  ) {
-    const { config, state, cluster } = info;
-    this.name = config.name;
-    this.lastSequence = state.last_seq;
-    this.replacesValues = config.max_msgs_per_subject > 0 || config.allow_rollup_hdrs;
-    const isHere = cluster?.leader
-      ? cluster.leader === core.info?.server_name
-      : prefix === "$JS.API" && core.info?.jetstream && !core.info.cluster;
-    this.serverId = isHere ? core.info?.server_id : undefined;
-  }
-
-  /** Why it cannot take a message of this level, if it cannot. */
-  refusal(persistent: boolean): Error | undefined {
-    const { storage, no_ack } = this.info.config;
-    if (no_ack)
-      return new StreamConfigError(
-        this.name,
-        "no_ack",
-        "has 'no_ack', so it confirms nothing: turn that off",
-      );
-    if (!persistent || storage === StorageType.File) return undefined;
-    return new StreamConfigError(
-      this.name,
-      "storage",
-      "has memory storage, and qos 'persistent' needs file storage: use a file stream, or qos 'non-persistent'",
-    );
-  }
-
-  /** Why the stream might not know the id of a message that it has stored, and so would store a resend again. */
-  resendRisk({ at, serverId, after }: FirstWrite): Error | undefined {
-    const { config, state, ts } = this.info;
-    const age = performance.now() - at;
-    const window = millis(config.duplicate_window ?? 0);
-    if (age + Math.min(window / 2, TRANSIT_MS) >= window) {
-      const text = `has a 'duplicate_window' of ${window} ms, too short for a resend: raise it above the send's 'timeout'`;
-      return new StreamConfigError(this.name, "duplicate_window", text);
-    }
-    const { created = 0n, first } = identityOf(this.info);
-    const ageOf = (time: bigint): number => Number(nanosOf(ts ?? state.last_ts) - time) / 1e6;
-    const recreated = state.last_seq < after || ageOf(created) < this.asked.at - at;
-    // After a restart a server knows only the ids of the messages that it still stores.
-    const keptAll =
-      state.last_seq === after ||
-      (!state.num_deleted && first !== undefined && (first.sequence <= after + 1 || ageOf(first.time) > age));
-    if (!recreated && (keptAll || (serverId !== undefined && serverId === this.serverId))) return undefined;
-    return new Error(`stream ${this.name} may have stored, removed and forgotten it`);
-  }
-}
-
-/** A cache of the streams that a connection sends to, for as long as nothing says that they have changed. */
+/**
+ * A cache of the streams that a connection sends to, for as long as nothing says that they have changed. A look-up
+ * asks for the name of a subject's stream, unless the index has it, and then for that stream's info. No look-up waits
+ * for the info of another stream.
+ */
 export class Streams {
   /** Orders look-ups, changes and sends. */
   clock = 0;
+  /** Outlasts the facts, so that the sends to a stream that is down are still known to belong to it. */
+  readonly index = new SubjectIndex();
+  /** Whether the user lacks a permission for look-ups. */
+  forbidden = false;
   private readonly byName = new Map<string, StreamFacts>();
-  /** By the tokens of a stream's subject that precede its first wildcard. Entries that are not current are skipped. */
-  private readonly byPrefix = new Map<string, { tokens: string[]; facts: StreamFacts }[]>();
+  /** The stream that the server has named for a subject, until that stream's info has come. */
+  private readonly named = new Map<string, string>();
   private readonly watched = new Map<string, { advisories: Subscription; changed: number }>();
-  /** Look-ups that are under way, and the outcomes of those that have ended since `onAnswered` was last called. */
-  private readonly asking = new Set<string>();
-  private readonly answers = new Map<string, { clock: number; outcome: StreamFacts | Error }>();
-  private readonly infos = new Map<string, Promise<StreamFacts>>();
-  /** How many may be under way. It starts at one, since that answer may serve every subject. */
+  /** The subjects and the streams that are being asked about. */
+  private readonly naming = new Set<string>();
+  private readonly fetching = new Set<string>();
+  /** By subject or `streamKey`. A transient failure stays until `clearFailures`, and any other for one `onAnswered`. */
+  private readonly failures = new Map<string, { clock: number; error: Error }>();
+  /** How many subjects may be asked about at once. It starts at one, since that stream may cover every subject. */
   private width = 1;
   private clearedAt = 0;
+  private notifying = false;
 
   constructor(
     private readonly context: JetStreamContext,
     private readonly events: { onAnswered(): void; onLeader(stream: string): void },
   ) {}
 
+  /** Whether a question about another subject would have to wait. */
+  get saturated(): boolean {
+    return this.naming.size >= this.width;
+  }
+
+  nameOf(subject: string): string | undefined {
+    return this.index.streamOf(subject) ?? this.named.get(subject);
+  }
+
   /** What was found out at `since` or later. If nothing was, it asks, and calls `onAnswered` later. */
-  find(address: Address, since: number, timeout: number): StreamFacts | Error | undefined {
-    const facts =
-      address.stream === undefined ? this.covering(address.subject) : this.byName.get(address.stream);
+  find({ subject, stream }: Address, since: number, timeout: number): StreamFacts | Error | undefined {
+    const name = stream ?? this.nameOf(subject);
+    const facts = name === undefined ? undefined : this.byName.get(name);
     if (facts && facts.asked.clock >= since) return facts;
-    const name = address.stream ?? facts?.name;
-    const key = name === undefined ? address.subject : ` ${name}`;
-    const answer = this.answers.get(key);
-    if (answer && answer.clock >= since) return answer.outcome;
-    if (!this.asking.has(key) && this.asking.size < this.width)
-      void this.lookUp(key, address.subject, name, timeout);
+    const failure = this.failures.get(name === undefined ? subject : streamKey(name));
+    if (failure && failure.clock >= since) return failure.error;
+    if (name === undefined) {
+      if (!this.naming.has(subject) && !this.saturated) void this.askName(subject, timeout);
+    } else if (!this.fetching.has(name)) {
+      void this.askInfo(name, timeout);
+    }
     return undefined;
   }
 
@@ -132,79 +80,83 @@ export class Streams {
     if (this.isCurrent(facts)) this.byName.delete(facts.name);
   }
 
+  clearFailures(): void {
+    this.failures.clear();
+  }
+
   clear(): void {
     this.clearedAt = ++this.clock;
-    for (const each of [this.byName, this.byPrefix, this.asking, this.answers, this.infos]) each.clear();
+    for (const each of [this.byName, this.named, this.naming, this.fetching, this.failures]) each.clear();
     this.width = 1;
+    this.forbidden = false;
   }
 
-  private covering(subject: string): StreamFacts | undefined {
-    for (let end = 0; end >= 0; end = end === subject.length ? -1 : endOfToken(subject, end + 1)) {
-      for (const { tokens, facts } of this.byPrefix.get(subject.slice(0, end)) ?? []) {
-        if (this.isCurrent(facts) && tokensMatch(tokens, subject.split("."))) return facts;
-      }
-    }
-    return undefined;
-  }
-
-  private async lookUp(
-    key: string,
-    subject: string,
-    name: string | undefined,
-    timeout: number,
-  ): Promise<void> {
+  private async askName(subject: string, timeout: number): Promise<void> {
     const clock = ++this.clock;
-    this.asking.add(key);
-    const ask = async (): Promise<StreamFacts> => {
-      const stream = name ?? (await streamsOf(this.context, subject, timeout))[0];
-      const info =
-        this.infos.get(stream) ?? this.fetch(stream, timeout).finally(() => this.infos.delete(stream));
-      this.infos.set(stream, info);
-      return info;
-    };
-    const outcome = await ask().catch(asError);
+    this.naming.add(subject);
+    const names = await streamsOf(this.context, subject, timeout).catch(asError);
     if (clock < this.clearedAt) return;
-    this.asking.delete(key);
-    this.width++;
-    if (outcome instanceof Error) this.answers.set(key, { clock, outcome });
-    else if (this.isCurrent(outcome)) this.answers.set(key, { clock: outcome.asked.clock, outcome });
-    // Once for all the answers that have come together.
+    this.naming.delete(subject);
+    this.width = Math.min(this.width + 1, MAX_NAMING);
+    if (names instanceof Error) return this.fail(subject, clock, names);
+    const [name] = names;
+    if (this.index.streamOf(subject) !== name) {
+      if (this.named.size >= MAX_NAMED) this.named.clear();
+      this.named.set(subject, name);
+      // Facts that lack the subject are out of date.
+      this.byName.delete(name);
+    }
+    this.notifySoon();
+  }
+
+  private async askInfo(name: string, timeout: number): Promise<void> {
+    // Before the question, so that no change falls between the two.
+    const watch = this.watch(name);
+    const asked = { clock: ++this.clock, at: performance.now() };
+    this.fetching.add(name);
+    this.byName.delete(name);
+    const info = await streamInfo(this.context, name, timeout).catch(asError);
+    if (asked.clock < this.clearedAt) return;
+    this.fetching.delete(name);
+    if (info instanceof Error) {
+      this.unwatch(name);
+      // Another stream may have its subjects now.
+      if (classify(info) === "missing") this.setSubjects(name, []);
+      return this.fail(streamKey(name), asked.clock, info);
+    }
+    if (asked.clock > watch.changed) {
+      this.byName.set(name, new StreamFacts(info, asked, this.context));
+      // A stream with only sources has no `subjects`.
+      this.setSubjects(name, (info.config.subjects as string[] | undefined) ?? []);
+    }
+    this.failures.delete(streamKey(name));
+    this.notifySoon();
+  }
+
+  private setSubjects(name: string, subjects: string[]): void {
+    this.index.set(name, subjects);
+    for (const [subject, stream] of this.named) if (stream === name) this.named.delete(subject);
+  }
+
+  private fail(key: string, clock: number, error: Error): void {
+    this.failures.set(key, { clock, error });
+    this.forbidden ||= classify(error) === "forbidden";
+    this.notifySoon();
+  }
+
+  /** Calls `onAnswered` once for all the answers that have come together. */
+  private notifySoon(): void {
     if (!this.notifying) setImmediate(this.notify);
     this.notifying = true;
   }
 
-  private notifying = false;
-
   private readonly notify = (): void => {
+    const { failures } = this;
     this.notifying = false;
     this.events.onAnswered();
-    this.answers.clear();
-    if (this.asking.size === 0) this.width = 1;
+    for (const [key, { error }] of failures) if (classify(error) !== "transient") failures.delete(key);
+    if (this.naming.size === 0) this.width = 1;
   };
-
-  private async fetch(name: string, timeout: number): Promise<StreamFacts> {
-    // Before the question, so that no change falls between the two.
-    const watch = this.watch(name);
-    const asked = { clock: ++this.clock, at: performance.now() };
-    this.byName.delete(name);
-    try {
-      const facts = new StreamFacts(await streamInfo(this.context, name, timeout), asked, this.context);
-      if (asked.clock > Math.max(watch.changed, this.clearedAt)) this.add(facts);
-      return facts;
-    } finally {
-      if (!this.byName.has(name)) this.unwatch(name);
-    }
-  }
-
-  private add(facts: StreamFacts): void {
-    this.byName.set(facts.name, facts);
-    // A stream with only sources has no `subjects`.
-    for (const subject of (facts.info.config.subjects as string[] | undefined) ?? []) {
-      const prefix = subject.replace(/(^|\.)[*>](\..*|$)/, "");
-      const current = this.byPrefix.get(prefix)?.filter((entry) => this.isCurrent(entry.facts)) ?? [];
-      this.byPrefix.set(prefix, [...current, { tokens: subject.split("."), facts }]);
-    }
-  }
 
   private watch(name: string): { changed: number } {
     const known = this.watched.get(name);
@@ -216,6 +168,7 @@ export class Streams {
       if (!CHANGES.has(event)) return;
       watch.changed = ++this.clock;
       this.byName.delete(name);
+      this.setSubjects(name, []);
       if (event === "DELETED") this.unwatch(name);
     };
     const advisories = this.context.core.subscribeCallback(`$JS.EVENT.ADVISORY.STREAM.*.${name}`, callback);
@@ -230,7 +183,7 @@ export class Streams {
   }
 }
 
-function endOfToken(subject: string, from: number): number {
-  const dot = subject.indexOf(".", from);
-  return dot < 0 ? subject.length : dot;
+/** Unlike any subject. */
+function streamKey(name: string): string {
+  return ` ${name}`;
 }

@@ -126,7 +126,8 @@ test("each of many streams is looked up once, and once more after a reconnect", 
     proxy.clear();
     const acks = await Promise.all(names.map((name) => js.send(`s.${name}.a`, "", { timeout })));
     expect(acks).toEqual(names.map((stream) => ({ stream, seq, duplicate: false })));
-    expect(occurrences(proxy.wire(), "STREAM.NAMES")).toBe(200);
+    const asked = ["NAMES", "INFO"].map((each) => occurrences(proxy.wire(), `STREAM.${each}`));
+    expect(asked).toEqual([seq === 1 ? 200 : 0, 200]);
     await nc.reconnect();
     await until(() => statuses.items.filter((type) => type === "reconnect").length === seq);
   }

@@ -12,7 +12,7 @@ import {
 } from "nats-native";
 import { describe, expect, test } from "vitest";
 import { cleanup, startServer, until } from "../../support/index.js";
-import { collect, numbered, occurrences, rig } from "../rig.js";
+import { collect, numbered, occurrences, rig, undefinedOptions } from "../rig.js";
 
 const server = await startServer();
 const memory = { storage: StorageType.Memory };
@@ -87,7 +87,9 @@ describe("non-persistent", () => {
       const { js, name, proxy, admin } = await rig(server, { storage });
       const ack = await js.send(`${name}.a`, "x", { qos: "non-persistent" });
       expect(ack).toEqual({ stream: name, seq: 1, duplicate: false });
-      expect((await admin.jsm.streams.getMessage(name, { seq: 1 }))?.header.get("Nats-Msg-Id")).not.toBe("");
+      expect((await admin.jsm.streams.getMessage(name, { seq: 1 }))?.header.get("Nats-Msg-Id")).toMatch(
+        /^\w+$/,
+      );
       expect(occurrences(proxy.wire(), "$JS.API")).toBe(0);
     },
   );
@@ -100,7 +102,9 @@ describe("persistent", () => {
     expect(acks.map(({ seq }) => seq)).toEqual(numbered(300, "").map(Number));
     await jetstream(nc).send(`${name}.later`);
     const wire = proxy.wire();
-    expect([occurrences(wire, "STREAM.NAMES"), occurrences(wire, "STREAM.INFO")]).toEqual([1, 1]);
+    expect(occurrences(wire, "STREAM.INFO")).toBe(1);
+    // Until the stream's subjects are known, a few more subjects are asked about in each round trip.
+    expect(occurrences(wire, "STREAM.NAMES")).toBeLessThan(300);
     const stored = await admin.jsm.streams.getMessage(name, { seq: 301 });
     expect(stored?.header.has("Nats-Expected-Stream")).toBe(false);
   });
@@ -122,7 +126,7 @@ describe("persistent", () => {
     expect((await state()).messages).toBe(0);
   });
 
-  test("hears by advisory that its stream has been made again in memory", async () => {
+  test("hears by advisory that its stream has been recreated in memory", async () => {
     const { js, nc, name, state, remake, proxy } = await rig(server);
     await js.send(`${name}.a`);
     await remake(memory);
@@ -198,10 +202,11 @@ describe.each(["persistent", "non-persistent"] as const)("%s", (qos) => {
     );
   });
 
-  test("forwards a stored message with its headers to another stream", async () => {
+  test("forwards a stored message to another stream, without its Nats-Expected-Stream", async () => {
     const [from, to] = [await rig(server), await rig(server)];
-    await from.js.send(`${from.name}.a`, "x");
+    await from.js.send(`${from.name}.a`, "x", { expect: { streamName: from.name } });
     const stored = await from.jsm.streams.getMessage(from.name, { seq: 1 });
+    expect(stored?.header.get("Nats-Expected-Stream")).toBe(from.name);
     const ack = await to.js.send(`${to.name}.a`, "x", { qos, headers: stored?.header });
     expect(ack).toMatchObject({ stream: to.name, seq: 1 });
   });
@@ -221,6 +226,23 @@ test("announces each send once, and sends the headers that a subscriber adds", a
   await js.send(`${name}.a`, "x");
   expect(kinds).toEqual(["core", "jetstream"]);
   expect(occurrences(proxy.wire(), "traceparent: t")).toBe(2);
+});
+
+test("an option that is undefined has its default", async () => {
+  const { js, name } = await rig(server, memory);
+  const options = undefinedOptions(
+    "qos timeout headers signal msgID expect ttl schedule cancelSchedule retries",
+  );
+  await expect(js.send(`${name}.a`, undefined, options)).rejects.toMatchObject({ setting: "storage" });
+  expect(await js.send(`${name}.a`, undefined, { ...options, qos: "direct" })).toBeUndefined();
+  const nested = undefinedOptions(
+    "streamName lastMsgID lastSequence lastSubjectSequence lastSubjectSequenceSubject",
+  );
+  for (const given of [options, { ...options, expect: nested }]) {
+    const { seq, duplicate } = await js.send(`${name}.a`, undefined, { ...given, qos: "non-persistent" });
+    const stored = await (await js.streams.get(name)).getMessage({ seq });
+    expect([duplicate, stored?.header.keys()]).toEqual([false, ["Nats-Msg-Id"]]);
+  }
 });
 
 test("names what is wrong, and sends nothing", async () => {

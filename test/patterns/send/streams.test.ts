@@ -1,8 +1,8 @@
 // Sends to streams that are not set up by default.
-import { nanos, StreamConfigError, TimeoutError } from "nats-native";
+import { InvalidArgumentError, nanos, RetentionPolicy, StreamConfigError, TimeoutError } from "nats-native";
 import { expect, test } from "vitest";
 import { startServer, until } from "../../support/index.js";
-import { rig } from "../rig.js";
+import { collect, numbered, rig } from "../rig.js";
 
 const server = await startServer();
 
@@ -48,4 +48,44 @@ test("a stream with sources stores a send once, although the connection breaks b
   // Before 2.14 such a stream has a window.
   expect([true, "duplicate_window"]).toContain(await sent);
   expect((await state()).messages).toBe(2);
+});
+
+test.each([
+  ["the default", "persistent", 5000, ""],
+  ["the default", "non-persistent", 5000, ""],
+  ["a lowered", "persistent", 600, "max_control_line: 512"],
+] as const)(
+  "a subject above %s max_control_line costs one cut, and no other send (%s)",
+  async (_, qos, length, config) => {
+    // A work queue may forget an id, so a send that was written into the cut might not be resent.
+    const { js, nc, name, state } = await rig(await startServer({ config }), {
+      retention: RetentionPolicy.Workqueue,
+    });
+    const statuses = collect(nc.status(), ({ type }) => type);
+    const send = (token: string) =>
+      js.send(`${name}.${token}`, "x", { qos, timeout: 30_000 }).catch((error) => error);
+    const long = "x".repeat(length);
+    const [before, refused, after] = [numbered(50, "a"), [long, long, `${long}x`], numbered(2000, "b")].map(
+      (tokens) => Promise.all(tokens.map(send)),
+    );
+    for (const error of [...(await refused), await send(long)]) {
+      expect(error).toBeInstanceOf(InvalidArgumentError);
+      expect(error).toMatchObject({ stored: "no", message: expect.stringContaining("max_control_line") });
+    }
+    const acks = [...(await before), ...(await after), await send("x".repeat(400))];
+    expect(acks.filter((ack) => ack instanceof Error)).toEqual([]);
+    expect((await state()).messages).toBe(acks.length);
+    expect(statuses.items.filter((type) => type === "disconnect")).toHaveLength(1);
+  },
+);
+
+test("a long subject within a raised limit is stored, although a publish beside it is refused", async () => {
+  const { js, nc, name } = await rig(await startServer({ config: "max_control_line: 8192" }));
+  const send = (length: number) =>
+    js.send(`${name}.${"x".repeat(length)}`, "", { qos: "non-persistent", timeout: 30_000 });
+  nc.publish("y".repeat(9000));
+  expect((await send(5000)).seq).toBe(1);
+  const sent = send(6000);
+  nc.publish("y".repeat(9000));
+  expect((await sent).seq).toBe(2);
 });
