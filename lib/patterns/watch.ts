@@ -12,7 +12,7 @@ export interface WatchEvents {
   onMissing?(): void;
 }
 
-/** Follows a consumer's backlog and settings. One that is idle, and that no one asks about, costs no request. */
+/** Follows a consumer's backlog and settings. An idle consumer that no one asks about costs no request. */
 export class ConsumerWatch {
   private count: number;
   private notes = 0;

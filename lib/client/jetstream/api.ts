@@ -18,6 +18,7 @@ import {
 import { jserrors } from "../compat/jetstream";
 import type { CoreConnection } from "../connection/core";
 import { JsErrCode } from "../../binding/errors/codes";
+import { MAX_TIMEOUT } from "../../util/arguments";
 import { within } from "../../util/waiting";
 
 /** The connection and the options of a JetStream client. */
@@ -39,8 +40,8 @@ export type FoundMessage = { subject: string; seq: number; time: string; hdrs?: 
 const NO_TIMEOUT_MS = 24 * 3600 * 1000;
 
 /**
- * Unlike a user's request, this is not traced and not kept across a disconnect. Nor does it time out when the reply
- * has arrived but a blocked event loop has yet to see it.
+ * Asks the JetStream API. Unlike a user's request, this is not traced and not kept across a disconnect. It does not
+ * time out when the reply has arrived but a blocked event loop has yet to see it.
  *
  * @throws TimeoutError, RequestError, JetStreamApiError or ClosedConnectionError.
  */
@@ -89,9 +90,14 @@ function streamInfoPath(stream: string): string {
   return `STREAM.INFO.${stream}`;
 }
 
-/** For a request that is repeated. One sent during an election is never answered, so the first waits are short. */
+/** The timeout of a repeated request. The first are short, since a request during an election is never answered. */
 export function attemptTimeout({ timeout }: JetStreamContext, failures: number): number {
   return Math.min(timeout, 1000 * (failures + 1));
+}
+
+/** How long a request is repeated: four of the client's timeouts, which by default outlasts a leader election. */
+export function retryTimeout({ timeout }: JetStreamContext): number {
+  return Math.min(4 * timeout, MAX_TIMEOUT);
 }
 
 /** The streams that store any of a subject. @throws StreamNotFoundError if there is none. */

@@ -1,10 +1,12 @@
-import type { ConsumerAPI, StreamInfo } from "@nats-io/jetstream";
+import { AckPolicy, type ConsumerAPI, DeliverPolicy, type StreamInfo } from "@nats-io/jetstream";
 import {
   ClosedConnectionError,
+  type Deferred,
   deferred,
   InvalidArgumentError,
   InvalidOperationError,
   type Msg,
+  RequestError,
   type Subscription,
 } from "@nats-io/nats-core";
 import type { ConnectionListener, CoreConnection } from "../../client/connection/core";
@@ -20,19 +22,21 @@ import type { StoredAt } from "../../client/jetstream/stream-identity";
 import { nanosOf } from "../../client/jetstream/time";
 import { Broadcast } from "../../util/broadcast";
 import { type Health, healthOf } from "../health";
+import { persist } from "../persist";
+import { DELETE_TIMEOUT_MS, TemporaryConsumers } from "../temporary-consumers";
 import { storesOnly } from "./config";
 import { GapCheck } from "./gaps";
 import { Item } from "./message";
 import { FeedQueue } from "./queue";
 import { Source } from "./source";
-import { type ConsumerName, StreamQueries } from "./stream";
+import { StreamQueries } from "./stream";
 import { DIRECT_MARKER } from "../direct-marker";
 import { Timeline } from "./timeline";
 import type { Feed, FeedMessage, FeedOptions, FeedStatus } from "./types";
 
 const MARKER_LINE = Buffer.from(`\r\n${DIRECT_MARKER.name}: ${DIRECT_MARKER.value}\r\n`);
-/** How long `close()` waits for the consumer's deletion. */
-const CLOSE_TIMEOUT_MS = 1000;
+/** After this long without a pull the server removes the feed's consumer, and the feed creates another. */
+const IDLE_TIMEOUT_MS = 60_000;
 /** A consumer that lasted this long resets the backoff. */
 const STABLE_MS = 5000;
 
@@ -52,22 +56,26 @@ export async function openFeed(host: Host, subject: string, given?: FeedOptions)
 
 /** Reads from one consumer at a time, and decides after each outage where the next one starts. */
 class SubjectFeed implements Feed, ConnectionListener {
+  /** A worker's handler may be reading this feed during a drain. */
+  readonly drainsLast = true;
   private readonly core: CoreConnection;
   private readonly queue: FeedQueue;
   private readonly timeline: Timeline<Item>;
   private readonly statuses = new Broadcast<FeedStatus>();
-  private readonly readiness = deferred<void>();
+  private readonly consumers: TemporaryConsumers;
+  /** Replaced at each reset that finds it resolved. */
+  private readiness = unobserved();
   private readonly ended = deferred<void | Error>();
   private state: "opening" | "up" | "down" | "ended" = "opening";
   private isReady = false;
-  /** As the last source found it. */
+  private failure: Error | undefined;
+  /** The stream, as the last source found it. */
   private stream: StreamInfo | undefined;
   private source: Source | undefined;
-  /** That of the last source. What it has left unverified is checked before the next source starts. */
+  /** The last source's check. What it has left unverified is checked before the next source starts. */
   private gaps: GapCheck | undefined;
   /** The latest message that the stream is known to have had. */
   private seen: StoredAt | undefined;
-  private readonly obsolete: ConsumerName[] = [];
   private direct: Subscription | undefined;
   /** Aborts at the next outage, and with it any attempt that is under way. */
   private attempt = new AbortController();
@@ -81,15 +89,15 @@ class SubjectFeed implements Feed, ConnectionListener {
     private readonly options: FeedOptions,
   ) {
     this.core = context.core;
+    this.consumers = new TemporaryConsumers(context, "feed_", IDLE_TIMEOUT_MS);
     this.queue = new FeedQueue(options.conflate === true, {
       onReset: () => this.reset(),
-      // Later, so that the loop's body has seen the last message by then.
+      // Deferred, so that the loop's body has seen the last message by then.
       onReady: () => void setImmediate(() => this.becomeReady()),
       onTaken: () => this.source?.onTaken(),
       onEnd: () => void this.end(),
     });
     this.timeline = new Timeline(this.queue, () => this.replaceSource());
-    this.readiness.catch(() => undefined);
   }
 
   async open(): Promise<this> {
@@ -101,7 +109,7 @@ class SubjectFeed implements Feed, ConnectionListener {
       const callback = (error: Error | null, message: Msg): void =>
         this.onCoreMessage(error, message as Message);
       if (direct) this.direct = this.core.subscribeCallback(this.subject, callback);
-      await this.connect(this.context.timeout, this.attempt.signal);
+      await this.connectFirst();
     } catch (error) {
       await this.end(asError(error));
     }
@@ -142,7 +150,8 @@ class SubjectFeed implements Feed, ConnectionListener {
   }
 
   onDisconnect(): void {
-    this.onDown();
+    // While the feed opens, `connectFirst` retries.
+    if (this.state !== "opening") this.onDown();
   }
 
   onReconnect(): void {
@@ -161,12 +170,23 @@ class SubjectFeed implements Feed, ConnectionListener {
     void this.core.closed.then((error) => this.end(error ?? undefined));
   }
 
+  /** Connects through elections and reconnects, but fails at once if the account has no JetStream. */
+  private async connectFirst(): Promise<void> {
+    const { signal } = this.attempt;
+    const retryIf = (error: unknown): boolean =>
+      !signal.aborted &&
+      classify(error) === "transient" &&
+      !(error instanceof RequestError && error.isNoResponders());
+    await persist(this.context, (timeout) => this.connect(timeout, signal), retryIf);
+    if (!this.core.connected) this.onDown();
+  }
+
   /** `skipped`: the last consumer has passed over a message, going by the stream's config as it was then. */
   private async connect(timeout: number, signal: AbortSignal, skipped = false): Promise<void> {
     const { timeline, stream: before } = this;
     const queries = new StreamQueries(this.context, this.subject, timeout);
     let stream = await queries.find(before);
-    void this.discard();
+    void this.consumers.delete();
     const { name } = stream.config;
     const afterOutage = before !== undefined && this.state !== "up";
     const verified = Math.min(timeline.position, this.gaps?.unverified ?? Infinity);
@@ -181,22 +201,22 @@ class SubjectFeed implements Feed, ConnectionListener {
     else if (!before && !timeline.untouched) timeline.beginLive(stream.state.last_seq);
 
     const start = timeline.start();
-    const info = await queries.createConsumer(
-      stream,
-      start,
-      timeline.needsScan,
-      (each) => void this.discard(each),
-    );
+    const from =
+      start === "latest"
+        ? { deliver_policy: DeliverPolicy.LastPerSubject }
+        : { deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: start };
+    const settings = { ack_policy: AckPolicy.None, headers_only: timeline.needsScan, ...from };
+    const info = await this.consumers.create(stream, this.subject, settings, signal);
     let attached = false;
     try {
-      // The server has picked from what it had when it made the consumer.
+      // The server has picked from what it had when it created the consumer.
       if (start === "latest") stream = await queries.info(name);
       const { last_seq: lastSequence, last_ts } = stream.state;
       // A consumer on a replica that lags may count too few, so the stream's leader must agree.
-      const from = start === "latest" ? 0 : start - 1;
-      const empty = info.num_pending === 0 && (await queries.nextMatch(name, from)) > lastSequence;
+      const after = start === "latest" ? 0 : start - 1;
+      const empty = info.num_pending === 0 && (await queries.nextMatch(name, after)) > lastSequence;
       if (signal.aborted) return;
-      // What the stream removed before the first consumer was made is no loss.
+      // What the stream removed before the first consumer was created is no loss.
       if (!before && timeline.isLive)
         timeline.beginLive(Math.max(timeline.position, info.delivered.stream_seq));
       const patient = new StreamQueries(this.context, this.subject, this.context.timeout);
@@ -208,8 +228,8 @@ class SubjectFeed implements Feed, ConnectionListener {
         subject: this.subject,
         onSkipped: () => this.replaceSource(true),
         onStuck: () => this.replaceSource(),
-        onDoubt: (doubt) => gaps.add(doubt),
-        nextMatch: (sequence) => queries.nextMatch(name, sequence),
+        onSuspectedGap: (gap) => gaps.add(gap),
+        nextMatch: (sequence) => patient.nextMatch(name, sequence),
         onLost: (error) => {
           if (this.source !== source) return;
           if (classify(error) === "forbidden") void this.end(error);
@@ -226,7 +246,7 @@ class SubjectFeed implements Feed, ConnectionListener {
       this.seen = stream.state.messages > 0 ? { sequence: lastSequence, time: nanosOf(last_ts) } : undefined;
       timeline.attach({ lastMatch: empty ? 0 : lastSequence, lastSequence }, afterOutage);
     } finally {
-      if (!attached) void this.discard(info);
+      if (!attached) void this.consumers.delete(info);
     }
     this.source?.start();
   }
@@ -273,7 +293,7 @@ class SubjectFeed implements Feed, ConnectionListener {
     );
   }
 
-  /** Resolves when its consumer has been deleted, or cannot be. */
+  /** Resolves when the source's consumer has been deleted, or cannot be. */
   private async stopSource(): Promise<void> {
     const { source } = this;
     this.attempt.abort();
@@ -282,15 +302,7 @@ class SubjectFeed implements Feed, ConnectionListener {
     this.seen = source?.seen ?? this.seen;
     source?.stop();
     this.gaps?.stop();
-    await this.discard(source?.consumer.cached);
-  }
-
-  /** Deletes a consumer, and with it those that had to wait for a connection. */
-  private async discard(consumer?: ConsumerName): Promise<void> {
-    if (consumer) this.obsolete.push(consumer);
-    if (!this.core.connected || this.core.isClosed()) return;
-    const queries = new StreamQueries(this.context, this.subject, CLOSE_TIMEOUT_MS);
-    await Promise.all(this.obsolete.splice(0).map((each) => queries.deleteConsumer(each)));
+    await this.consumers.delete(source?.consumer.cached);
   }
 
   private onCoreMessage(error: Error | null, message: Message): void {
@@ -305,6 +317,9 @@ class SubjectFeed implements Feed, ConnectionListener {
   }
 
   private reset(): void {
+    if (this.isReady) [this.isReady, this.readiness] = [false, unobserved()];
+    // The loop of a feed that has ended still gets what waits for it.
+    if (this.state === "ended") this.rejectReadiness();
     const fail = (thrown: unknown): void => {
       this.queue.discard();
       void this.end(asError(thrown));
@@ -319,8 +334,17 @@ class SubjectFeed implements Feed, ConnectionListener {
   }
 
   private becomeReady(): void {
+    // Another snapshot may have begun since this call was scheduled.
+    if (!this.queue.initialTaken) return;
     this.isReady = true;
     this.readiness.resolve();
+  }
+
+  /** Deferred as `becomeReady` is, so that a call of that which is already scheduled wins. */
+  private rejectReadiness(): void {
+    setImmediate(() =>
+      this.readiness.reject(this.failure ?? new InvalidOperationError("the feed was closed")),
+    );
   }
 
   private announce(type: FeedStatus["type"]): void {
@@ -330,16 +354,22 @@ class SubjectFeed implements Feed, ConnectionListener {
 
   private async end(failure?: Error): Promise<unknown> {
     if (this.state === "ended") return this.ended;
-    this.state = "ended";
+    [this.state, this.failure] = ["ended", failure];
     this.core.removeListener(this);
     this.direct?.unsubscribe();
     const stopped = this.stopSource();
     this.queue.end(failure);
     this.statuses.end();
-    // Deferred as `becomeReady` is, so that a call of it that is already scheduled wins.
-    setImmediate(() => this.readiness.reject(failure ?? new InvalidOperationError("the feed was closed")));
-    await within(stopped, performance.now() + CLOSE_TIMEOUT_MS);
+    this.rejectReadiness();
+    await within(stopped, performance.now() + DELETE_TIMEOUT_MS);
     this.ended.resolve(failure);
     return failure;
   }
+}
+
+/** A promise whose rejection no one has to handle. */
+function unobserved(): Deferred<void> {
+  const promise = deferred<void>();
+  promise.catch(() => undefined);
+  return promise;
 }

@@ -9,18 +9,18 @@ const MIN_PAUSE_MS = 20;
 const MAX_PAUSE_MS = 500;
 
 /** The feed may have missed a message that was stored after this sequence, and no earlier than this time. */
-export interface Doubt extends StoredAt {
+export interface SuspectedGap extends StoredAt {
   /** The consumer's backlog has shrunk by more than it delivered, so holes in the stream count too. */
   shrunk: boolean;
 }
 
 /**
  * Asks the stream whether the sequences that a consumer passed over were removed, or only had other subjects. One
- * request answers all the doubts raised before it, and messages do not wait for it.
+ * request covers all the gaps suspected before it, and messages do not wait for it.
  */
 export class GapCheck {
-  private waiting: Doubt | undefined;
-  private asked: Doubt | undefined;
+  private waiting: SuspectedGap | undefined;
+  private asked: SuspectedGap | undefined;
   private running = false;
   private stopped = false;
 
@@ -31,13 +31,13 @@ export class GapCheck {
     private readonly onLoss: () => void,
   ) {}
 
-  /** The sequence after which it has yet to rule out a loss, or `Infinity`. */
+  /** The sequence after which a loss has yet to be ruled out, or `Infinity`. */
   get unverified(): number {
     return (this.asked ?? this.waiting)?.sequence ?? Infinity;
   }
 
-  add(doubt: Doubt): void {
-    (this.waiting ??= doubt).shrunk ||= doubt.shrunk;
+  add(gap: SuspectedGap): void {
+    (this.waiting ??= gap).shrunk ||= gap.shrunk;
     if (!this.running) void this.run();
   }
 
@@ -54,15 +54,15 @@ export class GapCheck {
     this.running = false;
   }
 
-  /** Resolves with how long the next check can wait. If it rejects, the doubt stays. */
+  /** Resolves with how long the next check can wait. If it rejects, the gap stays suspected. */
   private async check(): Promise<number> {
     if (!this.asked) [this.asked, this.waiting] = [this.waiting, undefined];
-    const doubt = this.asked!;
+    const gap = this.asked!;
     const info = await this.queries.info(this.stream);
     const lost =
-      doubt.shrunk && !removesRoutinely(info.config)
-        ? !(await this.queries.hasAllAfter(info, doubt.sequence))
-        : mayHaveDropped(info, doubt, this.maxPayload);
+      gap.shrunk && !removesRoutinely(info.config)
+        ? !(await this.queries.hasAllAfter(info, gap.sequence))
+        : mayHaveDropped(info, gap, this.maxPayload);
     if (this.stopped) return 0;
     if (lost) this.onLoss();
     else this.asked = undefined;

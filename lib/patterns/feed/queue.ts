@@ -7,7 +7,7 @@ import type { FeedMessage } from "./types";
 /** How the feed follows its reader. */
 export interface QueueEvents {
   onReset(): void;
-  /** The initial messages have been taken. Called at least once. */
+  /** `initialTaken` has become true. */
   onReady(): void;
   /** The reader has taken one of the `stored` messages. */
   onTaken(): void;
@@ -31,6 +31,7 @@ export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage>
   private readonly latest = new Map<string, Item>();
   /** Direct messages that came during a snapshot or history, held back so that its older values do not follow them. */
   private early: Item[] | undefined = [];
+  /** How many resets, and messages of a snapshot or history, the reader has yet to reach. */
   private initial = 0;
 
   constructor(
@@ -42,11 +43,20 @@ export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage>
     return this.queue.length;
   }
 
+  /** Whether the latest snapshot or history is complete, and the reader has taken all of it. */
+  get initialTaken(): boolean {
+    return this.initial === 0 && !this.early;
+  }
+
   reset(): void {
     this.early ??= [];
     // A message from after the reset must not be conflated into one from before it.
     this.latest.clear();
-    this.queue.pushAction(() => this.events.onReset());
+    this.initial++;
+    this.queue.pushAction(() => {
+      this.events.onReset();
+      this.passInitial();
+    });
   }
 
   push(item: Item): void {
@@ -57,7 +67,7 @@ export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage>
       this.stored++;
       this.storedEver++;
     }
-    // A history is mostly kept, and was picked from among others.
+    // Copied, since users tend to keep a history, and its batch also holds the messages that were not picked.
     this.queue.push(item.type === "historical" ? item.detach() : item);
   }
 
@@ -74,7 +84,7 @@ export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage>
       this.directBytes -= weight(item);
       this.pushDirect(item);
     }
-    if (this.initial === 0) this.events.onReady();
+    if (this.initialTaken) this.events.onReady();
   }
 
   /** The reader gets what waits, and then the end or the error. */
@@ -108,8 +118,13 @@ export class FeedQueue implements TimelineSink<Item>, AsyncIterable<FeedMessage>
       this.stored--;
       this.events.onTaken();
     }
-    if (!isLive(item) && --this.initial === 0 && !this.early) this.events.onReady();
+    if (!isLive(item)) this.passInitial();
     return true;
+  }
+
+  private passInitial(): void {
+    this.initial--;
+    if (this.initialTaken) this.events.onReady();
   }
 }
 

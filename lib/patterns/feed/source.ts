@@ -8,15 +8,15 @@ import type { StoredAt } from "../../client/jetstream/stream-identity";
 import { nanosOf } from "../../client/jetstream/time";
 import { ConsumerWatch } from "../watch";
 import { replacesValues, storesOnly } from "./config";
-import type { Doubt } from "./gaps";
+import type { SuspectedGap } from "./gaps";
 import { Item } from "./message";
 import type { FeedQueue } from "./queue";
 import type { Timeline } from "./timeline";
 
-/** Also how often an idle feed learns how far its consumer has looked. */
+/** Heartbeats also tell an idle feed how far its consumer has looked. */
 const HEARTBEAT_MS = 2000;
 
-/** More than a heartbeat can be behind the clock that is reckoned from the consumer's creation. */
+/** The server's clock is estimated from the consumer's creation time. This allows for the estimate's error. */
 const CLOCK_MARGIN_MS = 100;
 
 /** A source starts once fewer than this many messages wait, so that outages cannot pile one window on another. */
@@ -29,9 +29,9 @@ export interface SourceOwner {
   readonly subject: string;
   /** The consumer has passed over a message of the subject. What came next was not accepted. */
   onSkipped(): void;
-  /** It may have. */
-  onDoubt(doubt: Doubt): void;
-  /** The consumer is no use for the rest of the snapshot. */
+  /** The consumer may have skipped a message. */
+  onSuspectedGap(gap: SuspectedGap): void;
+  /** The consumer cannot deliver the rest of the snapshot in good time. */
   onStuck(): void;
   /** The sequence of the subject's first message after this one, by the stream's leader. */
   nextMatch(sequence: number): Promise<number>;
@@ -49,7 +49,7 @@ export class Source {
   private readonly startedAt = performance.now();
   /** The last message, or a sequence of another subject and a time by which it had been stored. */
   private last: { seq: number; timestampNanos: bigint } | undefined;
-  /** The next message that is known to come. `Infinity` while that is being asked. */
+  /** The next message that is known to come. `Infinity` while the stream is being asked. */
   private awaited = 0;
   private stopped = false;
   /** How many messages at the front of the queue came from earlier sources, and so have no place in the window. */
@@ -58,9 +58,9 @@ export class Source {
   private passed = 0;
   /** The consumer's backlog after its last delivery or heartbeat. */
   private backlog: number;
-  /** Whether it then had no backlog, and a pull to serve. */
+  /** Whether the consumer then had no backlog, and a pull to serve. */
   private waiting: boolean;
-  /** No message that it has yet to deliver is older than this. */
+  /** No message that the consumer has yet to deliver is older than this. */
   private since: bigint;
   private readonly replaces: boolean;
   private readonly wholeStream: boolean;
@@ -88,7 +88,7 @@ export class Source {
     return this.last && { sequence: this.last.seq, time: this.last.timestampNanos };
   }
 
-  /** Starts, unless it has or many messages still wait. */
+  /** Starts to pull, unless it already does or many messages of earlier sources still wait. */
   start(): void {
     if (this.reader || this.inherited >= FEW) return;
     this.reader = this.consumer.openReader(
@@ -150,7 +150,7 @@ export class Source {
     }
     const shrunk = timeline.isLive && !this.wholeStream && backlog < this.backlog - delivered;
     if (removed || shrunk || (gap && !(this.waiting && backlog === 0)))
-      this.owner.onDoubt({ sequence: gap?.after ?? timeline.position, time: this.since, shrunk });
+      this.owner.onSuspectedGap({ sequence: gap?.after ?? timeline.position, time: this.since, shrunk });
     this.backlog = backlog;
     this.waiting = backlog === 0 && queue.stored - this.inherited + this.passed < ROOMY;
     return true;
@@ -171,7 +171,7 @@ export class Source {
     if (this.stopped || notification.type !== "heartbeat") return;
     const { lastConsumerSequence, lastStreamSequence } = notification;
     if (lastConsumerSequence !== this.consumer.cursor?.deliverySequence) return;
-    // Where a message that the server picked has been removed since, it goes on by only one pick a heartbeat.
+    // After a message of the snapshot was removed, the server advances by only one message for each heartbeat.
     if (this.timeline.serverPicks && lastStreamSequence < this.timeline.target) return this.owner.onStuck();
     if (!this.goesOnAt(lastStreamSequence + 1, 0, 0)) return;
     const age = BigInt(Math.ceil(nanos(performance.now() - this.startedAt)));

@@ -1,13 +1,6 @@
 // What a feed asks the server about its stream.
-import {
-  AckPolicy,
-  type ConsumerConfig,
-  type ConsumerInfo,
-  DeliverPolicy,
-  RetentionPolicy,
-  type StreamInfo,
-} from "@nats-io/jetstream";
-import { InvalidArgumentError, nanos, nuid } from "@nats-io/nats-core";
+import { RetentionPolicy, type StreamInfo } from "@nats-io/jetstream";
+import { InvalidArgumentError } from "@nats-io/nats-core";
 import { identityOf, type StoredAt, wasRecreated } from "../../client/jetstream/stream-identity";
 import { nanosOf } from "../../client/jetstream/time";
 import { StreamConfigError } from "../errors";
@@ -20,19 +13,14 @@ import {
   streamInfo,
 } from "../../client/jetstream/api";
 import { movesAway, transformsInto } from "./config";
-import type { Start } from "./timeline";
 
 /** The server lists deleted sequences one by one. With more than this, messages are taken to be missing. */
 const MAX_DELETED = 100_000;
-/** After this long without a pull the server removes the consumer. The feed makes another if it is still there. */
-const INACTIVE_THRESHOLD_MS = 60_000;
 
 interface StreamPage {
   total: number;
   streams?: StreamInfo[] | null;
 }
-
-export type ConsumerName = Pick<ConsumerInfo, "stream_name" | "name">;
 
 /** The requests of one attempt to follow a subject. */
 export class StreamQueries {
@@ -107,8 +95,8 @@ export class StreamQueries {
   }
 
   /**
-   * Whether it is the same stream, and every message after `position` is still there.
-   * The subject of one that is not cannot be known.
+   * Whether `now` is the same stream as `before`, and still has every message after `position`. Messages of all
+   * subjects count, since the subject of a removed message cannot be known.
    */
   async isIntact(
     before: StreamInfo,
@@ -129,45 +117,6 @@ export class StreamQueries {
     const detailed = await streamInfo(this.context, config.name, this.timeout, { deleted_details: true });
     const { first_seq, deleted = [] } = detailed.state as Partial<StreamInfo["state"]>;
     return Number(first_seq) <= position + 1 && deleted.every((seq) => seq <= position);
-  }
-
-  /** `onUnanswered` gets a consumer that may exist although this rejects. */
-  async createConsumer(
-    on: StreamInfo,
-    start: Start,
-    headersOnly: boolean,
-    onUnanswered: (consumer: ConsumerName) => void,
-  ): Promise<ConsumerInfo> {
-    const { name: stream, retention, consumer_limits } = on.config;
-    const name = `feed_${nuid.next()}`;
-    const config: Partial<ConsumerConfig> = {
-      name,
-      filter_subject: this.subject,
-      ack_policy: AckPolicy.None,
-      inactive_threshold: Math.min(
-        nanos(INACTIVE_THRESHOLD_MS),
-        consumer_limits?.inactive_threshold || Infinity,
-      ),
-      // Zero is as many as the stream has, on which one with interest retention insists.
-      num_replicas: retention === RetentionPolicy.Limits ? 1 : 0,
-      headers_only: headersOnly,
-      mem_storage: true,
-      ...(start === "latest"
-        ? { deliver_policy: DeliverPolicy.LastPerSubject }
-        : { deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: start }),
-    };
-    const filter = this.subject === ">" ? "" : `.${this.subject}`;
-    try {
-      return await this.ask(`CONSUMER.CREATE.${stream}.${name}${filter}`, { stream_name: stream, config });
-    } catch (error) {
-      if (classify(error) === "transient") onUnanswered({ stream_name: stream, name });
-      throw error;
-    }
-  }
-
-  /** Never rejects: the server removes an idle consumer by itself. */
-  async deleteConsumer({ stream_name, name }: ConsumerName): Promise<void> {
-    await this.ask(`CONSUMER.DELETE.${stream_name}.${name}`).catch(() => undefined);
   }
 
   /** The sequence of the subject's first message after `sequence`. If there is one, its payload comes along. */

@@ -16,7 +16,7 @@ export interface TimelineSink<T> {
   initialDone(): void;
 }
 
-/** How a stream stood once a consumer had been made on it. */
+/** How a stream stood once a consumer had been created on it. */
 export interface Bounds {
   /** No message of the feed's subject that the consumer has yet to deliver is after this. Zero if there is none. */
   lastMatch: number;
@@ -73,7 +73,7 @@ export class Timeline<T extends Entry> {
     private readonly onScanned: () => void,
   ) {}
 
-  /** Whether it is in an initial phase that has given nothing, and so can start again with nothing lost. */
+  /** Whether an initial phase is under way that has given nothing yet, and so can start again with nothing lost. */
   get untouched(): boolean {
     return this.initial?.given.size === 0 && !this.initial.picked;
   }
@@ -121,7 +121,7 @@ export class Timeline<T extends Entry> {
     return this.initial.type === "snapshot" ? "latest" : 1;
   }
 
-  /** A consumer has been made at `start()`. */
+  /** A consumer has been created at `start()`. */
   attach(bounds: Bounds, afterOutage: boolean): void {
     const { initial } = this;
     this.bounds = bounds;
@@ -150,7 +150,7 @@ export class Timeline<T extends Entry> {
     // A replica that lags starts a consumer early.
     if (seq <= this.position) return;
     const { initial } = this;
-    // A subject comes twice if it was published to between the making of the consumer and the reading of `end`.
+    // A subject comes twice if it was published to between the creation of the consumer and the reading of `end`.
     if (initial && (seq > initial.end || (!initial.picked && initial.given.has(entry.subject))))
       this.endPass();
     if (!this.attached) return;

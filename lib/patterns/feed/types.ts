@@ -13,7 +13,7 @@ export interface FeedOptions {
   conflate?: boolean;
   /**
    * Called when the reader has reached a `data-resync`, just before the new snapshot's first message, or in its
-   * place if it is empty. It is not awaited. A throw ends the feed.
+   * place if it is empty. `ready()` then waits for that snapshot. The call is not awaited, and a throw ends the feed.
    */
   onReset?: () => void;
 }
@@ -36,9 +36,9 @@ export interface FeedMessage {
    * such subjects out.
    */
   readonly removed: boolean;
-  /** Its stream sequence. A direct message has none. */
+  /** The stream sequence. A direct message has none. */
   readonly seq: number | undefined;
-  /** When it was stored. A direct message never was. */
+  /** When the message was stored. A direct message has no time. */
   readonly time: Date | undefined;
   /** The payload as UTF-8. */
   string(): string;
@@ -59,14 +59,15 @@ export interface FeedStatus {
 /** The messages of a subject, for one `for await` loop. Leaving the loop closes the feed. */
 export interface Feed extends AsyncIterable<FeedMessage>, AsyncDisposable {
   /**
-   * Resolves once the loop has taken the initial messages, or at once if there are none.
+   * Resolves once the loop has taken the initial messages, or at once if there are none. From a call of `onReset`
+   * on, it waits for the end of the new snapshot.
    *
    * @throws whatever ended the feed before that, or InvalidOperationError if it was closed.
    */
   ready(): Promise<void>;
   /** Outages and recoveries from now on, as they happen: the loop may still be at earlier messages. */
   status(): AsyncIterable<FeedStatus>;
-  /** `ready` once `ready()` has resolved, except during an outage. `inFlight` counts what waits for the loop. */
+  /** `ready` while `ready()` is resolved, except during an outage. `inFlight` counts what waits for the loop. */
   health(): Health;
   /** Ends the loop, drops what it has not taken and deletes the feed's consumer. Never rejects. */
   close(): Promise<void>;

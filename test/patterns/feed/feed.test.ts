@@ -10,7 +10,7 @@ import {
 } from "nats-native";
 import { describe, expect, test } from "vitest";
 import { startServer, until } from "../../support/index.js";
-import { collect, numbered, rig } from "../rig.js";
+import { collect, numbered, open, rig, undefinedOptions } from "../rig.js";
 
 const server = await startServer();
 const label = (message) => `${message.type} ${message.string()}`;
@@ -184,6 +184,23 @@ test("refuses work queues, and subjects without exactly one stream", async () =>
   await expect(js.feed("nowhere")).rejects.toMatchObject({ code: JetStreamApiCodes.StreamNotFound });
   for (const each of ["L", "R"]) await admin.jsm.streams.add({ name: each, subjects: [`split.${each}`] });
   await expect(js.feed("split.*")).rejects.toThrow(/spans the streams L, R/);
+});
+
+test("rejects with the cause, and does not retry, on a server without JetStream", async () => {
+  const { js, nc } = await open((await startServer({ jetstream: false })).url);
+  await expect(js.feed("a")).rejects.toThrow(/no responders/);
+  expect(nc.stats().outMsgs).toBe(1);
+});
+
+test("an option that is undefined has its default", async () => {
+  const { js, name, put } = await rig(server);
+  await put("a1");
+  const seen = collect(
+    await js.feed(`${name}.*`, undefinedOptions("snapshot history direct conflate onReset")),
+    label,
+  );
+  await put("a2", "a3");
+  expect(await seen.reach(2)).toEqual(["update a2", "update a3"]);
 });
 
 test("names what is wrong", async () => {

@@ -117,6 +117,69 @@ test("calls onReset when a slow reader gets there, and conflates nothing across 
   expect(await seen.reach(4)).toEqual(["update a1", "reset", "snapshot a3", "update a4"]);
 });
 
+test.each([2000, 0])("from onReset on, it is not ready until a snapshot of %i is taken", async (size) => {
+  const { js, name, admin, put, goDown, proxy, remake } = await rig(server);
+  await put("a1");
+  let building = new Set<string>();
+  const atReset: boolean[] = [];
+  const swapped: number[] = [];
+  const swapWhenReady = () => void feed.ready().then(() => swapped.push(building.size));
+  const onReset = () => {
+    building = new Set();
+    atReset.push(feed.health().ready);
+    swapWhenReady();
+  };
+  const feed = await js.feed(`${name}.*`, { snapshot: true, onReset });
+  swapWhenReady();
+  const readyInLoop = collect(feed, ({ subject }) => building.add(subject) && feed.health().ready);
+  await until(() => swapped.length === 1);
+  await goDown();
+  await remake();
+  await Promise.all(numbered(size).map((key) => admin.js.publish(`${name}.${key}`)));
+  await proxy.accept();
+  await until(() => swapped.length === 2);
+  expect([atReset, swapped, feed.health().ready]).toEqual([[false], [1, size], true]);
+  expect(readyInLoop.items).not.toContain(true);
+});
+
+test("is not ready on a snapshot that the loop leaves for a reset, and rejects if it ends in the next", async () => {
+  const { js, name, put, goDown, proxy, remake } = await rig(server);
+  await put("a1");
+  const feed = await js.feed(`${name}.*`, { snapshot: true });
+  const reader = feed[Symbol.asyncIterator]();
+  const resync = async () => {
+    const waiting = feed.health().inFlight;
+    await goDown();
+    await remake();
+    await put("x1", "y1");
+    await proxy.accept();
+    await until(() => feed.health().inFlight === waiting + 2);
+  };
+  await until(() => feed.health().inFlight === 1);
+  await resync();
+  await Promise.all([reader.next(), reader.next()]);
+  await new Promise(setImmediate);
+  expect(feed.health().ready).toBe(false);
+  await reader.next();
+  await feed.ready();
+  await resync();
+  await reader.next();
+  const rejected = expect(feed.ready()).rejects.toThrow("closed");
+  await feed.close();
+  await rejected;
+});
+
+test("opens through a reconnect", async () => {
+  const { js, name, put, goDown, proxy } = await rig(server);
+  await put("a1");
+  proxy.stall("toServer");
+  const opening = js.feed(`${name}.*`, { snapshot: true });
+  await goDown();
+  proxy.resume("toServer");
+  await proxy.accept();
+  expect(await collect(await opening, label).reach(1)).toEqual(["snapshot a1"]);
+});
+
 test("ends with what onReset throws", async () => {
   const failure = new Error("no cache");
   const onReset = () => {
@@ -162,10 +225,10 @@ test("replaces a consumer that is deleted, and waits for a stream that is", asyn
   expect(await seen.reach(3)).toEqual(["update a2", "reset", "update x1"]);
 });
 
-test("deletes a consumer that may have been made, though no answer said so", async () => {
+test("deletes a consumer that may have been created, though no answer said so", async () => {
   const answers = {
     "$JS.API.STREAM.NAMES": { streams: ["S"] },
-    "$JS.API.STREAM.INFO.S": { config: { name: "S" }, state: { last_seq: 0 } },
+    "$JS.API.STREAM.INFO.S": { config: { name: "S", num_replicas: 1 }, state: { last_seq: 0 } },
   };
   const mock = await startMockServer({
     onCommand({ subject, reply }, client) {
@@ -174,7 +237,7 @@ test("deletes a consumer that may have been made, though no answer said so", asy
     },
   });
   const { nc } = await open(mock.url);
-  await expect(jetstream(nc, { timeout: 1500 }).feed("s")).rejects.toThrow(TimeoutError);
+  await expect(jetstream(nc, { timeout: 300 }).feed("s")).rejects.toThrow(TimeoutError);
   const client = await mock.client();
   const created = await client.next("PUB", ({ subject }) => subject.includes(".CONSUMER.CREATE."));
   const deleted = await client.next("PUB", ({ subject }) => subject.includes(".CONSUMER.DELETE."));
