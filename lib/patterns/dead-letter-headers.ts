@@ -7,6 +7,8 @@ export const DeadLetterHeader = {
   Stream: "Dead-Letter-Stream",
   Consumer: "Dead-Letter-Consumer",
   Subject: "Dead-Letter-Subject",
+  /** The subject's bytes in base64, where `Subject` cannot hold them: it has white space at an end, or is not UTF-8. */
+  SubjectBase64: "Dead-Letter-Subject-Base64",
   Sequence: "Dead-Letter-Sequence",
   /** When the original was stored, in RFC 3339. */
   Time: "Dead-Letter-Time",

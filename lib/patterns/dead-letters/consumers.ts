@@ -1,20 +1,35 @@
 import type { ConsumerInfo, StreamConfig } from "@nats-io/jetstream";
+import { apiRequest, type JetStreamContext } from "../../client/jetstream/api";
 import { subjectMatches } from "../../util/subjects";
 
-/** All of a stream's consumers. `request` asks the JetStream API. */
-export async function consumersOf(
-  stream: string,
-  request: <T>(path: string, body: object) => Promise<T>,
-): Promise<ConsumerInfo[]> {
-  const all: ConsumerInfo[] = [];
-  for (;;) {
-    const page = await request<{ total: number; consumers: ConsumerInfo[] | null }>(
-      `CONSUMER.LIST.${stream}`,
-      { offset: all.length },
-    );
-    all.push(...(page.consumers ?? []));
-    if (all.length >= page.total || !page.consumers?.length) return all;
+export interface ConsumerList {
+  consumers: ConsumerInfo[];
+  /** The names of the consumers that did not answer, as when their node is down. Their filters are unknown. */
+  missing: string[];
+}
+
+interface ConsumerPage {
+  total: number;
+  limit: number;
+  consumers: ConsumerInfo[] | null;
+  missing?: string[];
+}
+
+/** The server waits up to 4 s for a consumer on a dead node before it answers. */
+const MIN_TIMEOUT_MS = 5000;
+
+/** All of a stream's consumers. */
+export async function consumersOf(context: JetStreamContext, stream: string): Promise<ConsumerList> {
+  const list: ConsumerList = { consumers: [], missing: [] };
+  const timeout = Math.max(context.timeout, MIN_TIMEOUT_MS);
+  for (let offset = 0, total = 1; offset < total;) {
+    const page = await apiRequest<ConsumerPage>(context, `CONSUMER.LIST.${stream}`, { offset }, timeout);
+    // A missing consumer whose node was stopped gracefully is also listed, without a name or a config.
+    list.consumers.push(...(page.consumers ?? []).filter(({ name }) => name));
+    list.missing.push(...(page.missing ?? []));
+    [offset, total] = [offset + page.limit, page.total];
   }
+  return list;
 }
 
 /** Whether a consumer gets what is published to `subject`. Nothing, if that depends on the stream's transform. */

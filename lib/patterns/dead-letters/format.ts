@@ -1,4 +1,5 @@
 // The headers of a dead letter. They are stored, and read by later releases: within a version, only add to them.
+import { isUtf8 } from "node:buffer";
 import { type MsgHdrs, MsgHdrsImpl } from "@nats-io/nats-core";
 import { asError } from "../../binding/errors/status";
 import type { Delivery } from "../../client/jetstream/acks/message";
@@ -31,6 +32,10 @@ export function deadLetterHeaders(message: Delivery, { reason, cause, attempts }
   headers.set(DeadLetterHeader.Stream, stream);
   headers.set(DeadLetterHeader.Consumer, consumer);
   headers.set(DeadLetterHeader.Subject, message.subject);
+  const subject = message.batch.subjectBytes(message.at);
+  // Header values are trimmed when they are written and read.
+  if (!isUtf8(subject) || message.subject !== message.subject.trim())
+    headers.set(DeadLetterHeader.SubjectBase64, subject.toString("base64"));
   headers.set(DeadLetterHeader.Sequence, String(seq));
   headers.set(DeadLetterHeader.Time, timestampOf(timestampNanos));
   headers.set(DeadLetterHeader.Attempts, String(attempts));
@@ -42,7 +47,7 @@ export function deadLetterHeaders(message: Delivery, { reason, cause, attempts }
   return headers;
 }
 
-/** As they arrived: a handler may have changed `message.headers`, which also throws for one illegal name. */
+/** The headers as they arrived. A handler may have changed `message.headers`, which also throws for one illegal name. */
 function* inherited(message: Delivery): Generator<[name: string, value: string]> {
   const lines = message.batch.headers(message.at)?.toString().split("\r\n") ?? [];
   for (const line of lines.slice(1)) {
@@ -70,7 +75,7 @@ function describe(thrown: unknown, depth = 0): string {
   if (typeof thrown === "string") return thrown;
   try {
     const error = asError(thrown);
-    // `asError` makes what is no error the cause of one.
+    // `asError` wraps any other value as the cause of an error, which would describe it twice.
     const cause = error === thrown && depth < MAX_CAUSES ? error.cause : undefined;
     // Node's own errors may say why only in `code`, or in the `errors` of an AggregateError.
     const { code, errors } = error as { code?: unknown; errors?: unknown };

@@ -1,7 +1,7 @@
 // Reads a stored dead letter of version 1.
+import { isUtf8 } from "node:buffer";
 import { PubHeaders } from "@nats-io/jetstream";
 import { type MsgHdrs, MsgHdrsImpl, type ReviverFn } from "@nats-io/nats-core";
-import { checkLiteralSubject } from "../../util/names";
 import { decodeHeaders } from "../../client/connection/headers";
 import { dateOf, nanosOf } from "../../client/jetstream/time";
 import { DeadLetterHeader, type DeadLetterReason } from "../dead-letter-headers";
@@ -12,7 +12,7 @@ import { textOf } from "../../util/text";
 export interface DeadLetter {
   readonly subject: string;
   readonly data: Buffer;
-  /** The publisher's. */
+  /** The publisher's headers. */
   readonly headers: MsgHdrs | undefined;
   /** The stream that it was in, its sequence there, and when it was stored. */
   readonly stream: string;
@@ -45,13 +45,13 @@ export interface StoredLetter {
 const ID_PREFIX = "redrive:";
 const ORIGINAL = /^Original-(?=nats-|dead-letter-)/i;
 
-/** Nothing, unless it is a dead letter of version 1. */
+/** Parses a dead letter of version 1. Any other message gives nothing. */
 export function parseLetter(stored: StoredLetter): DeadLetter | undefined {
   try {
     const headers = decodeHeaders(stored.headers);
     if (headers?.get(DeadLetterHeader.Version) !== "1") return undefined;
-    const subject = headers.get(DeadLetterHeader.Subject);
-    checkLiteralSubject(subject);
+    const subject = subjectOf(headers).toString();
+    if (subject === "") return undefined;
     const timestampNanos = nanosOf(headers.get(DeadLetterHeader.Time));
     const string = (): string => textOf(stored.data);
     return {
@@ -73,6 +73,16 @@ export function parseLetter(stored: StoredLetter): DeadLetter | undefined {
   } catch {
     return undefined;
   }
+}
+
+/** False if the original subject is not UTF-8, so that `DeadLetter.subject` has replacement characters. */
+export function hasExactSubject(stored: StoredLetter): boolean {
+  return isUtf8(subjectOf(decodeHeaders(stored.headers)!));
+}
+
+function subjectOf(headers: MsgHdrs): Buffer {
+  const encoded = headers.get(DeadLetterHeader.SubjectBase64);
+  return encoded ? Buffer.from(encoded, "base64") : Buffer.from(headers.get(DeadLetterHeader.Subject));
 }
 
 function publishersOf(stored: MsgHdrs): MsgHdrs | undefined {

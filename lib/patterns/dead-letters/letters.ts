@@ -7,47 +7,48 @@ import {
   RetentionPolicy,
   type StreamInfo,
 } from "@nats-io/jetstream";
-import { ClosedConnectionError, nanos, nuid, TimeoutError } from "@nats-io/nats-core";
+import { ClosedConnectionError, nanos, TimeoutError } from "@nats-io/nats-core";
 import { MAX_TIMEOUT } from "../../util/arguments";
 import type { Delivery } from "../../client/jetstream/acks/message";
 import {
   apiRequest,
-  attemptTimeout,
   classify,
   findMessage,
   type JetStreamContext,
+  retryTimeout,
   streamInfo,
 } from "../../client/jetstream/api";
 import { PullHandle } from "../../client/jetstream/consumer/consumers";
 import { identityOf, wasRecreated } from "../../client/jetstream/stream-identity";
 import { nanosOf } from "../../client/jetstream/time";
-import { retry } from "../../util/retry";
 import { within } from "../../util/waiting";
 import { StreamConfigError } from "../errors";
+import { persist } from "../persist";
+import { TemporaryConsumers } from "../temporary-consumers";
 import type { StoredLetter } from "./letter";
 
-/** Each step is tried for this many of the client's timeouts, which by default outlasts a leader election. */
-const TIMEOUTS_PER_STEP = 4;
-const INACTIVE_THRESHOLD_MS = 300_000;
-/** After this long without a letter, it asks whether any is left. */
+/** After this long without a pull the server removes a reader's consumer. */
+const IDLE_TIMEOUT_MS = 300_000;
+/** After this long without a letter, the reader asks whether any is left. */
 const QUIET_MS = 500;
 /** The start of the names of the consumers that read letters. */
 export const READER_PREFIX = "letters_";
 
 /** The dead-letter stream. */
 export class Letters {
-  readonly stepTimeout: number;
+  private readonly consumers: TemporaryConsumers;
 
   constructor(
     readonly context: JetStreamContext,
     private readonly api: ConsumerAPI,
     readonly stream: string,
   ) {
-    this.stepTimeout = Math.min(context.timeout * TIMEOUTS_PER_STEP, MAX_TIMEOUT);
+    this.consumers = new TemporaryConsumers(context, READER_PREFIX, IDLE_TIMEOUT_MS);
   }
 
   /**
-   * The messages that it holds now, oldest first. Later ones are left, or a message that fails again would go round.
+   * The messages that the stream holds now, oldest first. Later ones are left out, so that a message that fails
+   * again is not redriven for ever.
    *
    * @throws StreamConfigError with `removing` if letters cannot be removed, since every run would then repeat them.
    */
@@ -68,39 +69,31 @@ export class Letters {
   }
 
   async remove({ seq, time }: StoredLetter): Promise<void> {
-    const { stream } = this;
-    // In a stream that was recreated, its sequence is another letter's.
+    const { context, stream } = this;
+    // In a stream that was recreated, the sequence is another letter's.
     const now = identityOf(await this.streamInfo(stream));
     if (wasRecreated(now, { message: { sequence: seq, time } })) return;
-    await this.request(`STREAM.MSG.DELETE.${stream}`, { seq, no_erase: true }).catch((error: unknown) => {
-      // It has expired, or another redrive has removed it.
+    const request = (timeout: number): Promise<unknown> =>
+      apiRequest(context, `STREAM.MSG.DELETE.${stream}`, { seq, no_erase: true }, timeout);
+    await persist(context, request).catch((error: unknown) => {
+      // The letter has expired, or another redrive has removed it.
       if (classify(error) !== "permanent" || !/no message|not found|EOF/.test((error as Error).message))
         throw error;
     });
   }
 
-  request<T>(path: string, body?: object): Promise<T> {
-    return this.step((timeout) => apiRequest<T>(this.context, path, body, timeout));
-  }
-
   streamInfo(stream: string): Promise<StreamInfo> {
-    return this.step((timeout) => streamInfo(this.context, stream, timeout));
-  }
-
-  step<T>(attempt: (timeout: number) => Promise<T>): Promise<T> {
-    let failures = 0;
-    return retry(() => attempt(attemptTimeout(this.context, failures++)), {
-      deadline: performance.now() + this.stepTimeout,
-      retryIf: (error) => classify(error) === "transient",
-    });
+    return persist(this.context, (timeout) => streamInfo(this.context, stream, timeout));
   }
 
   /**
-   * Through a consumer for as long as there is one, and then by a request each, which needs only the stream's leader.
-   * A work queue takes no second consumer of a subject, and a cluster can keep placing one on a node that has died.
+   * Reads through a consumer, and then by one request for each letter that is left, which needs only the stream's
+   * leader. Letters are left if the consumer cannot be created, is lost, or is on a replica that lags.
    */
   private async *fetchAll(info: StreamInfo, filter: string): AsyncGenerator<StoredLetter> {
     const { core, prefix } = this.context;
+    // A reply in base64 can close the link of a leaf node.
+    const mayRequest = prefix === "$JS.API" && (info.cluster?.name ?? "") === (core.info?.cluster ?? "");
     let next = 1;
     try {
       for await (const letter of this.consume(await this.createConsumer(info, filter))) {
@@ -108,44 +101,22 @@ export class Letters {
         yield letter;
       }
     } catch (error) {
-      // A reply in base64 can close the link of a leaf node.
-      if (prefix !== "$JS.API" || (info.cluster?.name ?? "") !== (core.info?.cluster ?? "")) throw error;
-      yield* this.getEach(filter, next);
+      if (!mayRequest) throw error;
     }
+    if (mayRequest) yield* this.getEach(filter, next);
   }
 
-  private async createConsumer({ config }: StreamInfo, filter: string): Promise<PullHandle> {
-    const { context, api, stream } = this;
+  private async createConsumer(stream: StreamInfo, filter: string): Promise<PullHandle> {
     // A work queue insists on acks. None is sent, since that would remove the letter.
-    const isQueue = config.retention === RetentionPolicy.Workqueue;
-    const threshold = Math.min(
-      nanos(INACTIVE_THRESHOLD_MS),
-      config.consumer_limits?.inactive_threshold || Infinity,
-    );
-    const isSingle = config.retention === RetentionPolicy.Limits;
-    const settings = {
-      filter_subject: filter,
+    const isQueue = stream.config.retention === RetentionPolicy.Workqueue;
+    const info = await this.consumers.create(stream, filter, {
       deliver_policy: DeliverPolicy.All,
-      inactive_threshold: threshold,
-      mem_storage: true,
-      num_replicas: isSingle ? 1 : 0,
       ...(isQueue
         ? { ack_policy: AckPolicy.Explicit, max_ack_pending: -1, ack_wait: nanos(MAX_TIMEOUT) }
         : { ack_policy: AckPolicy.None }),
-    };
-    let name = "";
-    const info = await this.step((timeout) => {
-      // A name stays with the node that it was placed on, even a dead one.
-      if (isSingle && name) void this.deleteConsumer(name);
-      if (isSingle || !name) name = READER_PREFIX + nuid.next();
-      const body = { stream_name: stream, config: { ...settings, name } };
-      return apiRequest<ConsumerInfo>(context, `CONSUMER.CREATE.${stream}.${name}`, body, timeout);
-    }).catch((error: unknown) => {
-      if (classify(error) === "transient") void this.deleteConsumer(name);
-      throw error;
     });
-    const ordered = isQueue ? undefined : { namePrefix: name, deliverPrefix: undefined };
-    return new PullHandle(context, { api, info, bound: false, ordered });
+    const ordered = isQueue ? undefined : { namePrefix: info.name, deliverPrefix: undefined };
+    return new PullHandle(this.context, { api: this.api, info, bound: false, ordered });
   }
 
   private async *consume(consumer: PullHandle): AsyncGenerator<StoredLetter> {
@@ -158,7 +129,7 @@ export class Letters {
     try {
       for (let left = consumer.cached.num_pending; left > 0;) {
         const next = messages.next();
-        const deadline = performance.now() + this.stepTimeout;
+        const deadline = performance.now() + retryTimeout(this.context);
         while (!(await within(next, performance.now() + QUIET_MS))) {
           // The letters that were left may have been removed since.
           const info = await consumer.probe().catch(() => undefined);
@@ -168,7 +139,7 @@ export class Letters {
         }
         const { value: message } = await next;
         if (!message) throw new ClosedConnectionError();
-        // An ordered consumer makes up for what is lost on the way, but a work queue takes none.
+        // An ordered consumer recovers what is lost on the way, but a work queue allows no ordered consumer.
         if (!consumer.cursor && message.info.deliverySequence !== ++received)
           throw new JetStreamError(`letters of ${stream} were lost on their way here: run it again`);
         left = message.info.pending;
@@ -178,21 +149,15 @@ export class Letters {
     } finally {
       session.stop();
       void messages.return?.();
-      await this.deleteConsumer(consumer.name);
+      await this.consumers.delete(consumer.cached);
     }
   }
 
-  /** Never rejects: the server removes an idle consumer by itself. */
-  private async deleteConsumer(name: string): Promise<void> {
-    const { context, stream } = this;
-    const path = `CONSUMER.DELETE.${stream}.${name}`;
-    await apiRequest(context, path, undefined, attemptTimeout(context, 0)).catch(() => undefined);
-  }
-
   private async *getEach(filter: string, from: number): AsyncGenerator<StoredLetter> {
+    const { context, stream } = this;
     for (let next = from; ;) {
       const query = { seq: next, next_by_subj: filter };
-      const found = await this.step((timeout) => findMessage(this.context, this.stream, query, timeout));
+      const found = await persist(context, (timeout) => findMessage(context, stream, query, timeout));
       if (!found) return;
       const { subject, seq, time, hdrs, data = "" } = found;
       const headers = hdrs ? Buffer.from(hdrs, "base64") : undefined;

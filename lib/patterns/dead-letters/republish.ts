@@ -1,4 +1,4 @@
-import { type ConsumerInfo, RetentionPolicy, type StreamInfo } from "@nats-io/jetstream";
+import { RetentionPolicy, type StreamInfo } from "@nats-io/jetstream";
 import {
   ClosedConnectionError,
   DrainingConnectionError,
@@ -7,14 +7,16 @@ import {
 } from "@nats-io/nats-core";
 import { asError } from "../../binding/errors/status";
 import { untraced } from "../../client/connection/diagnostics";
-import { classify, streamsOf } from "../../client/jetstream/api";
+import { classify, retryTimeout, streamsOf } from "../../client/jetstream/api";
+import { subjectMatches } from "../../util/subjects";
 import { StreamConfigError } from "../errors";
-import { send } from "../send/send";
-import { consumersOf, receives } from "./consumers";
-import { type DeadLetter, headersOfCopy, type StoredLetter } from "./letter";
+import { persist } from "../persist";
+import { sendVerbatim } from "../send/send";
+import { type ConsumerList, consumersOf, receives } from "./consumers";
+import { type DeadLetter, hasExactSubject, headersOfCopy, type StoredLetter } from "./letter";
 import { type Letters, READER_PREFIX } from "./letters";
 
-/** Headers that make a message an instruction to the server or a KV client. A copy would be another one. */
+/** Headers that make a message an instruction to the server or a KV client. A copy would repeat the instruction. */
 const INSTRUCTIONS = [
   ["Nats-Schedule", "a schedule, which its copy would cancel"],
   ["Nats-Marker-Reason", "a delete marker, whose copy would be a value"],
@@ -22,25 +24,33 @@ const INSTRUCTIONS = [
 ];
 const INSTEAD = "consumer.redrive() runs a letter through a handler, and publishes nothing";
 
+/** The stream that a copy goes to. */
+interface Target extends ConsumerList {
+  info: StreamInfo;
+}
+
 /** Publishes letters back to their subjects, for one run of `js.redrive`. */
 export class Republisher {
-  private readonly targets = new Map<string, { info: StreamInfo; consumers: ConsumerInfo[] }>();
+  private readonly targets = new Map<string, Target>();
 
   constructor(
     private readonly letters: Letters,
     private readonly everyConsumer: boolean,
   ) {}
 
-  /** Resolves with why there is no confirmed copy, if there is none. @throws what a later run may not meet. */
+  /** Publishes a copy, and resolves with the error if it is refused. Throws transient errors. */
   async copy(letter: DeadLetter, stored: StoredLetter): Promise<Error | undefined> {
-    const { context, stream, stepTimeout: timeout } = this.letters;
+    const { context, stream } = this.letters;
+    const timeout = retryTimeout(context);
     try {
       this.checkKind(letter);
+      if (!hasExactSubject(stored))
+        throw new InvalidOperationError(`the subject of message ${letter.seq} is not UTF-8: ${INSTEAD}`);
       await this.checkReaders(letter);
       const headers = headersOfCopy(stream, stored, letter);
       // The copy stays in its publisher's trace.
       untraced(headers);
-      await send(context, letter.subject, stored.data, { qos: "non-persistent", headers, timeout });
+      await sendVerbatim(context, letter.subject, stored.data, { qos: "non-persistent", headers, timeout });
       return undefined;
     } catch (error) {
       const ended = error instanceof ClosedConnectionError || error instanceof DrainingConnectionError;
@@ -64,20 +74,17 @@ export class Republisher {
   }
 
   private async checkReaders({ subject, stream, consumer, seq }: DeadLetter): Promise<void> {
-    const { letters } = this;
-    const [name] = await letters
-      .step((timeout) => streamsOf(letters.context, subject, timeout))
-      .catch((error: unknown) => {
-        if (classify(error) === "missing") (error as Error).message += `: ${INSTEAD}`;
-        throw error;
-      });
-    const target = this.targets.get(name) ?? {
-      info: await letters.streamInfo(name),
-      consumers: await consumersOf(name, (path, body) => letters.request(path, body)),
-    };
-    this.targets.set(name, target);
+    const target = await this.findTarget(subject);
     const { config } = target.info;
-    const consumers = target.consumers.filter((each) => !each.name.startsWith(READER_PREFIX));
+    const { name } = config;
+    const isReader = (each: string): boolean => each.startsWith(READER_PREFIX);
+    const consumers = target.consumers.filter((each) => !isReader(each.name));
+    const missing = target.missing.filter((each) => !isReader(each));
+    if (missing.length > 0 && !this.everyConsumer)
+      throw new InvalidOperationError(
+        `the consumers ${missing.join(", ")} of ${name} are missing, as when a node is down, and might get the copy of ` +
+          `message ${seq} on ${subject}. Try again when they are back, or pass 'everyConsumer: true'; ${INSTEAD}`,
+      );
     if (
       config.retention === RetentionPolicy.Interest &&
       !consumers.some((each) => receives(each, config, subject))
@@ -85,7 +92,7 @@ export class Republisher {
       throw new StreamConfigError(
         name,
         "retention",
-        `has interest retention, and no consumer for ${subject}`,
+        `has interest retention, and no consumer for ${subject} has answered`,
       );
     const others = consumers.filter(
       (each) => receives(each, config, subject) !== false && (name !== stream || each.name !== consumer),
@@ -95,5 +102,30 @@ export class Republisher {
       `${consumer} gave up message ${seq} on ${subject}, but ${others.map((each) => each.name).join(", ")} would get ` +
         `its copy too. Pass 'everyConsumer: true' to allow that; ${INSTEAD}`,
     );
+  }
+
+  private async findTarget(subject: string): Promise<Target> {
+    const { context } = this.letters;
+    const names = await persist(context, (timeout) => streamsOf(context, subject, timeout)).catch(
+      (error: unknown) => {
+        if (classify(error) === "missing") (error as Error).message += `: ${INSTEAD}`;
+        throw error;
+      },
+    );
+    // The server reads a `*` or `>` in the subject as a wildcard here, and so may name streams that do not take it.
+    const targets = await Promise.all(names.map((name) => this.describe(name)));
+    const takes = ({ info }: Target): boolean =>
+      info.config.subjects.some((each) => subjectMatches(each, subject));
+    return targets.find(takes) ?? targets[0];
+  }
+
+  private async describe(name: string): Promise<Target> {
+    const { letters, targets } = this;
+    const target = targets.get(name) ?? {
+      info: await letters.streamInfo(name),
+      ...(await persist(letters.context, () => consumersOf(letters.context, name))),
+    };
+    targets.set(name, target);
+    return target;
   }
 }

@@ -4,7 +4,6 @@ import { JsErrCode } from "../../binding/errors/codes";
 import { untraced } from "../../client/connection/diagnostics";
 import type { Delivery } from "../../client/jetstream/acks/message";
 import {
-  apiRequest,
   classify,
   findMessage,
   hasCode,
@@ -70,34 +69,35 @@ async function publish(
   const { info, context } = found;
   const elapsed = performance.now() - sentAt;
   const before = nanosOf(info.ts ?? info.state.last_ts) - BigInt(Math.ceil(elapsed * 1e6));
-  const consumers = await consumersOf(stream, (path, body) =>
-    apiRequest(context, path, body, context.timeout),
-  );
+  const { consumers, missing } = await consumersOf(context, stream);
   if (!consumers.some((each) => receives(each, info.config, subject) && nanosOf(each.created) < before)) {
-    const text = `has interest retention and no consumer for ${subject}, so it discards the copy: add one`;
+    const text =
+      missing.length > 0
+        ? `has interest retention, and its consumers ${missing.join(", ")} are missing, so it may discard the copy`
+        : `has interest retention and no consumer for ${subject}, so it discards the copy: add one`;
     throw new StreamConfigError(stream, "retention", text);
   }
   if (!duplicate) return;
-  // It knows the id of a copy that it has discarded, too.
+  // The stream also remembers the id of a copy that it has discarded, so this one needs another id.
   headers.set(PubHeaders.MsgIdHdr, `${headers.get(PubHeaders.MsgIdHdr)}.${nuid.next()}`);
   return publish(consumer, subject, payload, headers);
 }
 
-/** Asks each API in turn. Nothing, with a warning, if the stream is beyond them all. */
+/** Asks each API in turn about the stream. If none can tell, it warns once and resolves with nothing. */
 async function findStream(
   consumer: ConsumerHandle,
   contexts: JetStreamContext[],
   stream: string,
 ): Promise<{ info: StreamInfo; context: JetStreamContext } | undefined> {
   if (unchecked.has(consumer)) return undefined;
-  for (const context of contexts) {
+  for (const context of new Map(contexts.map((each) => [each.prefix, each])).values()) {
     try {
       return {
         info: await streamInfo(context, stream, context.timeout),
         context,
       };
     } catch (error) {
-      if (classify(error) === "forbidden") break;
+      if (classify(error) === "forbidden") continue;
       const absent =
         classify(error) !== "transient" || (error instanceof RequestError && error.isNoResponders());
       if (!absent || consumer.context.prefix === "$JS.API") throw error;

@@ -1,3 +1,5 @@
+import { once } from "node:events";
+import { createConnection } from "node:net";
 import { DeadLetterError, DiscardPolicy, headers, jetstream, RetentionPolicy } from "nats-native";
 import { expect, test } from "vitest";
 import { collect } from "../../conformance/clients.js";
@@ -41,6 +43,49 @@ test("deadLetters gives each letter with its headers parsed, and leaves nothing 
     [],
   ]);
   expect((await t.jsm.streams.info(t.deadStream)).state).toMatchObject({ messages: 2, consumer_count: 0 });
+});
+
+/** Stores a message on a subject that ends in these bytes, which this client might not publish. */
+async function publishRaw(t, ending: Buffer) {
+  const socket = createConnection(server.port, "127.0.0.1").resume();
+  socket.end(
+    Buffer.concat([Buffer.from(`CONNECT {}\r\nPUB ${t.stream}.`), ending, Buffer.from(" 1\r\nx\r\n")]),
+  );
+  await once(socket, "close");
+  await until(async () => (await t.jsm.streams.info(t.stream)).state.messages);
+}
+
+test.each([
+  ...["a\u00a0", "a\u3000", "a\ufeff", "\u2028", "é.日本.😀", "%41", "*", ">", "*.a"].map((each) => [
+    each,
+    true,
+  ]),
+  // No client of this package may publish these.
+  ...["a\v", "a\f", "a\0b"].map((each) => [each, false]),
+])("a letter gives back a subject that ends in %j exactly", async (ending, isPublishable) => {
+  const t = await setup(server.url);
+  const subject = `${t.stream}.${ending}`;
+  await givenUp(t, () => publishRaw(t, Buffer.from(ending)));
+  const seen = (await collect(t.js.deadLetters(t.deadStream))).map((letter) => letter.subject);
+  await t.consumer.redrive(t.deadStream, (message) => seen.push(message.subject) && fail());
+  expect(seen).toEqual([subject, subject]);
+  const { redriven, failed } = await t.js.redrive(t.deadStream);
+  const { subjects } = (await t.jsm.streams.info(t.stream, { subjects_filter: ">" })).state;
+  expect([redriven, failed, subjects]).toEqual(
+    isPublishable ? [1, 0, { [subject]: 2 }] : [0, 1, { [subject]: 1 }],
+  );
+});
+
+test("a letter keeps the bytes of a subject that is not UTF-8, and is not published to another", async () => {
+  const t = await setup(server.url);
+  const ending = Buffer.from("café", "latin1");
+  await givenUp(t, () => publishRaw(t, ending));
+  const [{ header }] = await t.dead();
+  expect(Buffer.from(header.get("Dead-Letter-Subject-Base64"), "base64").toString("latin1")).toBe(
+    `${t.stream}.café`,
+  );
+  expect((await t.js.redrive(t.deadStream)).error?.message).toContain("not UTF-8");
+  expect(await t.consumer.redrive(t.deadStream, () => undefined)).toMatchObject({ redriven: 1 });
 });
 
 test("consumer.redrive runs its own letters, keeps those that fail, and publishes nothing", async () => {

@@ -8,7 +8,7 @@ import {
   type StreamConfig,
 } from "nats-native";
 import { expect, test } from "vitest";
-import { collect, numbered, open } from "../rig.js";
+import { collect, numbered, open, undefinedOptions } from "../rig.js";
 import { startCluster, startProxy, startServer, until } from "../../support/index.js";
 import { fail, setup } from "../worker/setup.js";
 
@@ -135,7 +135,7 @@ test("what cannot be redriven stays, and holds up nothing behind it", async () =
   await t.store("{}", { subject: `$JS.API.STREAM.PURGE.${t.DEAD}` });
   await t.js.publish(`${t.DEAD}.a`, "plain");
   await t.store("newer", { version: "2" });
-  await t.store("wild", { subject: `${t.ORDERS}.*` });
+  await t.store("nameless", { subject: "" });
   await t.store("good");
   const { js } = await open(server.url, { user: "picky", pass: "p" });
   expect(await js.redrive(t.DEAD, { limit: 1 })).toEqual({
@@ -145,7 +145,15 @@ test("what cannot be redriven stays, and holds up nothing behind it", async () =
     error: expect.objectContaining({ message: expect.stringContaining("no.stream") }),
   });
   expect(await t.texts(t.ORDERS)).toEqual(["good"]);
-  expect(await t.texts(t.DEAD)).toEqual(["uncovered", large, "forbidden", "{}", "plain", "newer", "wild"]);
+  expect(await t.texts(t.DEAD)).toEqual([
+    "uncovered",
+    large,
+    "forbidden",
+    "{}",
+    "plain",
+    "newer",
+    "nameless",
+  ]);
 });
 
 test("closed again and again in mid-run, it loses none, doubles none and keeps their order", async () => {
@@ -212,7 +220,7 @@ test("it goes on through the death of the streams' leader", async () => {
   expect(await t.count(t.DEAD)).toBe(0);
 });
 
-test("letters are read while the cluster still places consumers on a node that has died", async () => {
+test("letters are read, and feeds open, while the cluster still places consumers on a node that has died", async () => {
   const cluster = await startCluster();
   const meta = await cluster.metaLeader();
   const t = await streams({ num_replicas: 3 }, {}, meta.url);
@@ -223,9 +231,59 @@ test("letters are read while the cluster still places consumers on a node that h
   const first = async () => {
     for await (const letter of t.js.deadLetters(t.DEAD)) return letter.string();
   };
-  expect(await Promise.all(numbered(15).map(first))).toEqual(Array(15).fill("kept"));
+  const firstOfFeed = async () => {
+    const feed = await t.js.feed(`${t.DEAD}.>`, { snapshot: true });
+    for await (const message of feed) return message.string();
+  };
+  const reads = numbered(10).flatMap(() => [first(), firstOfFeed()]);
+  expect(await Promise.all(reads)).toEqual(Array(20).fill("kept"));
   const readers = async () => (await t.nc.request(`$JS.API.CONSUMER.NAMES.${t.DEAD}`)).json<any>().total;
   await until(async () => (await readers()) === 0, { what: "every reader to be deleted" });
+});
+
+test.each(["kill", "stop"] as const)(
+  "it refuses while a consumer is missing, after a %s of its node",
+  async (fault) => {
+    const cluster = await startCluster();
+    const meta = await cluster.metaLeader();
+    const t = await streams({ num_replicas: 3 }, { num_replicas: 3 }, meta.url);
+    await t.store("kept");
+    const leaderOf = async (stream: string) => (await t.jsm.streams.info(stream)).cluster?.leader;
+    // So that the fault causes no election, which would only take time.
+    for (const stream of [t.ORDERS, t.DEAD]) {
+      await until(async () => {
+        const leader = await leaderOf(stream);
+        if (leader && leader !== meta.name) await t.nc.request(`$JS.API.STREAM.LEADER.STEPDOWN.${stream}`);
+        return leader === meta.name;
+      });
+    }
+    let tries = 0;
+    const mailer = await until(async () => {
+      const config = { durable_name: `mailer${++tries}`, ack_policy: "explicit", num_replicas: 1 };
+      const info = await t.jsm.consumers.add(t.ORDERS, config);
+      return info.cluster?.leader === meta.name
+        ? void (await t.jsm.consumers.delete(t.ORDERS, info.name))
+        : info;
+    });
+    await cluster.node(mailer.cluster?.leader)[fault]();
+
+    const { error, ...counts } = await t.js.redrive(t.DEAD);
+    expect(counts).toEqual({ redriven: 0, failed: 1, skipped: 0 });
+    expect(error?.message).toMatch(new RegExp(`${mailer.name} of ${t.ORDERS} are missing`));
+    expect([await t.count(t.ORDERS), await t.count(t.DEAD)]).toEqual([0, 1]);
+  },
+);
+
+test("an option that is undefined has its default", async () => {
+  const t = await streams();
+  await t.fill(["a", "b"]);
+  const read = collect(t.js.deadLetters(t.DEAD, { filter: undefined }), (letter) => letter.string());
+  expect([await read.end, read.items]).toEqual([undefined, ["a", "b"]]);
+  await t.jsm.consumers.add(t.ORDERS, { durable_name: "work", ack_policy: "explicit" });
+  const consumer = await t.js.consumers.get(t.ORDERS, "work");
+  const options = undefinedOptions("filter limit select everyConsumer");
+  expect(await consumer.redrive(t.DEAD, () => fail(), options)).toMatchObject({ failed: 2 });
+  expect(await t.js.redrive(t.DEAD, options)).toMatchObject({ redriven: 2 });
 });
 
 test("a reader that is lost for good is made up for, with no letter missed or repeated", async () => {
