@@ -25,9 +25,9 @@ export interface Operation {
 
 export interface Description {
   spanName: string;
-  /** Those of few values, for metrics. */
+  /** The attributes that have few values, for metrics. */
   common: Attributes;
-  /** All, for the span. */
+  /** All attributes, for the span. */
   attributes: Attributes;
 }
 

@@ -21,7 +21,7 @@ export function inject(context: Context, headers: MsgHdrs): void {
   propagation.inject(context, headers, setter);
 }
 
-/** Nothing for a block that has an illegal name, which must not keep the message from its handler. */
+/** A message's headers, or nothing if one has an illegal name: that must not keep the message from its handler. */
 export function headersOf(message: { headers?: MsgHdrs }): MsgHdrs | undefined {
   try {
     return message.headers;

@@ -3,6 +3,7 @@ import {
   type BatchObservableResult,
   type Context,
   context,
+  isSpanContextValid,
   type Span,
   SpanKind,
   SpanStatusCode,
@@ -58,9 +59,16 @@ export class Recorder {
       server,
       temporary,
     });
-    const span = this.tracer.startSpan(spanName, { kind: SpanKind.PRODUCER, attributes });
+    // A trace context that the message already has is its creation context. The conventions say to keep it, to link
+    // to it, and to give a span that is not the creation context the kind CLIENT.
+    const creation = trace.getSpanContext(contextOf(event));
+    const kept = creation !== undefined && isSpanContextValid(creation);
+    const options = kept
+      ? { kind: SpanKind.CLIENT, links: [{ context: creation }] }
+      : { kind: SpanKind.PRODUCER };
+    const span = this.tracer.startSpan(spanName, { ...options, attributes });
     this.open.set(event, { span, common, started: performance.now(), type: "send" });
-    inject(trace.setSpan(context.active(), span), headers);
+    if (!kept) inject(trace.setSpan(context.active(), span), headers);
   }
 
   startProcess(event: ProcessContext): void {

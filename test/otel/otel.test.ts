@@ -216,6 +216,38 @@ test("core publishes and requests carry their context, and leave the caller's he
   expect(Object.fromEntries(given)).toEqual({ Traceparent: ["stale"] });
 });
 
+test("a message that has a trace context keeps it, and the span of its publish links to that", async () => {
+  const t = await traced();
+  const [traceId, spanId] = ["ab".repeat(16), "cd".repeat(8)];
+  const stored = headers();
+  stored.set("traceparent", `00-${traceId}-${spanId}-01`);
+  stored.set("baggage", "tenant=acme");
+  const baggage = propagation.createBaggage({ relay: { value: "1" } });
+  await context.with(propagation.setBaggage(context.active(), baggage), () =>
+    inSpan("relay", async () => {
+      await t.js.send(`${t.stream}.a`, "", { headers: stored, qos: "non-persistent" });
+      await t.js.publish(`${t.stream}.a`, "", { headers: stored });
+      t.nc.publish(`${t.stream}.a`, "", { headers: stored });
+    }),
+  );
+  const relay = spans("relay")[0].spanContext().spanId;
+  expect(
+    spans("publish").map((span) => [
+      span.kind,
+      span.parentSpanContext?.spanId,
+      span.links.map((link) => link.context.spanId),
+    ]),
+  ).toEqual(Array(3).fill([SpanKind.CLIENT, relay, [spanId]]));
+  for (const _ of range(3))
+    expect(Object.fromEntries((await t.consumer.next())!.headers!)).toMatchObject(Object.fromEntries(stored));
+});
+
+test("an option that is undefined has its default", async () => {
+  const t = await traced({ tracerProvider: undefined, meterProvider: undefined, template: undefined });
+  await t.publish("x");
+  expect(spans().map(({ name }) => name)).toEqual([`publish ${t.stream}.x`]);
+});
+
 test("a custom inbox prefix names no span, and requests under a custom API prefix have none", async () => {
   const t = await traced();
   const { nc } = await open(server.url, { user: "guest", pass: "p", inboxPrefix: "my.replies" });
@@ -274,7 +306,7 @@ test("it cannot be on twice, and once off it leaves no listener and no header", 
     ),
   ).toEqual([]);
   await inSpan("outer", () => t.publish("x"));
-  expect((await t.consumer.next())?.headers?.keys() ?? []).toEqual([]);
+  expect((await t.consumer.next())!.headers?.keys() ?? []).toEqual([]);
 });
 
 test("the entry point can be imported and required, and only it loads OpenTelemetry", async () => {
