@@ -7,7 +7,6 @@ import { openSite, type SetUp } from "./site.js";
 export function everyForm(title: string, setUp: SetUp, refusals: Partial<Record<Form, object>> = {}): void {
   describe.concurrent(title, () => {
     for (const form of Object.keys(scenarios) as Form[]) {
-      if (setUp.only && form !== setUp.only) continue;
       const refusal = refusals[form];
       test(`${form} ${refusal ? "refuses, and says why" : "works"}`, () =>
         scoped(async () => {

@@ -29,8 +29,6 @@ export interface SetUp {
   /** Added to the config of each stream, the dead letters' too. */
   stream?: Partial<StreamConfig>;
   consumer?: Partial<ConsumerConfig>;
-  /** The one form to run, where the set-up is made for it. */
-  only?: string;
   /** The stream's name, where it must be known beforehand. */
   name?: string;
 }
