@@ -3,6 +3,7 @@ import type * as official from "@nats-io/jetstream";
 import type { QueuedIterator } from "@nats-io/nats-core";
 import type { StoredMsg } from "../client/jetstream/stored";
 import { nanosOf } from "../client/jetstream/time";
+import { withoutUndefined } from "../util/arguments";
 
 type Queue = QueuedIterator<StoredMsg> & { push(item: StoredMsg | (() => void)): void };
 type Official = official.JetStreamManager["direct"];
@@ -25,7 +26,7 @@ export interface DirectStreamAPI {
   ): Promise<QueuedIterator<StoredMsg>>;
 }
 
-/** Its `data` is a Buffer already, since it came over this package's connection. */
+/** Adds `timestampNanos`. `data` is a Buffer already, since the message came over this package's connection. */
 function extend(message: official.StoredMsg): StoredMsg {
   return Object.defineProperty(message, "timestampNanos", {
     get: () => nanosOf(message.timestamp),
@@ -50,7 +51,8 @@ async function batch<Options extends { callback?: Callback<official.StoredMsg> }
 
 export function wrapDirect(direct: Official): DirectStreamAPI {
   return Object.assign(Object.create(direct) as object, {
-    getMessage: (stream, query) => direct.getMessage(stream, query).then((found) => found && extend(found)),
+    getMessage: (stream, query) =>
+      direct.getMessage(stream, withoutUndefined(query)).then((found) => found && extend(found)),
     getBatch: (stream, options) => batch((all: Query<"getBatch">) => direct.getBatch(stream, all), options),
     getLastMessagesFor: (stream, options) =>
       batch((all: Query<"getLastMessagesFor">) => direct.getLastMessagesFor(stream, all), options),

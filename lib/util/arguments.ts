@@ -5,7 +5,7 @@ import { InvalidArgumentError, InvalidSubjectError } from "@nats-io/nats-core";
 /** The longest delay that Node's timers keep. */
 export const MAX_TIMEOUT = 2 ** 31 - 1;
 
-// What would end a token of a protocol line, or a C string.
+// Characters that would end a token of a protocol line, or a C string.
 const NOT_IN_TOKEN = /[ \t\r\n\v\f\0]/;
 
 export function invalid(name: string, expectation: string, value: unknown): InvalidArgumentError {
@@ -60,6 +60,11 @@ export function checkOptions<T extends object>(name: string, value: T | undefine
   if (value === undefined || value === null) return {};
   if (typeof value !== "object" || !isRecord(value)) throw invalid(name, "must be an object", value);
   return value;
+}
+
+/** A copy for the official code, which would let an option that is `undefined` replace its default. */
+export function withoutUndefined<T extends object>(options: T): T {
+  return Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined)) as T;
 }
 
 function isRecord(value: object): boolean {
