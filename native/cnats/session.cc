@@ -196,6 +196,8 @@ void Session::Ping() {
   natsConn_bufferWrite(connection_, _PING_PROTO_, _PING_PROTO_LEN_);
 }
 
+void Session::Pong() { natsConn_processPing(connection_); }
+
 Outcome Session::AckSync(const std::string& subject, Millis timeout) {
   natsMsg message = glue_->MessageFor(subject.c_str());
   jsOptions options{};

@@ -81,6 +81,7 @@ class Session {
   void SubscribeBetweenPings(int64_t sid, const char* subject, const char* queue);
   void Unsubscribe(int64_t sid, int max);
   void Ping();
+  void Pong();
 
   // These wait for the server, on a helper thread.
   Outcome AckSync(const std::string& subject, Millis timeout);

@@ -28,6 +28,10 @@ constexpr size_t kReadAhead = size_t{80} << 20U;
 // looked at its socket at least one part after it sent the ping.
 constexpr int kRelayPingSteps = 4;
 
+// How often the server gets a PONG while its PINGs may be among what is unread. A server does not announce its
+// ping_interval, so this is well below any that is in use.
+constexpr Millis kPongInterval(100);
+
 void PrepareThread() {
 #ifdef __linux__
   pthread_setname_np(pthread_self(), "nats-native");
@@ -172,6 +176,7 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
       pace_.OnRun(run.commands, run.published, now);
       if (now >= leases_.next_renewal()) leases_.Renew(session, inbound, now);
     }
+    const Time next_pong = paused && !blocked ? PongIfDue(session, now) : kNever;
     if (!PingIfDue(now)) return {NATS_STALE_CONNECTION, 0, "the server did not answer pings"};
     if (leaving_ && outbound_.empty() && outbound_.unconfirmed() > 0 && !outbound_.awaits_pong())
       outbound_.Ping(0);
@@ -181,8 +186,8 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
     if (leaving_ && (now >= leave_by || (outbound_.empty() && outbound_.unconfirmed() == 0 && !blocked)))
       return {};
 
-    Time until =
-        std::min({next_ping_, leave_by, blocked ? kNever : leases_.next_renewal(), bursts.Check(now)});
+    Time until = std::min(
+        {next_ping_, next_pong, leave_by, blocked ? kNever : leases_.next_renewal(), bursts.Check(now)});
     bool listens = true;
     // A helper takes cnats's lock, for which JS must not wait, and its caller may be blocked until it is
     // answered.
@@ -261,7 +266,7 @@ bool Engine::PingIfDue(Time now) {
     ping_steps_ = 0;
   }
 
-  // The answers may be among what is unread. Pings still leave, as a sign of life for the server.
+  // The answers may be among what is unread.
   if (std::exchange(paused_since_ping_, false)) pings_out_ = 0;
   if (!paused_) inbound.Post(Record::Event(Kind::kPing, 0, static_cast<double>(pings_out_ + 1)));
   if (pings_out_ >= settings_.max_pings_out) {
@@ -271,6 +276,13 @@ bool Engine::PingIfDue(Time now) {
   ++pings_out_;
   outbound_.Ping(0);
   return true;
+}
+
+// Any PONG resets the server's count of unanswered pings. Returns when the next is due.
+Time Engine::PongIfDue(Session& session, Time now) {
+  if (now < next_pong_) return next_pong_;
+  session.Pong();
+  return next_pong_ = now + kPongInterval;
 }
 
 void Engine::OnMessage(Record& message) {

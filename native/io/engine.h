@@ -97,6 +97,7 @@ class Engine final : private Listener {
   void PostMarkers(size_t count);
   Clock::duration ping_step() const;
   bool PingIfDue(Time now);
+  Time PongIfDue(Session& session, Time now);
 
   // JS has ended its subscriptions before it closes, and may not run again to take what arrives.
   bool Discards() { return closing_ && !inbound.HasRoom(); }
@@ -118,6 +119,7 @@ class Engine final : private Listener {
   bool readable_ = false;
   size_t messages_read_ = 0;
   Time next_ping_ = kNever;
+  Time next_pong_{};
   int ping_steps_ = 0;
   size_t pings_out_ = 0;
   bool leaving_ = false;

@@ -50,6 +50,17 @@ describe("at the inbound limit", () => {
     expect(statuses.filter(({ type }) => !["ping", "update", "close"].includes(type))).toEqual([]);
   });
 
+  it("a blocked thread stays connected to a server whose pings it has not read", async () => {
+    const impatient = await startServer({ jetstream: false, config: 'ping_interval: "1s"\nping_max: 1' });
+    const { nc, statuses } = await open(impatient, { limits, reconnect: false });
+    const state = flood(nc, 100).send();
+    // The first ping leaves after 1.2 s at most, and the server gives up a second later.
+    blockThread(3000);
+    await nc.flush();
+    expect(state.received).toBe(100);
+    expect(statuses.filter(({ type }) => type !== "update")).toEqual([]);
+  });
+
   it("a WebSocket stays paused while the client goes on writing", async () => {
     const send = vi.spyOn(WebSocket.prototype, "send");
     const { nc } = await open(server.ws, { limits });
