@@ -9,7 +9,11 @@ export type { Inbox, Request };
 export class SharedInbox implements Inbox {
   subscription: NativeSubscription | undefined;
   prefix = "";
-  private readonly requests = new Map<string, Request>();
+  /**
+   * Each entry is emptied as it is deleted. V8 chains a Map's outgrown tables to their successors, so until the next
+   * full collection they would keep answered requests alive, and with those their replies.
+   */
+  private readonly requests = new Map<string, { request: Request | undefined }>();
 
   constructor(private readonly host: SubscriptionHost) {}
 
@@ -19,11 +23,13 @@ export class SharedInbox implements Inbox {
 
   add(request: Request): string {
     if (!this.subscription) this.subscribe();
-    this.requests.set(request.token, request);
+    this.requests.set(request.token, { request });
     return this.prefix + request.token;
   }
 
   cancel(request: Pick<Request, "token">): void {
+    const entry = this.requests.get(request.token);
+    if (entry) entry.request = undefined;
     this.requests.delete(request.token);
   }
 
@@ -33,14 +39,20 @@ export class SharedInbox implements Inbox {
 
   find(replySubject: string): Request | undefined {
     return replySubject.startsWith(this.prefix)
-      ? this.requests.get(replySubject.slice(this.prefix.length))
+      ? this.requests.get(replySubject.slice(this.prefix.length))?.request
       : undefined;
   }
 
   /** The server names only the subject, so the oldest request to it is taken to be the one refused. */
   onPermissionViolation(error: PermissionViolationError): void {
     if (error.operation !== "publish") return;
-    [...this.requests.values()].find((each) => each.requestSubject === error.subject)?.onReply(error);
+    this.waiting()
+      .find((each) => each.requestSubject === error.subject)
+      ?.onReply(error);
+  }
+
+  private waiting(): Request[] {
+    return [...this.requests.values()].flatMap(({ request }) => request ?? []);
   }
 
   private subscribe(): void {
@@ -52,7 +64,7 @@ export class SharedInbox implements Inbox {
     this.subscription = new NativeSubscription(this.host, `${this.prefix}*`, { callback });
     this.subscription.onInboxClosed = (error = new RequestError("connection closed")) => {
       this.subscription = undefined;
-      for (const request of [...this.requests.values()]) request.onReply(error);
+      for (const request of this.waiting()) request.onReply(error);
     };
   }
 }
