@@ -7,7 +7,7 @@ namespace nats_native {
 
 enum class Size : uint32_t {
   kControl = 192,
-  kRing = 262144,
+  kRing = 65536,
   kCommand = 64,
   kRecord = 96,
   kBatch = 65536,

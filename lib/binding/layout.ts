@@ -7,7 +7,7 @@
 export const enum Size {
   /** Bytes of control words ahead of the ring. */
   Control = 192,
-  Ring = 262144,
+  Ring = 65536,
   Command = 64,
   Record = 96,
   /** The most bytes of records in one batch, unless a single record is larger. */

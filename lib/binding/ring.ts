@@ -7,10 +7,23 @@ import { CommandFloat, CommandWord, Control, type Op, RecordWord, Size, Sleep } 
 /** Larger commands bypass the ring: V8 copies into shared memory far more slowly than memcpy does. */
 const MAX_IN_RING = 4096;
 
+/** A command of this size gains nothing by waiting for others, and the I/O thread sends it while JS copies the next. */
+const WORTH_A_WRITE = 65_536;
+
 /** After this many rings in one run of handlers, their commands are left to gather. */
 const RINGS_BEFORE_CORK = 2;
 
 const NOTHING = new Uint8Array(0);
+
+/** Shared by all connections, and held weakly so that one large text does not keep its memory for good. */
+let scratch: WeakRef<Buffer> | undefined;
+
+/** The UTF-8 of `text`, valid until the next call. A new buffer for each would cost more than the encoding. */
+function encoded(text: string, length: number): Buffer {
+  let buffer = scratch?.deref();
+  if (!buffer || buffer.length < length) scratch = new WeakRef((buffer = Buffer.allocUnsafeSlow(2 * length)));
+  return buffer.subarray(0, buffer.write(text));
+}
 
 export function ringMemory(): Uint8Array<SharedArrayBuffer> {
   return new Uint8Array(new SharedArrayBuffer(Size.Control + Size.Ring));
@@ -56,6 +69,8 @@ export class Ring {
     const bound = aligned(headBound(source) + bodyLength);
     if (bound > MAX_IN_RING) {
       this.bypass(source, bodyLength);
+      const sleep: Sleep = Atomics.load(this.control, Control.Sleep);
+      if (bound >= WORTH_A_WRITE && sleep !== Sleep.Awake) return this.ring(false);
     } else {
       const { buffer } = this;
       const at = this.reserve(bound);
@@ -116,7 +131,7 @@ export class Ring {
   }
 
   private bypass(source: Command, bodyLength: number): void {
-    const body = typeof source.body === "string" ? Buffer.from(source.body) : source.body;
+    const body = typeof source.body === "string" ? encoded(source.body, bodyLength) : source.body;
     const bound = aligned(headBound(source));
     const staging = bound <= MAX_IN_RING ? this.staging : new CommandBuffer(new ArrayBuffer(bound));
     const end = staging.putHead(0, source, bodyLength);

@@ -4,18 +4,6 @@
 
 namespace nats_native {
 
-namespace {
-
-std::string_view View(const char* text) { return text == nullptr ? std::string_view() : text; }
-
-std::string_view View(const char* bytes, int length) { return {bytes, static_cast<size_t>(length)}; }
-
-std::string_view View(const natsBuffer* buffer) {
-  return buffer == nullptr ? std::string_view() : View(buffer->data, buffer->len);
-}
-
-}  // namespace
-
 // As with a socket, only the handshake waits until some bytes have moved.
 template <typename Move>
 natsStatus Session::Glue::UseRelay(int* count, Move move) {
@@ -57,6 +45,15 @@ natsStatus Session::Glue::Install(natsOptions* options) {
       glue.listener.OnPong();
       return NATS_OK;
     });
+  };
+  hooks.message = [](void* closure, natsConnection* connection, const char* content) {
+    const natsMsgArg& parsed = connection->ps->ma;
+    if (parsed.sid >= kFirstOwnSid) return false;
+    Enter(closure, [&](Glue& glue) {
+      glue.Deliver(parsed, content, nullptr);
+      return NATS_OK;
+    });
+    return true;
   };
   if (relay != nullptr) {
     hooks.read = [](void* closure, char* buffer, size_t capacity, int* count) {
@@ -120,19 +117,6 @@ natsStatus Session::Glue::Adopt(natsConnection* connection) {
   connection->ssid = kFirstOwnSid;
   natsSock_ClearDeadline(&connection->sockCtx);
 
-  const auto filter = [](natsConnection* from, natsMsg** message, void* closure) {
-    if (from->ps->ma.sid >= kFirstOwnSid) return;
-    // natsMsg_Destroy would pass it to another thread, through a global lock.
-    const Owned<natsMsg, natsMsg_free> taken(*message);
-    *message = nullptr;
-    Enter(closure, [&](Glue& glue) {
-      // Once a message is lost, none may follow it on this connection.
-      if (!glue.out_of_memory) glue.Deliver(from, taken.get());
-      return NATS_OK;
-    });
-  };
-  natsConn_setFilterWithClosure(connection, filter, this);
-
   jsCtx* context = nullptr;
   const natsStatus status = natsConnection_JetStream(&context, connection, nullptr);
   jetstream.reset(context);
@@ -140,33 +124,6 @@ natsStatus Session::Glue::Adopt(natsConnection* connection) {
   anchor.jsi = &anchor_details;
   anchor_details.js = context;
   return status == NATS_OK ? natsParser_Create(&connection->ps) : status;
-}
-
-void Session::Glue::Deliver(natsConnection* connection, natsMsg* message) {
-  const natsMsgArg& parsed = connection->ps->ma;
-  Record record;
-  record.id = static_cast<double>(parsed.sid);
-  record.subject = View(parsed.subject);
-  record.reply = View(parsed.reply);
-  record.headers = View(message->hdr, message->hdrLen);
-  record.data = View(message->data, message->dataLen);
-
-  jsMsgMetaData* found = nullptr;
-  message->sub = &anchor;
-  if (record.reply.substr(0, 8) == "$JS.ACK.") natsMsg_GetMetaData(&found, message);
-  const Owned<jsMsgMetaData, jsMsgMetaData_Destroy> metadata(found);
-  if (metadata) {
-    record.kind = Kind::kDelivery;
-    record.numbers[0] = static_cast<double>(metadata->Sequence.Stream);
-    record.numbers[1] = static_cast<double>(metadata->Sequence.Consumer);
-    record.numbers[2] = static_cast<double>(metadata->NumDelivered);
-    record.numbers[3] = static_cast<double>(metadata->NumPending);
-    record.time = metadata->Timestamp;
-    record.domain = View(metadata->Domain);
-    record.stream = View(metadata->Stream);
-    record.consumer = View(metadata->Consumer);
-  }
-  listener.OnMessage(record);
 }
 
 }  // namespace nats_native

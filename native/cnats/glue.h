@@ -1,6 +1,8 @@
 #pragma once
 
 #include <new>
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "cnats/private.h"
@@ -8,13 +10,20 @@
 
 namespace nats_native {
 
-// The part of a session that cnats points at: the closure of each hook, and the anchor for acks.
+// The part of a session that cnats points at: the closure of each hook, and the anchor for acks. Guarded
+// as the session is.
 struct Session::Glue {
   // Sids from here on are cnats's own, for the replies to its blocking calls.
   static constexpr int64_t kFirstOwnSid = int64_t{1} << 53;
 
-  Glue(Listener& heard_by, const Poller& woken, Relay* stream)
-      : listener(heard_by), poller(woken), relay(stream) {}
+  // A payload that is being read straight into the block of its record.
+  struct LargePayload {
+    Block block;
+    size_t missing;
+  };
+
+  Glue(Listener& heard_by, const Poller& woken, BlockPool& blocks, Relay* stream)
+      : listener(heard_by), poller(woken), pool(blocks), relay(stream) {}
 
   // Sets the hooks and the event-loop callbacks.
   natsStatus Install(natsOptions* options);
@@ -23,9 +32,9 @@ struct Session::Glue {
   natsStatus Adopt(natsConnection* connection);
 
   // The ack functions read only the reply subject and the subscription, so a message on the stack serves.
-  natsMsg MessageFor(const char* ack_subject) {
+  natsMsg MessageFor(const char* reply) {
     natsMsg message{};
-    message.reply = ack_subject;
+    message.reply = reply;
     message.sub = &anchor;
     return message;
   }
@@ -49,13 +58,19 @@ struct Session::Glue {
   natsStatus Introduce(natsConnection* connection);
   void Learn(natsConnection* connection, std::string_view info);
   static void AdoptLimits(natsConnection* connection, std::string_view info);
-  void Deliver(natsConnection* connection, natsMsg* message);
+
+  // Reads once, and leaves in `unparsed` whatever is not part of a large payload.
+  natsStatus Receive(natsConnection* connection, bool& more);
+  void BeginLargePayload(natsParser& parser);
+  void FinishLargePayload(natsParser& parser);
+  void Deliver(const natsMsgArg& parsed, const char* content, Block* block);
 
   // Whether this thread writes out what it adds to the buffer, as a helper does not.
   static inline thread_local bool drives = false;
 
   Listener& listener;
   const Poller& poller;
+  BlockPool& pool;
   Relay* const relay;
   Handshake* handshake = nullptr;
   bool polling = false;        // The handshake takes only what has arrived already.
@@ -67,6 +82,9 @@ struct Session::Glue {
   jsSub anchor_details{};
   Owned<jsCtx, jsCtx_Destroy> jetstream;
 
+  std::string ack_subject;  // That of the message being delivered, with the NUL that cnats needs.
+  std::optional<LargePayload> large;
+  std::string_view unparsed;  // in `read_buffer`
   char read_buffer[64 * 1024];
 };
 

@@ -33,23 +33,29 @@ natsStatus Send(natsConnection* connection, std::string_view text) {
   return natsSock_WriteFully(&connection->sockCtx, text.data(), static_cast<int>(text.size()));
 }
 
-// Reads a byte at a time, because what follows the last line belongs to TLS or to the parser.
+// Splits what is read into lines. What follows the last one is left in `unparsed`. I/O thread only.
 class LineReader {
  public:
-  explicit LineReader(natsConnection* connection) : socket_(connection->sockCtx) {}
+  template <size_t kCapacity>
+  LineReader(natsConnection* connection, char (&buffer)[kCapacity], std::string_view& unparsed)
+      : socket_(connection->sockCtx), buffer_(buffer), capacity_(kCapacity), unparsed_(unparsed) {}
 
   // Without `wait`, leaves `line` empty if no whole line has arrived.
   natsStatus Next(std::string& line, bool wait) {
     line.clear();
     while (partial_.empty() || partial_.back() != '\n') {
       if (partial_.size() >= kMaxLine) return nats_setDefaultError(NATS_LINE_TOO_LONG);
-      char byte = 0;
-      int count = 0;
-      socket_.useEventLoop = !wait;
-      const natsStatus status = natsSock_Read(&socket_, &byte, 1, &count);
-      socket_.useEventLoop = false;
-      if (status != NATS_OK || count == 0) return status;
-      partial_ += byte;
+      if (unparsed_.empty()) {
+        int count = 0;
+        socket_.useEventLoop = !wait;
+        const natsStatus status = natsSock_Read(&socket_, buffer_, capacity_, &count);
+        socket_.useEventLoop = false;
+        if (status != NATS_OK || count == 0) return status;
+        unparsed_ = View(buffer_, count);
+      }
+      const size_t length = std::min(unparsed_.find('\n'), unparsed_.size() - 1) + 1;
+      partial_ += unparsed_.substr(0, length);
+      unparsed_.remove_prefix(length);
     }
     line.swap(partial_);
     return ++lines_ > kMaxLines ? Unexpected("PONG", Split(line).first) : NATS_OK;
@@ -57,6 +63,9 @@ class LineReader {
 
  private:
   natsSockCtx& socket_;
+  char* const buffer_;
+  const size_t capacity_;
+  std::string_view& unparsed_;
   std::string partial_;
   int lines_ = 0;
 };
@@ -65,19 +74,22 @@ class LineReader {
 
 natsStatus Session::Glue::Greet(natsConnection* connection) {
   std::string line;
-  if (const natsStatus status = LineReader(connection).Next(line, true); status != NATS_OK) return status;
+  LineReader reader(connection, read_buffer, unparsed);
+  if (const natsStatus status = reader.Next(line, true); status != NATS_OK) return status;
   const auto [op, info] = Split(line);
   if (op != "INFO") return Unexpected("INFO", op);
   AdoptLimits(connection, info);
 
   std::optional<TlsSettings> upgrade;
   if (!handshake->Greet(info, upgrade)) return NATS_CONNECTION_CLOSED;
+  // Bytes that came in clear must not pass for the verified server's.
+  if (upgrade && !unparsed.empty()) return Unexpected("a TLS handshake", Split(unparsed).first);
   connection->info.tlsRequired = upgrade || connection->sockCtx.ssl != nullptr;
   return upgrade ? ConfigureTls(connection->opts, *upgrade) : NATS_OK;
 }
 
 natsStatus Session::Glue::Introduce(natsConnection* connection) {
-  LineReader reader(connection);
+  LineReader reader(connection, read_buffer, unparsed);
   std::string line;
   int pongs_awaited = 1;
   int pongs_owed = 0;

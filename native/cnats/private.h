@@ -21,6 +21,7 @@ extern "C" {
 }
 
 #include <memory>
+#include <string_view>
 
 #include "cnats/outcome.h"
 
@@ -49,6 +50,13 @@ class ConnectionLock {
  private:
   natsMutex* mutex_;
 };
+
+inline std::string_view View(const char* bytes, int length) { return {bytes, static_cast<size_t>(length)}; }
+
+// OpenSSL judges a failed call by the thread's error queue, in which Node may have left errors of its own.
+inline void ForgetTlsErrors(const natsConnection* connection) {
+  if (connection->sockCtx.ssl != nullptr) ERR_clear_error();
+}
 
 // The outcome of the cnats call that this thread has just made.
 Outcome OutcomeOf(natsStatus status);

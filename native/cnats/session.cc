@@ -1,5 +1,6 @@
 #include "cnats/session.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
@@ -26,9 +27,17 @@ void Shrink(natsBuffer* buffer, int kept) {
   buffer->capacity = kInitialCapacity;
 }
 
-// OpenSSL judges a failed call by the thread's error queue, in which Node may have left errors of its own.
-void ForgetTlsErrors(const natsConnection* connection) {
-  if (connection->sockCtx.ssl != nullptr) ERR_clear_error();
+// Writes until the socket is full, and removes from `bytes` what it took.
+natsStatus WriteSome(natsConnection* connection, std::string_view& bytes) {
+  while (!bytes.empty()) {
+    ForgetTlsErrors(connection);
+    int count = 0;
+    const natsStatus status =
+        natsSock_Write(&connection->sockCtx, bytes.data(), static_cast<int>(bytes.size()), &count);
+    if (status != NATS_OK || count == 0) return status;
+    bytes.remove_prefix(static_cast<size_t>(count));
+  }
+  return NATS_OK;
 }
 
 natsStatus Configure(natsOptions* options, const DialSettings& settings) {
@@ -53,8 +62,8 @@ natsStatus Configure(natsOptions* options, const DialSettings& settings) {
 
 }  // namespace
 
-Session::Session(Listener& listener, const Poller& poller, Relay* relay)
-    : glue_(std::make_unique<Glue>(listener, poller, relay)) {}
+Session::Session(Listener& listener, const Poller& poller, BlockPool& pool, Relay* relay)
+    : glue_(std::make_unique<Glue>(listener, poller, pool, relay)) {}
 
 Session::~Session() {
   glue_->jetstream.reset();
@@ -92,36 +101,22 @@ void Session::Close() {
   socket_ = kNoSocket;
 }
 
-Outcome Session::Read(bool& more) {
-  constexpr int kCapacity = sizeof(glue_->read_buffer);
-  int length = 0;
-  ForgetTlsErrors(connection_);
-  natsStatus status = natsSock_Read(&connection_->sockCtx, glue_->read_buffer, kCapacity, &length);
-  // TLS gives one record at a time, so only an empty read shows that the socket has no more.
-  // The same goes for the end of a relayed stream, which no poll reports.
-  more = connection_->sockCtx.ssl != nullptr || glue_->relay != nullptr ? length > 0 : length == kCapacity;
-  if (status != NATS_OK) return OutcomeOf(status);
-
-  status = natsParser_Parse(connection_, glue_->read_buffer, length);
-  if (status == NATS_NO_MEMORY || glue_->out_of_memory) return OutOfMemory();
-  if (status != NATS_OK) return {status, 0, "the server sent a malformed frame"};
-  return {};
-}
-
 Outcome Session::Write() {
   if (glue_->out_of_memory) return OutOfMemory();
   const ConnectionLock lock(connection_);
   natsBuffer* buffer = connection_->bw;
   if (buffer->capacity > kIdleCapacity) grown_ = Counted<&LiveCounts::buffer_bytes>(buffer->capacity);
-  const auto length = static_cast<size_t>(buffer->len);
   connection_->el.writeAdded = false;
-  while (written_ < length) {
-    ForgetTlsErrors(connection_);
-    int count = 0;
-    const natsStatus status = natsSock_Write(&connection_->sockCtx, buffer->data + written_,
-                                             static_cast<int>(length - written_), &count);
-    if (status != NATS_OK || count == 0) return OutcomeOf(status);
-    written_ += static_cast<size_t>(count);
+  for (;;) {
+    const size_t end = frame_ ? frame_->position : static_cast<size_t>(buffer->len);
+    std::string_view buffered(buffer->data + written_, end - written_);
+    natsStatus status = WriteSome(connection_, buffered);
+    written_ = end - buffered.size();
+    if (!buffered.empty()) return OutcomeOf(status);
+    if (!frame_) break;
+    status = WriteSome(connection_, frame_->unwritten);
+    if (!frame_->unwritten.empty()) return OutcomeOf(status);
+    frame_.reset();
   }
   natsBuf_Reset(buffer);
   written_ = 0;
@@ -139,14 +134,34 @@ void Session::Trim() {
 
 size_t Session::unwritten() const {
   const ConnectionLock lock(connection_);
-  return static_cast<size_t>(connection_->bw->len) - written_;
+  return static_cast<size_t>(connection_->bw->len) - written_ + (frame_ ? frame_->unwritten.size() : 0);
 }
 
-Outcome Session::Publish(const Command& command) {
+Outcome Session::Publish(const Command& command, std::optional<Block>& block) {
+  if (!block || frame_) return Buffer(command, command.body.data());
+  const ConnectionLock lock(connection_);
+  natsBuffer* buffer = connection_->bw;
+  const int position = buffer->len;
+  if (Outcome outcome = Buffer(command, nullptr); !outcome.ok()) return outcome;
+
+  // cnats has written the frame without its payload. Its two parts move to either side of the payload: the
+  // first over the command's own head, which has the same texts and a longer fixed part.
+  static_assert(sizeof(CommandHeader) >= sizeof("HPUB   2147483647 2147483647\r\n"));
+  const std::string_view head = View(buffer->data + position, buffer->len - position - _CRLF_LEN_);
+  char* const start = block->data() + (command.body.data() - block->data()) - head.size();
+  char* const payload = std::copy(head.begin(), head.end(), start);
+  const char* const end = std::copy_n(_CRLF_, _CRLF_LEN_, payload + command.body.size());
+  natsBuf_MoveTo(buffer, position);
+  frame_.emplace(
+      Frame{std::move(*block), {start, static_cast<size_t>(end - start)}, static_cast<size_t>(position)});
+  return {};
+}
+
+Outcome Session::Buffer(const Command& command, const char* payload) {
   natsMsg message{};
   message.subject = command.subject.data();
   message.reply = command.reply.empty() ? nullptr : command.reply.data();
-  message.data = command.body.data();
+  message.data = payload;
   message.dataLen = static_cast<int>(command.body.size());
   if (!command.headers.empty()) {
     // Headers not yet "lifted" into cnats's table go out as they are.

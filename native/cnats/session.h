@@ -16,6 +16,7 @@
 #include "io/relay.h"
 #include "io/settings.h"
 #include "outbound/command.h"
+#include "util/block.h"
 #include "util/live.h"
 
 namespace nats_native {
@@ -49,7 +50,7 @@ class Listener {
 class Session {
  public:
   // With a `relay`, the session has no socket.
-  Session(Listener& listener, const Poller& poller, Relay* relay);
+  Session(Listener& listener, const Poller& poller, BlockPool& pool, Relay* relay);
   ~Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
@@ -71,11 +72,14 @@ class Session {
   Outcome Write();
   size_t unwritten() const;
 
-  // Gives back the room that a large message took. cnats's buffers only ever grow.
+  // Gives back the room that a long run took. cnats's buffers only ever grow.
   void Trim();
 
+  // Adds to the buffer. Given the block that holds only this command and has room for a line's end, it may
+  // take that, and send the payload from there. After a success, `command` must not be read.
+  Outcome Publish(const Command& command, std::optional<Block>& block);
+
   // These add to the buffer.
-  Outcome Publish(const Command& command);
   Outcome Acknowledge(Op op, const char* subject, int64_t delay = 0);
   void Subscribe(int64_t sid, const char* subject, const char* queue);
   void SubscribeBetweenPings(int64_t sid, const char* subject, const char* queue);
@@ -97,10 +101,20 @@ class Session {
  private:
   struct Glue;
 
+  // A large publish, which is written from its own block once the buffer is written up to `position`.
+  struct Frame {
+    Block block;
+    std::string_view unwritten;
+    size_t position;
+  };
+
+  Outcome Buffer(const Command& command, const char* payload);
+
   std::unique_ptr<Glue> glue_;
   natsConnection* connection_ = nullptr;
   Socket socket_ = kNoSocket;
   size_t written_ = 0;
+  std::optional<Frame> frame_;
   std::optional<Counted<&LiveCounts::buffer_bytes>> grown_;
   Counted<&LiveCounts::sessions> counted_;
 };

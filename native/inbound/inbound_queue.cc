@@ -10,17 +10,22 @@ namespace {
 constexpr size_t kBatchSize = Number(Size::kBatch);
 
 char* Put(char* out, std::string_view bytes) {
-  if (!bytes.empty()) std::memcpy(out, bytes.data(), bytes.size());
+  if (!bytes.empty() && bytes.data() != out) std::memcpy(out, bytes.data(), bytes.size());
   return out + bytes.size();
 }
 
 uint32_t Length(std::string_view bytes) { return static_cast<uint32_t>(bytes.size()); }
 
 size_t SizeOf(const Record& record) {
-  const size_t size = sizeof(RecordHeader) + record.reply.size() + 2 + record.subject.size() +
-                      record.headers.size() + record.data.size() + record.domain.size() +
-                      record.stream.size() + record.consumer.size();
+  const size_t size = Record::ContentOffset(record.reply, record.subject) + record.headers.size() +
+                      record.data.size() + record.domain.size() + record.stream.size() +
+                      record.consumer.size();
   return (size + 7) & ~size_t{7};
+}
+
+// A message keeps its whole batch alive in JS, so nothing joins a large one.
+bool Fits(const Block& batch, size_t size) {
+  return size <= batch.room() && batch.size() + size <= kBatchSize;
 }
 
 void Encode(const Record& record, char* out, size_t size) {
@@ -40,7 +45,7 @@ void Encode(const Record& record, char* out, size_t size) {
                             Length(record.domain),
                             Length(record.stream),
                             Length(record.consumer)};
-  std::memset(out + size - 8, 0, 8);  // The padding reaches JS too.
+  char* const end = out + size;
   std::memcpy(out, &header, sizeof(header));
   out = Put(out + sizeof(header), record.reply);
   *out++ = '\0';
@@ -49,6 +54,7 @@ void Encode(const Record& record, char* out, size_t size) {
        {record.subject, record.headers, record.data, record.domain, record.stream, record.consumer}) {
     out = Put(out, part);
   }
+  std::fill(out, end, '\0');  // The padding reaches JS too.
 }
 
 }  // namespace
@@ -123,12 +129,15 @@ uint64_t InboundQueue::received() {
 
 void InboundQueue::Append(const Record& record) {
   const size_t size = SizeOf(record);
-  if (batches_.empty() || batches_.back().block.room() < size) {
+  if (record.block != nullptr) {
+    batches_.push_back({std::move(*record.block), received_});
+    batches_.back().block.Clear();
+  } else if (batches_.empty() || !Fits(batches_.back().block, size)) {
     if (spare_ && size <= kBatchSize) {
       batches_.push_back({std::move(*spare_), received_});
       spare_.reset();
     } else {
-      batches_.push_back({Block(std::max(size, kBatchSize)), received_});
+      batches_.push_back({Block(pool_, std::max(size, kBatchSize)), received_});
     }
   }
   Encode(record, batches_.back().block.Extend(size), size);

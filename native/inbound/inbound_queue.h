@@ -25,8 +25,8 @@ class InboundQueue {
  public:
   // `wake` asks for a call of Take() on the JS thread, and `on_room` tells the reader of the socket to go on.
   // Neither blocks.
-  InboundQueue(size_t limit, std::function<void()> wake, std::function<void()> on_room)
-      : limit_(limit), wake_(std::move(wake)), on_room_(std::move(on_room)) {}
+  InboundQueue(BlockPool& pool, size_t limit, std::function<void()> wake, std::function<void()> on_room)
+      : pool_(pool), limit_(limit), wake_(std::move(wake)), on_room_(std::move(on_room)) {}
 
   // Whether less than the limit and `allowance` waits. If not, `on_room` is called once less than the limit
   // does. Nothing is refused: it is for the caller to stop reading.
@@ -81,13 +81,14 @@ class InboundQueue {
 
   void Append(const Record& record);
 
+  BlockPool& pool_;
   const size_t limit_;
   const std::function<void()> wake_;
   const std::function<void()> on_room_;
   std::mutex mutex_;
   std::deque<Batch> batches_;
   std::optional<Batch> taken_;
-  std::optional<Block> spare_;
+  std::optional<Block> spare_;  // Spares sparse traffic the pool and its timer.
   size_t bytes_ = 0;
   uint64_t received_ = 0;
   bool room_wanted_ = false;

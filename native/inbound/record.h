@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "layout.h"
+#include "util/block.h"
 
 namespace nats_native {
 
@@ -48,7 +49,7 @@ static_assert(offsetof(RecordHeader, domain_length) / 4 == Number(RecordWord::kD
 static_assert(offsetof(RecordHeader, stream_length) / 4 == Number(RecordWord::kStreamLength));
 static_assert(offsetof(RecordHeader, consumer_length) / 4 == Number(RecordWord::kConsumerLength));
 
-// A message or an event on its way to the inbound. It borrows its bytes.
+// A message or an event on its way to the inbound queue. It borrows its bytes.
 struct Record {
   Kind kind = Kind::kMessage;
   double id = 0;
@@ -63,6 +64,15 @@ struct Record {
   std::string_view domain;
   std::string_view stream;
   std::string_view consumer;
+  // If set, `headers` and `data` are in this block already, at ContentOffset() and with MaxTrailer() to
+  // spare. The queue takes it.
+  Block* block = nullptr;
+
+  static size_t ContentOffset(std::string_view reply, std::string_view subject) {
+    return sizeof(RecordHeader) + reply.size() + 2 + subject.size();
+  }
+  // What follows the data: three names, which are parts of the reply subject, and padding.
+  static size_t MaxTrailer(std::string_view reply) { return reply.size() + 7; }
 
   static Record Event(Kind kind, double id = 0, double first = 0, double second = 0, double third = 0) {
     Record record;

@@ -28,8 +28,8 @@ constexpr size_t kReadAhead = size_t{80} << 20U;
 // looked at its socket at least one part after it sent the ping.
 constexpr int kRelayPingSteps = 4;
 
-// How often the server gets a PONG while its PINGs may be among what is unread. A server does not announce its
-// ping_interval, so this is well below any that is in use.
+// How often the server gets a PONG while its PINGs may be among what is unread. A server does not announce
+// its ping_interval, so this is well below any that is in use.
 constexpr Millis kPongInterval(100);
 
 void PrepareThread() {
@@ -48,10 +48,10 @@ void PrepareThread() {
 }  // namespace
 
 Engine::Engine(const EngineSettings& settings, char* ring_memory, const std::function<void(Wake)>& wake_js)
-    : ring(ring_memory),
+    : ring(ring_memory, pool),
       inbound(
-          settings.inbound_limit, [wake_js] { wake_js(Wake::kRecords); }, [this] { poller.Wake(); }),
-      relay(poller, [wake_js] { wake_js(Wake::kRelay); }),
+          pool, settings.inbound_limit, [wake_js] { wake_js(Wake::kRecords); }, [this] { poller.Wake(); }),
+      relay(poller, pool, [wake_js] { wake_js(Wake::kRelay); }),
       settings_(settings),
       thread_([this] { Run(); }) {}
 
@@ -109,7 +109,7 @@ std::optional<DialSettings> Engine::AwaitDial() {
     }
     const bool idle = outbound_.HoldAndSleep();
     if (dial) return dial;
-    if (idle) poller.Wait(kNoSocket, {}, kNever);
+    if (idle) poller.Wait(kNoSocket, {}, pool.Trim(Clock::now()));
   }
 }
 
@@ -121,7 +121,7 @@ Outcome Engine::Attempt(const DialSettings& dial, double& unconfirmed) {
   Outcome outcome = UnlessOutOfMemory([&] {
     relayed_ = dial.relayed;
     Listener& listener = *this;
-    session.emplace(listener, poller, relayed_ ? &relay : nullptr);
+    session.emplace(listener, poller, pool, relayed_ ? &relay : nullptr);
     if (Outcome connected = session->Connect(dial, dialer); !connected.ok()) return connected;
     outbound_.Attach(*session);
     inbound.Post(Record::Event(Kind::kUp));
@@ -172,8 +172,7 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
     const bool ended = relayed_ && relay.ended();
     if (!blocked && !ended) {
       // Nothing is added while the socket is full: it would only pile up behind a stalled server.
-      const OutboundQueue::Run run = outbound_.FillRun();
-      pace_.OnRun(run.commands, run.published, now);
+      pace_.OnRun(outbound_.FillRun(), now);
       if (now >= leases_.next_renewal()) leases_.Renew(session, inbound, now);
     }
     const Time next_pong = paused && !blocked ? PongIfDue(session, now) : kNever;
@@ -186,8 +185,9 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
     if (leaving_ && (now >= leave_by || (outbound_.empty() && outbound_.unconfirmed() == 0 && !blocked)))
       return {};
 
-    Time until = std::min(
-        {next_ping_, next_pong, leave_by, blocked ? kNever : leases_.next_renewal(), bursts.Check(now)});
+    const Time next_trim = pool.Trim(now);
+    Time until = std::min({next_ping_, next_pong, next_trim, leave_by,
+                           blocked ? kNever : leases_.next_renewal(), bursts.Check(now)});
     bool listens = true;
     // A helper takes cnats's lock, for which JS must not wait, and its caller may be blocked until it is
     // answered.
@@ -198,7 +198,7 @@ Outcome Engine::Serve(Session& session, Handover::Lock& lock) {
     } else if (!blocked && !leaving_) {
       if (cork_asked_.exchange(false)) pace_.Cork(now);
       const Pace::Rest rest = pace_.RestFrom(Clock::now());
-      if (rest.sleep == Sleep::kAsleep) session.Trim();
+      if (rest.sleep == Sleep::kAsleep && next_trim == kNever) session.Trim();
       listens = rest.listens;
       until = ring.Announce(sleep_ = rest.sleep) ? std::min(until, rest.until) : now;
       if (shared) idle_session_ = &session;
@@ -236,7 +236,7 @@ Outcome Engine::Receive(Session& session) {
   const Time now = Clock::now();
   heard_.store(now, std::memory_order_relaxed);
   pace_.OnRead(std::exchange(messages_read_, 0), router_.TakeOnTheirWay(), readable_, now);
-  if (now < pace_.dense_until()) handover_.Reclaim(pace_.dense_until());
+  handover_.SetDenseUntil(pace_.dense_until(), now);
   return outcome;
 }
 

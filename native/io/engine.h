@@ -22,6 +22,7 @@
 #include "outbound/leases.h"
 #include "outbound/outbound_queue.h"
 #include "outbound/ring.h"
+#include "util/block.h"
 #include "util/live.h"
 
 namespace nats_native {
@@ -76,6 +77,7 @@ class Engine final : private Listener {
   }
 
   const Poller poller;
+  BlockPool pool{[this] { poller.Wake(); }};  // Ahead of everything that holds a block.
   Mailbox mailbox{poller};
   Ring ring;
   InboundQueue inbound;
@@ -109,7 +111,7 @@ class Engine final : private Listener {
   Subscriptions subscriptions_;
   Leases leases_;
   InboundRouter router_{inbound, subscriptions_, leases_};
-  OutboundQueue outbound_{ring, inbound, subscriptions_, leases_, rendezvous};
+  OutboundQueue outbound_{pool, ring, inbound, subscriptions_, leases_, rendezvous};
   Handover handover_;
   Pace pace_;
   Session* idle_session_ = nullptr;  // Set while the I/O thread waits with nothing left to do.

@@ -82,7 +82,7 @@ bool Engine::WriteInline(bool after_delivery) {
   failure_ = UnlessOutOfMemory([&] {
     outbound_.Collect();
     const OutboundQueue::Run run = outbound_.FillShortRun();
-    pace_.OnRun(run.commands, run.published, now);
+    pace_.OnRun(run, now);
     return run.commands > 0 ? Send(session) : Outcome();
   });
   if (failure_.ok() && outbound_.empty() && session.unwritten() == 0) return ring.Announce(sleep_);

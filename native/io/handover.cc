@@ -67,4 +67,9 @@ void Handover::Reclaim(Time until) {
   lent_ = false;
 }
 
+void Handover::SetDenseUntil(Time until, Time now) {
+  dense_until_ = until;
+  if (now < until) lent_ = false;
+}
+
 }  // namespace nats_native

@@ -32,7 +32,7 @@ class Handover {
   Lock TryAcquire() { return {mutex_, std::try_to_lock}; }
 
   // JS thread: whether Lend() would be worth a try.
-  bool MayLend(Time now) const { return !lent_ && now >= keep_until_.load(); }
+  bool MayLend(Time now) const { return !lent_ && now >= keep_until_.load() && now >= dense_until_.load(); }
 
   // JS thread, with the lock.
   void Lend() { lent_ = true; }
@@ -43,6 +43,9 @@ class Handover {
 
   // Either thread: the I/O thread reads from now on, and at least until then. JS follows this with a wake-up.
   void Reclaim(Time until = {});
+
+  // With the lock: the same for as long as traffic is dense. A later call may shorten that.
+  void SetDenseUntil(Time until, Time now);
 
   bool lent() const { return lent_; }
 
@@ -58,6 +61,7 @@ class Handover {
   std::atomic<uint32_t> reads_{0};
   std::atomic<Time> wait_until_{kNever};
   std::atomic<Time> keep_until_{Time()};
+  std::atomic<Time> dense_until_{Time()};
 
   // I/O thread only.
   Time next_check_ = kNever;

@@ -15,6 +15,13 @@ namespace nats_native {
 // reacts at once. Guarded by the handover's lock.
 class Pace {
  public:
+  // Commands that were written together.
+  struct Run {
+    size_t commands = 0;
+    size_t requests = 0;  // Those that are answered by one message.
+    bool published = false;
+  };
+
   struct Rest {
     Sleep sleep;
     Time until;
@@ -26,6 +33,12 @@ class Pace {
   void OnRead(size_t messages, double on_their_way, bool more, Time now) {
     commands_ = 0;
     last_read_ = now;
+    const bool published = std::exchange(published_, false);
+    if (IsLockstep(messages, more)) {
+      gather_until_ = dense_until_ = {};
+      messages_ = 0;
+      return;
+    }
     const double micros = more ? 0 : std::min(on_their_way * kGatherPerMessage, kMaxGather);
     if (micros >= kMinGather) gather_until_ = now + std::chrono::microseconds(static_cast<int>(micros));
 
@@ -34,15 +47,16 @@ class Pace {
       messages_ = 0;
     }
     // The answer to a publish is part of a conversation, which only gets faster the fewer threads it crosses.
-    if (!std::exchange(published_, false) || messages > kMaxAnswer) messages_ += messages;
+    if (!published || messages > kMaxAnswer) messages_ += messages;
     if (more || now < gather_until_ || messages_ > kDenseMessages) dense_until_ = now + 2 * kWindow;
   }
 
-  void OnRun(size_t commands, bool published, Time now) {
-    if (commands == 0) return;
+  void OnRun(const Run& run, Time now) {
+    if (run.commands == 0) return;
     if (now - last_run_ > 2 * kDoze) commands_ = 0;
-    commands_ += commands;
-    published_ |= published;
+    commands_ += run.commands;
+    unanswered_ += run.requests;
+    published_ |= run.published;
     last_run_ = now;
   }
 
@@ -65,11 +79,25 @@ class Pace {
   }
 
  private:
+  // Whether most reads of late, this one included, were the answer to the only request in flight. The program
+  // then waits for each round trip, and two wake-ups in each cost more than reading the occasional burst on
+  // the JS thread, such as the refill of a consumer whose handler awaits a request.
+  bool IsLockstep(size_t messages, bool more) {
+    if (unanswered_ == 1 && messages > 0 && messages <= kMaxAnswer) {
+      lone_answers_ = std::min(lone_answers_ + 1, 2 * kLockstep);
+    } else if ((messages > 0 || more) && lone_answers_ > 0) {
+      --lone_answers_;
+    }
+    unanswered_ -= std::min(unanswered_, messages);
+    return lone_answers_ >= kLockstep;
+  }
+
   // Dense: above 10,000 messages a second, the system calls for each would take much of the JS thread.
   static constexpr Millis kWindow{10};
   static constexpr size_t kDenseMessages = 100;
   static constexpr size_t kMaxAnswer = 2;
   static constexpr size_t kLoneCommands = 2;
+  static constexpr size_t kLockstep = 4;
 
   // Dozing: after a read in dense traffic, the thread looks at the ring again by itself, so that JS need not
   // ring for each ack.
@@ -84,8 +112,10 @@ class Pace {
   // Corking: handlers that are too slow for a doze would otherwise pay for a write each.
   static constexpr Millis kCork{4};
 
-  size_t commands_ = 0;  // since the last read or pause
-  size_t messages_ = 0;  // in the window
+  size_t commands_ = 0;      // since the last read or pause
+  size_t messages_ = 0;      // in the window
+  size_t unanswered_ = 0;    // An estimate: any message counts as an answer.
+  size_t lone_answers_ = 0;  // less the other reads
   bool published_ = false;
   Time window_start_{};
   Time last_read_{};

@@ -10,8 +10,8 @@ namespace {
 // What may wait in each direction before its writer is held back.
 constexpr size_t kCapacity = size_t{1} << 20U;
 
-Block CopyOf(std::string_view bytes) {
-  Block block(bytes.size());
+Block CopyOf(std::string_view bytes, BlockPool& pool) {
+  Block block(pool, bytes.size());
   std::memcpy(block.Extend(bytes.size()), bytes.data(), bytes.size());
   return block;
 }
@@ -29,7 +29,7 @@ void Relay::Open() {
 
 bool Relay::Feed(std::string_view bytes) {
   std::optional<Block> block;
-  if (!bytes.empty()) block = CopyOf(bytes);
+  if (!bytes.empty()) block = CopyOf(bytes, pool_);
   const std::lock_guard lock(mutex_);
   if (ended_) return true;
   if (block) input_.push_back(std::move(*block));
@@ -104,7 +104,7 @@ size_t Relay::Write(std::string_view bytes) {
   if (output_bytes_ >= kCapacity || bytes.empty()) return 0;
   lock.unlock();
   bytes = bytes.substr(0, kCapacity);
-  Block block = CopyOf(bytes);
+  Block block = CopyOf(bytes, pool_);
   lock.lock();
   output_.push_back(std::move(block));
   output_bytes_ += bytes.size();

@@ -20,8 +20,8 @@ namespace nats_native {
 class Relay {
  public:
   // `wake_js` asks for a call of TakeOutput() on the JS thread. It does not block.
-  Relay(const Poller& poller, std::function<void()> wake_js)
-      : poller_(poller), wake_js_(std::move(wake_js)) {}
+  Relay(const Poller& poller, BlockPool& pool, std::function<void()> wake_js)
+      : poller_(poller), pool_(pool), wake_js_(std::move(wake_js)) {}
 
   // JS thread: begins a new stream, while there is no session.
   void Open();
@@ -58,6 +58,7 @@ class Relay {
 
  private:
   const Poller& poller_;
+  BlockPool& pool_;
   const std::function<void()> wake_js_;
   std::mutex mutex_;
   std::deque<Block> input_;

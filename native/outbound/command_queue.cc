@@ -7,7 +7,7 @@
 namespace nats_native {
 
 namespace {
-constexpr size_t kBlockSize = size_t{32} * 1024;
+constexpr size_t kLineEnd = 2;
 }
 
 void CommandQueue::Append(std::string_view commands) {
@@ -18,7 +18,7 @@ char* CommandQueue::Extend(size_t size) {
   if (empty()) Pop();  // Rewinds the spent block.
   if (blocks_.empty() || blocks_.back().room() < size) {
     if (empty()) blocks_.clear();
-    blocks_.emplace_back(std::max(size, kBlockSize));
+    blocks_.emplace_back(*pool_, size <= kBlockSize ? kBlockSize : size + kLineEnd);
   }
   return blocks_.back().Extend(size);
 }
@@ -56,6 +56,14 @@ std::optional<Command> CommandQueue::Pop() {
     blocks_.pop_front();
   }
   return std::nullopt;
+}
+
+std::optional<Block> CommandQueue::TakeBlockOf(const Command& command) {
+  if (blocks_.front().size() != command.size || blocks_.front().room() < kLineEnd) return std::nullopt;
+  std::optional<Block> block = std::move(blocks_.front());
+  blocks_.pop_front();
+  offset_ = 0;
+  return block;
 }
 
 }  // namespace nats_native

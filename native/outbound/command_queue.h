@@ -9,9 +9,13 @@
 
 namespace nats_native {
 
-// Commands in native memory, oldest first. Not synchronised.
+// Commands in native memory, oldest first. Guarded by its owner.
 class CommandQueue {
  public:
+  static constexpr size_t kBlockSize = size_t{32} * 1024;
+
+  explicit CommandQueue(BlockPool& pool) : pool_(&pool) {}
+
   bool empty() const { return blocks_.empty() || (blocks_.size() == 1 && blocks_.front().size() == offset_); }
 
   // `commands` are whole commands.
@@ -29,7 +33,12 @@ class CommandQueue {
   // Makes the command that was just popped the first again.
   void PutBack(const Command& command) { offset_ -= command.size; }
 
+  // The block of the command that was just popped, if that has one to itself. The block has room for a line's
+  // end behind the command, whose view then lasts as long as the block.
+  std::optional<Block> TakeBlockOf(const Command& command);
+
  private:
+  BlockPool* pool_;
   std::deque<Block> blocks_;
   size_t offset_ = 0;
 };

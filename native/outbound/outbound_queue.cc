@@ -29,6 +29,13 @@ KeepAlive KeepAliveOf(const Command& command) {
   return {ToMillis(command.duration), Millis(command.limit), command.consumer, ToInteger(command.sequence)};
 }
 
+bool AwaitsOneAnswer(const Command& command) {
+  if (command.op == Op::kPull) return command.call == 1;
+  const bool publishes =
+      command.op == Op::kPublish || command.op == Op::kPublishUnbuffered || command.op == Op::kAckText;
+  return publishes && !command.reply.empty();
+}
+
 // What the server compares with its max_control_line.
 size_t LineLength(int64_t sid, const Subscription& subscription) {
   return subscription.subject.size() + 1 + subscription.queue.size() + 1 + std::to_string(sid).size();
@@ -62,7 +69,7 @@ void OutboundQueue::MoveHeld(CommandQueue& to) {
       --held_count_;
     }
   }
-  held_ = {};
+  held_ = CommandQueue(pool_);
   withdrawn_ = {};
 }
 
@@ -70,7 +77,7 @@ void OutboundQueue::MoveHeld(CommandQueue& to) {
 void OutboundQueue::Withdraw(int64_t request) {
   withdrawn_.insert(request);
   if (withdrawn_.size() * 4 < held_count_) return;
-  CommandQueue remaining;
+  CommandQueue remaining(pool_);
   MoveHeld(remaining);
   held_ = std::move(remaining);
 }
@@ -95,7 +102,11 @@ OutboundQueue::Run OutboundQueue::Fill(Admit admit) {
     bytes += command->size;
     ++run.commands;
     run.published |= command->op == Op::kPublish;
-    Execute(*command);
+    run.requests += AwaitsOneAnswer(*command) ? 1 : 0;
+    // A payload that fills a run gets a write of its own anyway, so it is not copied into the buffer.
+    std::optional<Block> block =
+        command->body.size() >= kRunBytes ? queue_.TakeBlockOf(*command) : std::nullopt;
+    Execute(*command, block);
   }
   if (run.commands == 0) return run;
   SendCollapsed();
@@ -114,7 +125,7 @@ OutboundQueue::Run OutboundQueue::FillShortRun() {
   });
 }
 
-void OutboundQueue::Execute(const Command& command) {
+void OutboundQueue::Execute(const Command& command, std::optional<Block>& block) {
   if (command.op == Op::kAckCumulative) return Collapse(command);
   SendCollapsed();
   if (command.op != Op::kWorking) leases_.Close(command.lease);
@@ -123,7 +134,7 @@ void OutboundQueue::Execute(const Command& command) {
     case Op::kPublish:
     case Op::kPublishAtMostOnce:
     case Op::kAckText:
-      return Sent(session_->Publish(command), command.subject);
+      return Sent(session_->Publish(command, block), command.subject);
     case Op::kPull:
       if (const auto puller = subscriptions_.find(ToInteger(command.id)); puller != subscriptions_.end()) {
         puller->second.requested = command.call;
@@ -131,7 +142,7 @@ void OutboundQueue::Execute(const Command& command) {
       }
       [[fallthrough]];
     case Op::kPublishUnbuffered:
-      session_->Publish(command);
+      session_->Publish(command, block);
       return;
     case Op::kSubscribe: {
       const KeepAlive terms = KeepAliveOf(command);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <string>
 #include <unordered_set>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "cnats/session.h"
 #include "inbound/inbound_queue.h"
 #include "io/helpers.h"
+#include "io/pace.h"
 #include "io/rendezvous.h"
 #include "io/subscriptions.h"
 #include "outbound/command_queue.h"
@@ -21,19 +23,17 @@ namespace nats_native {
 // handover's lock while there is a session, and otherwise the I/O thread's.
 class OutboundQueue {
  public:
+  using Run = Pace::Run;
+
   struct Unsent {
     double acks = 0;
     double publishes = 0;
   };
 
-  struct Run {
-    size_t commands = 0;
-    bool published = false;
-  };
-
-  OutboundQueue(Ring& ring, InboundQueue& inbound, Subscriptions& subscriptions, Leases& leases,
-                Rendezvous& rendezvous)
-      : ring_(ring),
+  OutboundQueue(BlockPool& pool, Ring& ring, InboundQueue& inbound, Subscriptions& subscriptions,
+                Leases& leases, Rendezvous& rendezvous)
+      : pool_(pool),
+        ring_(ring),
         inbound_(inbound),
         subscriptions_(subscriptions),
         leases_(leases),
@@ -92,7 +92,7 @@ class OutboundQueue {
   void Hold(const Command& command);
   void MoveHeld(CommandQueue& to);
   void Withdraw(int64_t request);
-  void Execute(const Command& command);
+  void Execute(const Command& command, std::optional<Block>& block);
   void Subscribe(int64_t sid, const Subscription& subscription);
   void EndSubscriptionsFrom(size_t line);
   void ExtendKeepAlive(const Command& command);
@@ -102,6 +102,7 @@ class OutboundQueue {
   void StartSyncCall(const Command& command);
   void StartGetMessage(const Command& command);
 
+  BlockPool& pool_;
   Ring& ring_;
   InboundQueue& inbound_;
   Subscriptions& subscriptions_;
@@ -110,8 +111,8 @@ class OutboundQueue {
   Session* session_ = nullptr;
   Helpers helpers_;
 
-  CommandQueue queue_;
-  CommandQueue held_;
+  CommandQueue queue_{pool_};
+  CommandQueue held_{pool_};
   size_t held_count_ = 0;
   std::unordered_set<int64_t> withdrawn_;  // held requests whose callers have given up
   std::vector<CumulativeAck> collapsed_;

@@ -1,22 +1,35 @@
 #include "outbound/ring.h"
 
 #include <cstring>
+#include <optional>
 
 namespace nats_native {
 
 namespace {
-constexpr uint32_t kRingSize = Number(Size::kRing);
-}
 
-void Ring::Spill(std::string_view head, std::string_view body) {
-  const std::lock_guard lock(mutex_);
-  CopyOut(spilled_);
-  if (head.empty()) return;
+constexpr uint32_t kRingSize = Number(Size::kRing);
+
+void Assemble(CommandQueue& queue, std::string_view head, std::string_view body) {
   const size_t size = (head.size() + body.size() + 7) & ~size_t{7};
-  char* command = spilled_.Extend(size);
+  char* command = queue.Extend(size);
   std::memcpy(command, head.data(), head.size());
   if (!body.empty()) std::memcpy(command + head.size(), body.data(), body.size());
   std::memset(command + head.size() + body.size(), 0, size - head.size() - body.size());
+}
+
+}  // namespace
+
+void Ring::Spill(std::string_view head, std::string_view body) {
+  // A command that needs a block of its own is copied without the lock, while the I/O thread sends the last.
+  std::optional<CommandQueue> large;
+  if (!head.empty() && body.size() > CommandQueue::kBlockSize) Assemble(large.emplace(pool_), head, body);
+  const std::lock_guard lock(mutex_);
+  CopyOut(spilled_);
+  if (large) {
+    spilled_.Splice(*large);
+  } else if (!head.empty()) {
+    Assemble(spilled_, head, body);
+  }
 }
 
 void Ring::Drain(CommandQueue& queue) {

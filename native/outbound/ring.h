@@ -20,7 +20,7 @@ class Ring {
   static constexpr size_t kBytes = size_t{Number(Size::kControl)} + Number(Size::kRing);
 
   // `memory` is kBytes long, and outlives every call.
-  explicit Ring(char* memory) : memory_(memory) {}
+  Ring(char* memory, BlockPool& pool) : memory_(memory), pool_(pool), spilled_(pool) {}
 
   // JS thread: empties the ring, then queues the command that `head` and `body` make, if there is a head.
   void Spill(std::string_view head, std::string_view body);
@@ -42,6 +42,7 @@ class Ring {
   void CopyOut(CommandQueue& queue);
 
   char* memory_;
+  BlockPool& pool_;
   std::mutex mutex_;
   CommandQueue spilled_;
   uint32_t tail_ = 0;

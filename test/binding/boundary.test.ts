@@ -240,10 +240,13 @@ describe("the raw addon", () => {
       ring.write({ ...command(Op.Ping), ...each });
     await until(() => !ring.holds(1));
     const words = new Int32Array(memory.buffer);
-    for (const [at, word, head] of fc.sample(fc.tuple(fc.nat(20_000), fc.integer(), fc.nat(300_000)), {
-      seed: 8,
-      numRuns: 300,
-    })) {
+    for (const [at, word, head] of fc.sample(
+      fc.tuple(fc.nat(words.length - 1), fc.integer(), fc.nat(1.25 * memory.length)),
+      {
+        seed: 8,
+        numRuns: 300,
+      },
+    )) {
       words[at] = word;
       words[0] = head;
       link.spill(new Uint8Array(0), new Uint8Array(0));

@@ -61,6 +61,21 @@ describe("the handshake", () => {
     await expect(attempt((client) => client.send(bytes))).rejects.toThrow(message);
   });
 
+  it("takes nothing that came in clear behind an INFO that asks for TLS", async () => {
+    const injected = `${INFO.replace("{", '{"tls_required":true,')}\r\nPONG\r\n`;
+    await expect(attempt((client) => client.send(injected))).rejects.toThrow(/instead of 'a TLS handshake'/);
+  });
+
+  it("parses what comes in the same read as the last PONG", async () => {
+    const mock = await startMockServer({
+      info: { version: "2.10.27" },
+      onCommand: ({ op }, client) => (op === "PING" && client.send("PONG\r\nPING\r\n"), false),
+    });
+    const { nc } = await open(mock);
+    await (await mock.client()).next("PONG");
+    await nc.close();
+  });
+
   it("times out when the peer asks for TLS and falls silent", async () => {
     const silent = attempt((client) => client.sendInfo({ tls_required: true }), { timeout: 300 });
     await expect(silent).rejects.toMatchObject({ name: "TimeoutError" });

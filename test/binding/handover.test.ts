@@ -164,6 +164,18 @@ describe.runIf(LINUX)("the I/O thread", () => {
     expect(fewest).toBeLessThan(10);
   });
 
+  it("sleeps through a backlog whose every ack is awaited", async () => {
+    const { nc, wakeUps } = await start();
+    const { consumer } = await filled(nc, 2000);
+    let [before, fewest] = [-Infinity, Infinity];
+    for await (const message of await consumer.consume({ max_messages: 100 })) {
+      await message.ackAck();
+      if (message.seq % 20 === 0) [fewest, before] = [Math.min(fewest, wakeUps() - before), wakeUps()];
+      if (fewest < 10 || message.seq === 1000) break;
+    }
+    expect(fewest).toBeLessThan(10);
+  });
+
   it("stops waking once traffic does", async () => {
     const { nc, wakeUps } = await start();
     await converse(nc, ({ seq }) => seq === 200);

@@ -75,10 +75,10 @@ describe("on the wire", () => {
 });
 
 describe("native resources", () => {
-  it("gives back the write buffer that a large message took", async () => {
+  it("gives back the memory that a burst of publishes took", async () => {
     const { nc } = await open(server);
-    for (const size of [8_000_000, 500_000]) {
-      nc.publish("large", new Uint8Array(size));
+    for (const size of [8_000_000, 100_000]) {
+      for (let count = 0; count < 3; count++) nc.publish("large", new Uint8Array(size));
       await nc.flush();
       await until(() => liveObjects().bufferBytes < 256 * 1024);
     }
