@@ -22,7 +22,7 @@ export interface TlsSettings {
   maxVersion: number;
   /** The ciphers of TLS 1.2 and before. Empty allows none. */
   cipherList: string;
-  /** Those of TLS 1.3. Empty leaves OpenSSL's own, as for `curves`. */
+  /** The ciphers of TLS 1.3. Empty leaves OpenSSL's own, as for `curves`. */
   cipherSuites: string;
   curves: string;
 }

@@ -10,6 +10,8 @@ constexpr Millis kExitTimeout(500);
 
 // Stops an engine if the process exits while this exists. process.exit() runs no cleanup hooks on the main
 // thread, and OpenSSL frees its state at exit, under any thread that is still using it.
+//
+// A guard belongs to the JS thread that made its engine. The static members are safe from any thread.
 class ExitGuard {
  public:
   // `owner` stands for the thread that made the engine.

@@ -12,8 +12,8 @@ namespace nats_native {
 
 // An engine as JS sees it; lib/binding/addon.ts describes the methods. JS thread only.
 //
-// It keeps the event loop alive until dispose() or the end of its environment. Either joins the engine before
-// it lets go of the ring's memory and the wake-up function. After that every method does nothing.
+// A connection keeps the event loop alive until dispose() or the end of its environment. Either joins the
+// engine before it releases the ring's memory and the wake-up function. After that every method does nothing.
 class NativeConnection : public Napi::ObjectWrap<NativeConnection> {
  public:
   static Napi::Function Define(Napi::Env env);

@@ -82,7 +82,7 @@ struct Session::Glue {
   jsSub anchor_details{};
   Owned<jsCtx, jsCtx_Destroy> jetstream;
 
-  std::string ack_subject;  // That of the message being delivered, with the NUL that cnats needs.
+  std::string ack_subject;  // The reply subject being parsed, with the NUL that cnats needs.
   std::optional<LargePayload> large;
   std::string_view unparsed;  // in `read_buffer`
   char read_buffer[64 * 1024];

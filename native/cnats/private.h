@@ -39,7 +39,7 @@ struct Destroyer {
 template <typename T, auto kDestroy>
 using Owned = std::unique_ptr<T, Destroyer<kDestroy>>;
 
-// Holds a connection's lock, which is recursive.
+// Holds a connection's lock, which is recursive, for the thread on whose stack this is.
 class ConnectionLock {
  public:
   explicit ConnectionLock(natsConnection* connection) : mutex_(connection->mu) { natsMutex_Lock(mutex_); }

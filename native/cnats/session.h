@@ -79,7 +79,7 @@ class Session {
   // take that, and send the payload from there. After a success, `command` must not be read.
   Outcome Publish(const Command& command, std::optional<Block>& block);
 
-  // These add to the buffer.
+  // Each of the following adds to the buffer.
   Outcome Acknowledge(Op op, const char* subject, int64_t delay = 0);
   void Subscribe(int64_t sid, const char* subject, const char* queue);
   void SubscribeBetweenPings(int64_t sid, const char* subject, const char* queue);
@@ -87,7 +87,7 @@ class Session {
   void Ping();
   void Pong();
 
-  // These wait for the server, on a helper thread.
+  // Each of the following waits for the server, on a helper thread.
   Outcome AckSync(const std::string& subject, Millis timeout);
   Outcome Request(const std::string& subject, Millis timeout);  // The reply is the outcome's text.
   struct StoredQuery {

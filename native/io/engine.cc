@@ -243,7 +243,7 @@ Outcome Engine::Receive(Session& session) {
 Outcome Engine::Send(Session& session) {
   Outcome outcome = session.Write();
   if (outcome.ok()) return outcome;
-  // This is the last chance for what has arrived, in which the server may have said why.
+  // Read what has arrived before giving up: the server may have said why it closed.
   for (bool more = true; more && inbound.HasRoom(kReadAhead);) {
     if (!session.Read(more).ok() || Discards()) break;
   }

@@ -39,7 +39,7 @@ class Engine final : private Listener {
 
   struct Fed {
     bool delivers = false;  // The caller must deliver the records.
-    bool full = false;      // It should stop reading until it is woken for the relay.
+    bool full = false;      // JS should stop reading until it is woken for the relay.
     bool overrun = false;   // So much waited already that a stream which cannot stop must be given up.
   };
 

@@ -9,8 +9,8 @@
 
 namespace nats_native {
 
-// A few threads for the cnats calls that block, started when first needed. The I/O thread calls the methods;
-// `mutex_` guards the jobs.
+// A few threads for the cnats calls that block, started when first needed. The holder of the handover's lock
+// calls the methods; `mutex_` guards the jobs.
 class Helpers {
  public:
   // JS keeps fewer reads than this in flight, so that ackSync never waits behind one.

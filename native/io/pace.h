@@ -18,7 +18,7 @@ class Pace {
   // Commands that were written together.
   struct Run {
     size_t commands = 0;
-    size_t requests = 0;  // Those that are answered by one message.
+    size_t requests = 0;  // Commands that one message answers.
     bool published = false;
   };
 
@@ -115,7 +115,7 @@ class Pace {
   size_t commands_ = 0;      // since the last read or pause
   size_t messages_ = 0;      // in the window
   size_t unanswered_ = 0;    // An estimate: any message counts as an answer.
-  size_t lone_answers_ = 0;  // less the other reads
+  size_t lone_answers_ = 0;  // Recent reads that were a lone answer, less those that were not.
   bool published_ = false;
   Time window_start_{};
   Time last_read_{};

@@ -19,7 +19,7 @@ namespace nats_native {
 // the copy of one read.
 class Relay {
  public:
-  // `wake_js` asks for a call of TakeOutput() on the JS thread. It does not block.
+  // `wake_js` asks for a call of TakeOutput() on the JS thread, and must not block.
   Relay(const Poller& poller, BlockPool& pool, std::function<void()> wake_js)
       : poller_(poller), pool_(pool), wake_js_(std::move(wake_js)) {}
 

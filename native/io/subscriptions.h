@@ -15,7 +15,7 @@ struct Subscription {
   std::string subject;
   std::string queue;
   KeepAlive keep_alive;
-  bool terms_follow_pulls = false;  // It was made without keep-alive, so each pull sets `keep_alive`.
+  bool terms_follow_pulls = false;  // Made without keep-alive, so each pull sets `keep_alive`.
   Counted<&LiveCounts::subscriptions> counted;
   double requested = 0;  // Messages that its pulls have asked for and that have not come.
 };

@@ -55,7 +55,7 @@ class Block {
 // Safe from any thread. `mutex_` guards all of it, and is not held while a block is allocated or freed.
 class BlockPool {
  public:
-  // `on_kept` asks for a call of Trim(). It does not block.
+  // `on_kept` asks for a call of Trim(), and must not block.
   explicit BlockPool(std::function<void()> on_kept) : on_kept_(std::move(on_kept)) {}
 
   // Frees what has gone unused for a while. Returns the time by which to call again, or kNever once the pool
@@ -67,7 +67,7 @@ class BlockPool {
 
   struct Unused {
     Block::Memory memory;
-    bool expired = false;  // It was here at the last trim too.
+    bool expired = false;  // Unused since before the last trim.
   };
 
   Block::Memory Take(size_t capacity);

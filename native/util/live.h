@@ -5,7 +5,7 @@
 
 namespace nats_native {
 
-// Process-wide counts of native objects, by which tests and users look for leaks.
+// Process-wide counts of native objects, by which tests and users look for leaks. Safe from any thread.
 struct LiveCounts {
   std::atomic<int64_t> engines{0};
   std::atomic<int64_t> sessions{0};
@@ -17,7 +17,7 @@ struct LiveCounts {
 
 inline LiveCounts live;
 
-// Adds to one of the counts for as long as it exists.
+// Adds to one of the counts for as long as it exists. Belongs to the object that it counts.
 template <std::atomic<int64_t> LiveCounts::*kCount>
 class Counted {
  public:
