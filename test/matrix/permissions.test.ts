@@ -169,6 +169,8 @@ describe.concurrent.each<[string, NatsServer, NatsServer, JetStreamOptions]>([
   ["imported", shared, shared, { apiPrefix: "owner.api" }],
 ])("the documented permissions: %s", (place, server, home, api) => {
   for (const [form, { run, layout }] of Object.entries(cases)) {
+    // These publish to the same subjects as `consume` and `process`.
+    if (place !== "plain" && ["fetch", "processBatch", "receiver"].includes(form)) continue;
     test(`${form} works`, () =>
       scoped(async () => {
         const name = streamOf(place, form);

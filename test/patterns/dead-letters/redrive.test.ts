@@ -1,15 +1,8 @@
-import {
-  DiscardPolicy,
-  headers,
-  InvalidArgumentError,
-  jetstream,
-  MsgHdrsImpl,
-  RetentionPolicy,
-  type StreamConfig,
-} from "nats-native";
+import { DiscardPolicy, headers, InvalidArgumentError, jetstream, RetentionPolicy } from "nats-native";
 import { expect, test } from "vitest";
 import { collect, numbered, open, undefinedOptions } from "../rig.js";
-import { startCluster, startProxy, startServer, until } from "../../support/index.js";
+import { startProxy, startServer } from "../../support/index.js";
+import { letterStreams } from "./streams.js";
 import { fail, setup } from "../worker/setup.js";
 
 const server = await startServer({
@@ -19,45 +12,8 @@ const server = await startServer({
     { user: picky, password: p, permissions: { publish: { deny: "*.secret" } } }
   ] }`,
 });
-let serial = 0;
 
-/** A stream of orders and one of dead letters, which `store` fills as release 0.1.0 did. */
-async function streams(
-  dead: Partial<StreamConfig> = {},
-  live: Partial<StreamConfig> = {},
-  url: string | string[] = server.url,
-) {
-  const [ORDERS, DEAD] = [`O${++serial}`, `D${serial}`];
-  const { nc, js, jsm } = await open(url);
-  await jsm.streams.add({ name: ORDERS, subjects: [`${ORDERS}.>`], ...live });
-  const addDead = () => jsm.streams.add({ name: DEAD, subjects: [`${DEAD}.>`], ...dead });
-  await addDead();
-  const store = (text: string, { on = "a", subject = `${ORDERS}.new`, version = "1" } = {}) =>
-    js.publish(`${DEAD}.${on}`, text, {
-      headers: MsgHdrsImpl.fromRecord({
-        "Nats-Msg-Id": [`${ORDERS}.work.${text}.1700000000000000000`],
-        "Dead-Letter-Version": [version],
-        "Dead-Letter-Stream": [ORDERS],
-        "Dead-Letter-Consumer": ["work"],
-        "Dead-Letter-Subject": [subject],
-        "Dead-Letter-Sequence": ["1"],
-        "Dead-Letter-Time": ["2023-11-14T22:13:20Z"],
-        "Dead-Letter-Attempts": ["5"],
-        "Dead-Letter-Reason": ["failed"],
-        "Dead-Letter-Error": ["Error: boom"],
-      }),
-    });
-  const count = async (stream: string) => (await jsm.streams.info(stream)).state.messages;
-  const texts = async (stream: string) => {
-    const { first_seq, last_seq } = (await jsm.streams.info(stream)).state;
-    const reads = [];
-    for (let seq = first_seq || 1; seq <= last_seq; seq++)
-      reads.push(jsm.streams.getMessage(stream, { seq }));
-    return (await Promise.all(reads)).flatMap((message) => message?.string() ?? []);
-  };
-  const fill = (all: string[]) => Promise.all(all.map((text) => store(text)));
-  return { nc, js, jsm, ORDERS, DEAD, addDead, store, fill, count, texts };
-}
+const streams = (dead = {}, live = {}) => letterStreams(server.url, dead, live);
 
 test("a worker's dead letter comes back as published, within the duplicate window, however often it fails", async () => {
   const t = await setup(server.url);
@@ -206,73 +162,6 @@ test("a letter of a stream that was recreated is not removed in place of the one
   expect(await run).toMatchObject({ redriven: 1 });
   expect(await t.texts(t.DEAD)).toEqual(["new"]);
 });
-
-test("it goes on through the death of the streams' leader", async () => {
-  const cluster = await startCluster();
-  const t = await streams({ num_replicas: 3 }, { num_replicas: 3 }, cluster.urls);
-  await t.fill(numbered(200));
-  const leader = cluster.node((await t.jsm.streams.info(t.DEAD)).cluster?.leader);
-  const run = t.js.redrive(t.DEAD);
-  await until(async () => (await t.count(t.ORDERS)) > 0, { interval: 1 });
-  await leader.kill();
-  expect(await run).toEqual({ redriven: 200, failed: 0, skipped: 0 });
-  expect(await t.texts(t.ORDERS)).toEqual(numbered(200));
-  expect(await t.count(t.DEAD)).toBe(0);
-});
-
-test("letters are read, and feeds open, while the cluster still places consumers on a node that has died", async () => {
-  const cluster = await startCluster();
-  const meta = await cluster.metaLeader();
-  const t = await streams({ num_replicas: 3 }, {}, meta.url);
-  await t.store("kept");
-  const leader = cluster.node((await t.jsm.streams.info(t.DEAD)).cluster?.leader);
-  await cluster.nodes.find((node) => node !== meta && node !== leader)!.kill();
-  // Each reader is placed on it with a chance of one in three.
-  const first = async () => {
-    for await (const letter of t.js.deadLetters(t.DEAD)) return letter.string();
-  };
-  const firstOfFeed = async () => {
-    const feed = await t.js.feed(`${t.DEAD}.>`, { snapshot: true });
-    for await (const message of feed) return message.string();
-  };
-  const reads = numbered(10).flatMap(() => [first(), firstOfFeed()]);
-  expect(await Promise.all(reads)).toEqual(Array(20).fill("kept"));
-  const readers = async () => (await t.nc.request(`$JS.API.CONSUMER.NAMES.${t.DEAD}`)).json<any>().total;
-  await until(async () => (await readers()) === 0, { what: "every reader to be deleted" });
-});
-
-test.each(["kill", "stop"] as const)(
-  "it refuses while a consumer is missing, after a %s of its node",
-  async (fault) => {
-    const cluster = await startCluster();
-    const meta = await cluster.metaLeader();
-    const t = await streams({ num_replicas: 3 }, { num_replicas: 3 }, meta.url);
-    await t.store("kept");
-    const leaderOf = async (stream: string) => (await t.jsm.streams.info(stream)).cluster?.leader;
-    // So that the fault causes no election, which would only take time.
-    for (const stream of [t.ORDERS, t.DEAD]) {
-      await until(async () => {
-        const leader = await leaderOf(stream);
-        if (leader && leader !== meta.name) await t.nc.request(`$JS.API.STREAM.LEADER.STEPDOWN.${stream}`);
-        return leader === meta.name;
-      });
-    }
-    let tries = 0;
-    const mailer = await until(async () => {
-      const config = { durable_name: `mailer${++tries}`, ack_policy: "explicit", num_replicas: 1 };
-      const info = await t.jsm.consumers.add(t.ORDERS, config);
-      return info.cluster?.leader === meta.name
-        ? void (await t.jsm.consumers.delete(t.ORDERS, info.name))
-        : info;
-    });
-    await cluster.node(mailer.cluster?.leader)[fault]();
-
-    const { error, ...counts } = await t.js.redrive(t.DEAD);
-    expect(counts).toEqual({ redriven: 0, failed: 1, skipped: 0 });
-    expect(error?.message).toMatch(new RegExp(`${mailer.name} of ${t.ORDERS} are missing`));
-    expect([await t.count(t.ORDERS), await t.count(t.DEAD)]).toEqual([0, 1]);
-  },
-);
 
 test("an option that is undefined has its default", async () => {
   const t = await streams();
