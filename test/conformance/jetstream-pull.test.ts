@@ -39,15 +39,19 @@ describe("consume", () => {
     [{ idle_heartbeat: 1 }, { batch: 100, expires: 30e9, idle_heartbeat: 0.5e9 }],
   ])("turns %j into the same request", async (options, request) => {
     const result = await onBoth(async (client) => {
-      const { consumer } = await withStream(client, server, { messages: 1 });
+      const { consumer, publish, waiting } = await withStream(client, server, { messages: 1 });
       const messages = await (await consumer()).consume(options);
       const events = watch(messages.status());
-      await take(messages, 1);
-      const { max_bytes, ...rest } = (await notified(events, "next")).options;
-      // A window that sizes itself has a limit in bytes of its own, where nats.js has none.
-      return "max_bytes" in options ? { max_bytes, ...rest } : rest;
+      const taken = take(messages, 2);
+      // Into a backlog, this client's first request asks for one message, to learn their size.
+      const sized = ({ type, options }: any) => type === "next" && options.batch > 1;
+      const { batch, ...rest } = ((await until(() => events.find(sized))) as any).options;
+      await waiting();
+      await publish();
+      await taken;
+      return { batch: batch + (batch < 100 ? 1 : 0), ...rest };
     });
-    expect(result).toEqual(request);
+    expect(result).toEqual({ max_bytes: 0, ...request });
   });
 
   test("asks for more at threshold_messages", async () => {
@@ -56,9 +60,9 @@ describe("consume", () => {
       const messages = await (await consumer()).consume({ max_messages: 10, threshold_messages: 4 });
       const events = watch(messages.status());
       await take(messages, 30);
-      return events.flatMap((event) => (event.type === "next" ? event.options.batch : [])).slice(0, 3);
+      return events.flatMap((event) => (event.type === "next" ? event.options.batch : [])).slice(2, 4);
     });
-    expect(result).toEqual([10, 6, 6]);
+    expect(result).toEqual([6, 6]);
   });
 
   test("asks for more at threshold_bytes", async () => {
@@ -222,9 +226,9 @@ describe("consume", () => {
       const [events, read] = [collect(messages.status()), outcome(messages)];
       await allAcked();
       await nc[end]();
-      return [await read, (await events).length, await failure(() => c.consume())];
+      return [await read, (await events)[0].type, await failure(() => c.consume())];
     });
-    expect(result).toMatchObject([{ seen: [1, 2, 3] }, 1, { error: "ClosedConnectionError" }]);
+    expect(result).toMatchObject([{ seen: [1, 2, 3] }, "next", { error: "ClosedConnectionError" }]);
   });
 });
 

@@ -3,7 +3,7 @@ import { AckPolicy, type ConsumerConfig } from "@nats-io/jetstream";
 import { headers } from "@nats-io/nats-core";
 import { classify, type JetStreamContext, streamsOf } from "../../client/jetstream/api";
 import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
-import { skipsUndelivered } from "../../client/jetstream/consumer/window-credit";
+import { skipsUndelivered } from "../../client/jetstream/consumer/pull-limits";
 import { subjectMatches } from "../../util/subjects";
 import { DIRECT_MARKER } from "../direct-marker";
 import { ConsumerConfigError } from "../errors";

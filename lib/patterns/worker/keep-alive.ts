@@ -2,7 +2,7 @@ import { millis } from "@nats-io/nats-core";
 import type { KeepAliveTerms } from "../../client/connection/core";
 import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
 import { keepAliveTerms, shortestAckWait } from "../../client/jetstream/consumer/session-options";
-import { skipsUndelivered } from "../../client/jetstream/consumer/window-credit";
+import { skipsUndelivered } from "../../client/jetstream/consumer/pull-limits";
 import type { HeldMessages } from "./held-messages";
 import type { Pin } from "./pin";
 

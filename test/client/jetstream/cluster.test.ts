@@ -1,7 +1,7 @@
 import type { JsMsg } from "@nats-io/jetstream";
 import { expect, test } from "vitest";
 import { native, official, watch } from "../../conformance/clients.js";
-import { notified, range, withStream } from "../../conformance/streams.js";
+import { notified, outcome, range, withStream } from "../../conformance/streams.js";
 import { cleanup, startCluster, until } from "../../support/index.js";
 import { eager, read } from "./reading.js";
 
@@ -24,6 +24,24 @@ test("a step-down brings a new pull without waiting for heartbeats", async () =>
   await got(2);
   await notified(events, "next");
   expect(events.map(({ type }) => type)).not.toContain("heartbeats_missed");
+});
+
+test("a fetch with max_bytes yields its messages, though the status that ends it overtakes them", async () => {
+  const { js, subject, consumer, info } = await withStream(native, cluster.nodes[0], {
+    stream: { num_replicas: 3 },
+  });
+  await Promise.all(range(1, 200).map(() => js.publish(subject, new Uint8Array(1000))));
+  const c = await consumer();
+  const cutShort = await outcome(await c.fetch({ max_bytes: 53_000 }));
+  const complete = await outcome(await c.fetch({ max_bytes: 500_000 }));
+  const first = cutShort.seen.length;
+  expect(first).toBeGreaterThan(45);
+  expect(cutShort).toMatchObject({
+    seen: range(1, first),
+    error: { message: "message size exceeds maxbytes" },
+  });
+  expect(complete).toEqual({ seen: range(first + 1, first + 100) });
+  await until(async () => (await info()).ack_floor.stream_seq === first + 100);
 });
 
 test("under load, no kill or step-down loses a message or brings one back after its confirmed ack", async () => {

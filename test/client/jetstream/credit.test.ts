@@ -1,12 +1,12 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { type Amount, PullCredit } from "../../../lib/client/jetstream/consumer/credit.js";
+import { type Amount, Credit } from "../../../lib/client/jetstream/consumer/credit.js";
 
 const seeded = { seed: 20260101, numRuns: 400 };
 
 /** A credit, a server that serves its requests as nats-server does, and a user. */
 class World {
-  readonly credit: PullCredit;
+  readonly credit: Credit;
   readonly requests: Amount[] = [];
   readonly held: number[] = [];
   done = 0;
@@ -20,7 +20,7 @@ class World {
       messages: Math.floor(limit.messages * share),
       bytes: Math.floor(limit.bytes * share),
     };
-    this.credit = new PullCredit(limit, threshold);
+    this.credit = new Credit(limit, threshold);
     this.refill();
   }
 
@@ -115,7 +115,7 @@ test("after any history the rest of the stream arrives, without a request having
 });
 
 test("asks for nothing above the threshold, and for all that is free at it", () => {
-  const credit = new PullCredit({ messages: 10, bytes: 0 }, { messages: 7, bytes: 0 });
+  const credit = new Credit({ messages: 10, bytes: 0 }, { messages: 7, bytes: 0 });
   expect(credit.draw()).toEqual({ messages: 10, bytes: 0 });
   const draws = [1, 2, 3].map(() => (credit.arrive(0), credit.release(1, 0), credit.draw()));
   expect(draws).toEqual([undefined, undefined, { messages: 3, bytes: 0 }]);

@@ -39,3 +39,12 @@ export function acksIn(wire: string): string[] {
   const acks = wire.matchAll(/PUB (\$JS\.ACK\.\S+) [^\r]*\r\n([^\r]*)\r\n/g);
   return [...acks].map(([, subject, body]) => `${subject.split(".").at(-4)} ${body}`);
 }
+
+/** Returns a function that tells at least how many messages a consume has asked for beyond the `handled`. */
+export function windowOf(messages: any): (handled: number) => number {
+  let asked = 0;
+  void (async () => {
+    for await (const event of messages.status()) asked += event.options?.batch ?? -(event.messagesLeft ?? 0);
+  })();
+  return (handled) => asked - handled;
+}

@@ -254,3 +254,35 @@ describe("under AckPolicy.All", () => {
     expect(await sent()).toEqual(range(1, 300).map((seq) => `${seq} +ACK`));
   });
 });
+
+test("a push consumer that is closed and bound again refuses a second handle at once", async () => {
+  const { js, stream, info } = await withStream(native, server, { consumer: { deliver_subject: "rebound" } });
+  const first = await js.consumers.getPushConsumer(stream, "c");
+  for (let round = 0; round < 10; round++) {
+    const messages = await first.consume();
+    await expect((await js.consumers.getPushConsumer(stream, "c")).consume()).rejects.toThrow(
+      "already bound",
+    );
+    await messages.close();
+  }
+  await until(async () => !(await info()).push_bound);
+  await (await (await js.consumers.getPushConsumer(stream, "c")).consume()).close();
+});
+
+test("options that are undefined have their defaults", async () => {
+  const names = `max_messages max_bytes threshold_messages threshold_bytes expires idle_heartbeat group min_pending
+    min_ack_pending priority bind abort_on_missing_resource callback keepAlive dedupe`;
+  const unset = Object.fromEntries(names.split(/\s+/).map((name) => [name, undefined]));
+  const proxy = await startProxy(server);
+  const { js, stream, consumer, addConsumer } = await withStream(native, proxy, { messages: 110 });
+  await addConsumer({ durable_name: "push", deliver_subject: "unset" });
+  const c = await consumer();
+  expect(acked((await c.next(unset))!)).toBe(1);
+  expect(await collect(await c.fetch(unset), acked)).toEqual(range(2, 101));
+  expect(proxy.wire()).toContain(
+    '{"batch":1,"max_bytes":0,"idle_heartbeat":15000000000,"expires":30000000000}',
+  );
+  expect(await take(await c.consume(unset), 9)).toEqual(range(102, 110));
+  for (const other of [js.consumers.get(stream), js.consumers.getPushConsumer(stream, "push")])
+    expect(await take(await (await other).consume(unset), 110)).toEqual(range(1, 110));
+});

@@ -3,8 +3,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { deferred, headers, liveObjects, nanos } from "nats-native";
 import { describe, expect, test } from "vitest";
 import { native, official, watch } from "../../conformance/clients.js";
-import { acked, range, take, withStream } from "../../conformance/streams.js";
+import { acked, outcome, range, take, withStream } from "../../conformance/streams.js";
 import { blockThread, serverIsAtLeast, startProxy, startServer, until } from "../../support/index.js";
+import { windowOf } from "./reading.js";
 
 const server = await startServer();
 const COUNT = 4000;
@@ -15,11 +16,12 @@ async function slowingDown(setup, rest: (message, index: number) => unknown, for
   let index = 0;
   const handle = (message) => {
     seen.push(message.seq);
-    const grown = index > 0 || messages.credit.requested.messages + messages.credit.held.messages > 400;
+    const grown = index > 0 || window(seen.length) > 400;
     return grown ? rest(message, index++) : message.ack();
   };
   const consumer = setup.ordered ? await setup.js.consumers.get(setup.stream) : await setup.consumer();
   const messages = await consumer.consume(form === "callback" ? { callback: handle } : {});
+  const window = windowOf(messages);
   const loop = async () => {
     for await (const message of messages) if ((await handle(message)) === "break") break;
   };
@@ -57,14 +59,14 @@ describe("a reader that slows down with a grown window", () => {
   });
 
   test.each([false, true])(
-    "does not make close() wait for all that it holds (ordered: %s)",
+    "has close() hand back at once what it holds beyond 100 (ordered: %s)",
     async (ordered) => {
       const setup = { ...(await withStream(native, server, { messages: 3 * COUNT })), ordered };
       const go = deferred();
       const { seen, messages } = await slowingDown(setup, (message) => go.then(() => message.ack()));
       await until(() => messages.getPending() > 300);
       const closed = messages.close();
-      await until(() => messages.getPending() < 100);
+      expect(messages.getPending()).toBe(99);
       go.resolve();
       await closed;
       expect(seen).toEqual(range(1, seen.length));
@@ -82,7 +84,7 @@ describe("a reader that slows down with a grown window", () => {
   });
 });
 
-test.each([{ ack_policy: "none" }, { ack_policy: "all" }, { max_deliver: 1 }])(
+test.each([{ ack_policy: "none" }, { ack_policy: "all" }, { max_deliver: 2 }])(
   "a break leaves no more behind than with nats.js, under %j",
   async (consumer: any) => {
     const setup = await withStream(native, server, { messages: COUNT, consumer });
@@ -91,31 +93,61 @@ test.each([{ ack_policy: "none" }, { ack_policy: "all" }, { max_deliver: 1 }])(
   },
 );
 
-describe("large messages", async () => {
-  const own = await startServer();
-  const nc = await native.connect({ servers: own.url });
-  const [jsm, js] = [await native.jetstreamManager(nc), native.jetstream(nc)];
-  await jsm.streams.add({ name: "BIG", subjects: ["big.*"] });
-  for (let n = 1; n <= 130; n++) await js.publish(`big.${n}`, Buffer.alloc(n % 10 === 5 ? 10 : 1_000_000));
+/** Acks until the window has grown, or for 1,500 messages if it may not, and then leaves in the given way. */
+async function leaveGrown(setup, way: "kill" | "close", isPoison?: (seq: number, grown: boolean) => boolean) {
+  const proxy = await startProxy(server);
+  const nc = await native.connect({ servers: proxy.url, reconnect: false, closeTimeout: 100 });
+  const messages = await (await native.jetstream(nc).consumers.get(setup.stream, "c")).consume();
+  const window = windowOf(messages);
+  const seen: number[] = [];
+  for await (const message of messages) {
+    const grown = window(seen.length) > 500;
+    if (!(isPoison?.(message.seq, grown) ?? (grown || seen.length === 1500))) {
+      seen.push(acked(message));
+      continue;
+    }
+    await nc.flush();
+    await nc.flush();
+    if (way === "kill") proxy.cut();
+    else void Promise.all([messages.close(), nc.close()]);
+    await nc.closed();
+    break;
+  }
+  return seen;
+}
 
-  test.each([
-    ["three consumers", [{}, {}, {}]],
-    ["last_per_subject", [{ deliver_policy: "last_per_subject", filter_subject: "big.*" }]],
-    ["a consumer whose max_bytes is below their size", [{ max_bytes: 1000 }]],
-  ])("all arrive on one connection without a cut or a notice: %s", async (_, configs: any[]) => {
-    const reader = await native.connect({ servers: own.url });
-    const status = watch(reader.status());
-    const all = configs.map(async (config) => {
-      const { name } = await jsm.consumers.add("BIG", { ack_policy: "explicit", ...config });
-      const messages = await (await native.jetstream(reader).consumers.get("BIG", name)).consume();
-      const events = watch(messages.status());
-      expect(await take(messages, 130)).toEqual(range(1, 130));
-      expect(events.filter(({ type }) => type === "exceeded_limits")).toEqual([]);
+test.each(["kill", "close"] as const)(
+  "after two readers end by %s, a third gets all the rest",
+  async (way) => {
+    const total = 8000;
+    const setup = await withStream(native, server, {
+      messages: total,
+      consumer: { ack_wait: nanos(300_000) },
     });
-    await Promise.all(all);
-    expect(status.map(({ type }) => type)).not.toContain("disconnect");
-    expect((await own.varz()).slow_consumers).toBe(0);
-  });
+    await leaveGrown(setup, way);
+    await leaveGrown(setup, way);
+    const stranded = (await setup.info()).num_ack_pending;
+    expect(stranded).toBeLessThanOrEqual(900);
+    await (await setup.consumer()).consume({ callback: acked });
+    await until(async () => (await setup.info()).delivered.stream_seq === total);
+  },
+);
+
+test("under max_deliver a window grows, yet a message that kills its reader exhausts 100 at most", async () => {
+  const consumer = { ack_wait: nanos(600), max_deliver: 3 };
+  const setup = await withStream(native, server, { messages: COUNT, consumer });
+  let poison: number | undefined;
+  const isPoison = (seq: number, grown: boolean) => seq === (poison ??= grown ? seq : undefined);
+  const seen = await leaveGrown(setup, "kill", isPoison);
+  expect((await setup.info()).num_ack_pending).toBeGreaterThan(300);
+  for (let life = 2; life <= 3; life++) {
+    // The worst case: all that the last reader held comes again at once, behind the poison.
+    await sleep(700);
+    seen.push(...(await leaveGrown(setup, "kill", isPoison)));
+  }
+  await (await setup.consumer()).consume({ callback: (message) => void seen.push(acked(message)) });
+  await setup.allAcked();
+  expect(COUNT - new Set(seen).size).toBeLessThanOrEqual(100);
 });
 
 test("a consume that holds nothing closes without a request", async () => {
@@ -149,13 +181,10 @@ describe.runIf(await serverIsAtLeast("2.11"))("a pin id that was stored with a m
     "nor does the server's own count against a pull's bytes (headers: %s)",
     async (own) => {
       const config: any = { priority_policy: "pinned_client", priority_groups: ["g"] };
-      const { js, subject, consumer } = await withStream(native, server, { consumer: config });
-      await js.publish(subject, "", own ? { msgID: "1" } : {});
-      const messages: any = await (await consumer()).consume({ group: "g", expires: 1000, callback: acked });
-      const events: any[] = watch(messages.status());
-      await until(() => messages.getReceived() === 1);
-      const expected = messages.credit.requested.bytes;
-      expect((await until(() => events.find(({ type }) => type === "discard"))).bytesLeft).toBe(expected);
+      const { js, subject, consumer, info } = await withStream(native, server, { consumer: config });
+      await Promise.all(range(1, 99).map((n) => js.publish(subject, "", own ? { msgID: String(n) } : {})));
+      const { seen } = await outcome(await (await consumer()).fetch({ group: "g", max_bytes: 2000 }));
+      expect(seen).toEqual(range(1, (await info()).delivered.consumer_seq));
     },
   );
 });

@@ -122,9 +122,11 @@ describe("by stream and sequence", () => {
     await jsm.consumers.add(name, config);
     await put("acked", "ignored");
     const seen: string[] = [];
+    let first: JsMsg;
     const callback = (message: JsMsg) => {
-      if (seen.push(message.string()) === 1) proxy.stall("toServer");
-      if (message.seq === 1 || message.redelivered) message.ack();
+      first ??= message;
+      if (seen.push(message.string()) === 2) (proxy.stall("toServer"), first.ack());
+      if (message.redelivered) message.ack();
     };
     await (await js.consumers.get(name, "c")).consume({ dedupe: { window: 10 }, callback });
     await until(

@@ -1,100 +1,130 @@
-const MIB = 2 ** 20;
-/**
- * What all of a connection's pulls may ask for together. A server cuts a connection that has 64 MiB waiting, and counts
- * the whole of a write until its last byte has left. So it can count what has arrived beside what replaces it.
- */
-const TOTAL_BYTES = 30 * MIB;
-/** The part of that which long pulls may take. They can hold it for as long as nothing is published. */
-const LONG_PULL_BYTES = 12 * MIB;
-/** What a long pull always gets, so that a consumer hears of its next message, if only by a refusal. */
-const MIN_BYTES = 1024;
+// Keeps the bytes that pulls bring to one connection below the 64 MiB at which a server cuts it as a slow consumer.
+// A pull is sized by its count, and never waits for another consumer's.
+import type { ConsumerInfo } from "@nats-io/jetstream";
 
-/** One consumer's part of a `ByteBudget`. */
-export interface ByteShare {
-  /** What its open pulls may still bring. Only the budget changes it. */
-  reserved: number;
-  /** Called when it may try again for what it was refused. */
-  readonly wake: () => void;
+const KIB = 1024;
+/** What the pulls into backlogs may expect together. Their guards allow twice as much. */
+const BUDGET_BYTES = 28 * KIB * KIB;
+/** What a consumer may always expect, however many others have a backlog. */
+const MIN_SHARE_BYTES = 64 * KIB;
+/** Guards are multiples of this, so that one pull's JSON mostly serves for the next. */
+const GUARD_STEP_BYTES = 256 * KIB;
+/** The recent size is a moving average over about this many messages. */
+const SIZE_SAMPLE = 16;
+
+/** What a consumer has delivered of late. */
+export class Traffic {
+  /** The recent size of a message, or zero while that is unknown. */
+  size = 0;
+  /** Whether new messages wait on the server. While the size is unknown, whether any may. */
+  backlog = false;
+  /** Whether the last message was a redelivery. The server does not say how many more of those wait. */
+  redelivering = false;
+
+  /** Without `info`, a backlog may have built up since the last message. */
+  expect(info: ConsumerInfo | undefined): void {
+    this.backlog = !info || info.num_pending > 0 || (this.size === 0 && info.num_ack_pending > 0);
+  }
 }
 
-/**
- * Shares out the bytes that may be on their way to one connection. Each pull gets a fraction of what is free, so
- * some is always left for the next. Short pulls return theirs soon, and only they ever wait, first come, first served.
- */
+/** The budget of one connection. */
 export class ByteBudget {
-  /** By stream, the largest message that came to a pull without `max_bytes`. It outlasts a consumer's replacement. */
-  readonly largest = new Map<string, number>();
-  private used = 0;
-  private members = 0;
-  private readonly waiting = new Map<ByteShare, number>();
-  private waking = false;
+  /** How many consumers have a backlog, and the bytes that their open pulls expect. Idle ones count for nothing. */
+  consumers = 0;
+  expected = 0;
+  /** By durable consumer, so that only the first of a series of fetches has to learn the size. */
+  readonly fetched = new Map<string, Traffic>();
 
-  join(wake: () => void): ByteShare {
-    this.members++;
-    return { reserved: 0, wake };
-  }
+  private static readonly all = new WeakMap<object, ByteBudget>();
 
-  leave(share: ByteShare): void {
-    this.members--;
-    this.waiting.delete(share);
-    this.reserve(share, 0);
-  }
-
-  forLongPull(): number {
-    return roundDown(Math.max(MIN_BYTES, (LONG_PULL_BYTES - this.used) / Math.max(4, this.members)));
-  }
-
-  /** At least `needed` bytes, and `wanted` if there is room. Zero if it must wait for its `wake`. */
-  forShortPull(share: ByteShare, needed: number, wanted: number): number {
-    const [first = share] = this.waiting.keys();
-    if (first !== share || !this.fits(needed)) {
-      this.waiting.set(share, needed);
-      return 0;
-    }
-    this.waiting.delete(share);
-    const most = this.free / 4;
-    return Math.max(needed, roundDown(Math.min(most, Math.max(2 * wanted, most / this.members))));
-  }
-
-  reserve(share: ByteShare, bytes: number): void {
-    this.used += bytes - share.reserved;
-    share.reserved = bytes;
-    if (this.waiting.size === 0 || this.waking) return;
-    // The caller is in the middle of a change to its own credit.
-    this.waking = true;
-    queueMicrotask(() => this.wake());
-  }
-
-  private wake(): void {
-    for (const [share, needed] of this.waiting) {
-      if (!this.fits(needed)) break;
-      share.wake();
-      // It has pulled, or no longer wants to, unless its need has grown meanwhile.
-      if ((this.waiting.get(share) ?? 0) > needed) break;
-      this.waiting.delete(share);
-    }
-    this.waking = false;
-  }
-
-  private get free(): number {
-    return TOTAL_BYTES + this.members * MIN_BYTES - this.used;
-  }
-
-  /** A message that is larger than the budget goes when no other short pull is open. */
-  private fits(bytes: number): boolean {
-    return Math.min(bytes, TOTAL_BYTES - LONG_PULL_BYTES) <= this.free;
+  static of(connection: object): ByteBudget {
+    let budget = ByteBudget.all.get(connection);
+    if (!budget) ByteBudget.all.set(connection, (budget = new ByteBudget()));
+    return budget;
   }
 }
 
-/** To a power of two, so that one pull's JSON mostly serves for the next. */
-function roundDown(bytes: number): number {
-  return 2 ** Math.floor(Math.log2(Math.max(1, bytes)));
-}
+/** One consumer's share of a `ByteBudget`. */
+export class BudgetShare {
+  /** What the budget counts for this consumer. */
+  private consumers = 0;
+  private expected = 0;
+  /** From a guard's trip to the next pull. What still arrives was sent before the size jumped. */
+  private tripped = false;
 
-const budgets = new WeakMap<object, ByteBudget>();
+  constructor(
+    private readonly budget: ByteBudget,
+    readonly traffic: Traffic,
+  ) {}
 
-export function budgetOf(connection: object): ByteBudget {
-  let budget = budgets.get(connection);
-  if (!budget) budgets.set(connection, (budget = new ByteBudget()));
-  return budget;
+  /** Whether a pull would be filled at once, as far as is known. */
+  get behind(): boolean {
+    return this.traffic.backlog || this.traffic.redelivering;
+  }
+
+  /** The most messages that may be requested at one time: one, while the size of a backlog's is unknown. */
+  maxRequested(): number {
+    const { budget, behind } = this;
+    const { size } = this.traffic;
+    if (size === 0) return behind ? 1 : Infinity;
+    const free = behind ? BUDGET_BYTES - budget.expected + this.expected : BUDGET_BYTES;
+    return Math.max(1, Math.floor(Math.max(MIN_SHARE_BYTES, free / 2) / size));
+  }
+
+  /**
+   * The `max_bytes` that guards a pull against a jump in size, or zero if it needs none. Steady traffic does not
+   * reach it: it is twice what the pull expects, or the pull's part of an equal share of the budget if that is more.
+   *
+   * @param requested The messages that all open pulls ask for, this one's `batch` included.
+   * @param window The most that they could ask for.
+   */
+  guard(batch: number, requested: number, window: number, maxPayload: number): number {
+    const { size } = this.traffic;
+    const equalShare = BUDGET_BYTES / (this.budget.consumers - this.consumers + 1);
+    if (size === 0 || requested * maxPayload <= equalShare / 2) return 0;
+    const bytes = batch * Math.max(2 * size, equalShare / window);
+    return Math.ceil(bytes / GUARD_STEP_BYTES) * GUARD_STEP_BYTES;
+  }
+
+  onPull(): void {
+    this.tripped = false;
+  }
+
+  onArrival(bytes: number, pending: number, redelivered: boolean): void {
+    const { traffic } = this;
+    if (this.tripped) return;
+    traffic.size = traffic.size === 0 ? bytes : traffic.size + (bytes - traffic.size) / SIZE_SAMPLE;
+    traffic.backlog = pending > 0;
+    traffic.redelivering = redelivered;
+  }
+
+  /** A message did not fit a guard, so the size is unknown again. */
+  onTripped(): void {
+    this.tripped = this.traffic.backlog = true;
+    this.traffic.size = 0;
+  }
+
+  /** A pull has expired unfilled. A backlog of unknown size may only be held back, as by `max_ack_pending`. */
+  onExpired(): void {
+    const { traffic } = this;
+    if (traffic.size > 0) traffic.backlog = traffic.redelivering = false;
+  }
+
+  /** Tells the budget how many messages are requested now. */
+  count(requested: number): void {
+    const { size } = this.traffic;
+    if (this.behind && size > 0) this.set(1, Math.ceil(requested * size));
+    else this.leave();
+  }
+
+  leave(): void {
+    this.set(0, 0);
+  }
+
+  private set(consumers: number, expected: number): void {
+    this.budget.consumers += consumers - this.consumers;
+    this.budget.expected += expected - this.expected;
+    this.consumers = consumers;
+    this.expected = expected;
+  }
 }

@@ -1,16 +1,19 @@
 import { AckPolicy, type ConsumerAPI, type ConsumerInfo } from "@nats-io/jetstream";
 import { ClosedConnectionError, InvalidArgumentError, InvalidOperationError } from "@nats-io/nats-core";
 import { checkOptions } from "../../../util/arguments";
+import type { ConsumerParts } from "../../compat/jetstream";
 import type { JetStreamContext } from "../api";
 import { ConsumerHandle } from "./handle";
 import { type SessionOptions, parseSessionOptions } from "./session-options";
 import type { Delivery } from "../acks/message";
-import { PatternSession } from "./pattern-session";
+import { ByteBudget, Traffic } from "./byte-budget";
 import { parsePullOptions, type PullRequestOptions, type PullSettings, usesGroups } from "./pull-options";
 import { limitsOf } from "./pull-limits";
 import type { MessageFilter, Reader, ReaderOptions, ReaderOwner } from "./reader";
-import { UserSession } from "./user-session";
-import { PushSession } from "./push-session";
+import { Puller } from "./puller";
+import { isReceiving, PushReceiver } from "./push-receiver";
+import { Session } from "./session";
+import { BASE_WINDOW } from "./window";
 
 export type PullSessionOptions = SessionOptions & PullRequestOptions;
 
@@ -18,13 +21,14 @@ export type PullSessionOptions = SessionOptions & PullRequestOptions;
 export class PullHandle extends ConsumerHandle {
   /** An ordered consumer has one cursor, so it serves one consume, or fetches one after another. */
   private orderedUse: "consume" | "fetching" | "fetched" | undefined;
+  private fetched: Traffic | undefined;
 
   isPullConsumer(): boolean {
     return true;
   }
 
   /** Starts to consume. */
-  startConsume(options: PullSessionOptions | undefined, filter?: MessageFilter): UserSession {
+  startConsume(options: PullSessionOptions | undefined, filter?: MessageFilter): Session {
     if (this.orderedUse) {
       throw new InvalidOperationError(
         this.orderedUse === "consume"
@@ -38,10 +42,31 @@ export class PullHandle extends ConsumerHandle {
   }
 
   openReader(options: ReaderOptions, owner: ReaderOwner): Reader {
-    return new PatternSession(this, options, this.parsePull(options.pull ?? {}, true), owner).start();
+    const { minimum, floor = minimum, prefetch, keepAlive } = options;
+    const pull: PullSettings = {
+      ...this.parsePull(options.pull ?? {}, true),
+      fitsLimits: true,
+      // On its way between two servers, a delivery that crosses a stop would reach no one. See `Withdrawal`.
+      alwaysShort: this.expectsAcks && !this.isLocal,
+      window: {
+        floor: Math.max(floor, this.cursor ? BASE_WINDOW : 1),
+        least: Math.max(1, minimum),
+        fixed: prefetch,
+        minimum,
+        keptAlive: keepAlive !== undefined,
+      },
+    };
+    const puller = new Puller(
+      this,
+      pull,
+      { ...options, keepAlive: this.expectsAcks ? keepAlive : undefined },
+      owner,
+    );
+    puller.start();
+    return puller;
   }
 
-  startFetch(options: PullSessionOptions | undefined): UserSession {
+  startFetch(options: PullSessionOptions | undefined): Session {
     if (this.orderedUse === "consume") {
       throw new InvalidOperationError("ordered consumer already initialized as consume");
     }
@@ -65,11 +90,7 @@ export class PullHandle extends ConsumerHandle {
     return null;
   }
 
-  private start(
-    given: PullSessionOptions | undefined,
-    refills: boolean,
-    filter?: MessageFilter,
-  ): UserSession {
+  private start(given: PullSessionOptions | undefined, refills: boolean, filter?: MessageFilter): Session {
     const options = checkOptions("options", given);
     if (this.cursor && options.bind) throw InvalidArgumentError.format("bind", "is not supported");
     if (this.cursor && usesGroups(options)) {
@@ -81,7 +102,23 @@ export class PullHandle extends ConsumerHandle {
         : InvalidArgumentError.format("group", "ordered consumers don't support priority groups");
     }
     const pull = this.parsePull(options, refills);
-    return new UserSession(this, parseSessionOptions(options, this.cached.config, filter), pull).start();
+    const settings = parseSessionOptions(options, this.cached.config, filter);
+    const { keepAlive, bind, abortOnMissing } = settings;
+    const traffic = refills ? undefined : (this.fetched ??= this.earlierFetches());
+    return new Session(
+      this,
+      settings,
+      (session) => new Puller(this, pull, { keepAlive, bind, abortOnMissing, traffic }, session),
+    );
+  }
+
+  /** A program may get a new handle on a durable consumer for each fetch. */
+  private earlierFetches(): Traffic {
+    const { fetched } = ByteBudget.of(this.context.core);
+    const key = `${this.stream} ${this.name}`;
+    const traffic = fetched.get(key) ?? new Traffic();
+    if (this.isDurable) fetched.set(key, traffic);
+    return traffic;
   }
 
   private parsePull(options: PullRequestOptions, refills: boolean): PullSettings {
@@ -97,11 +134,19 @@ export function pullHandle(context: JetStreamContext, api: ConsumerAPI, info: Co
 export class PushHandle extends ConsumerHandle {
   private started = false;
 
+  constructor(context: JetStreamContext, parts: ConsumerParts) {
+    super(context, parts);
+    // The server takes a moment to notice a subscription, so the info may not show one that left just before it.
+    const { deliver_subject = "" } = parts.info.config;
+    if (!parts.bound && isReceiving(context.core, deliver_subject))
+      this.cached = { ...parts.info, push_bound: true };
+  }
+
   isPullConsumer(): boolean {
     return false;
   }
 
-  startConsume(options: SessionOptions | undefined, filter?: MessageFilter): PushSession {
+  startConsume(options: SessionOptions | undefined, filter?: MessageFilter): Session {
     const { config, push_bound } = this.cached;
     if (this.started) throw new InvalidOperationError("consumer already started");
     if (!config.deliver_subject)
@@ -113,10 +158,8 @@ export class PushHandle extends ConsumerHandle {
       );
     }
     if (!config.deliver_group && push_bound) throw new InvalidOperationError("consumer is already bound");
-    const session = new PushSession(
-      this,
-      parseSessionOptions(checkOptions("options", options), config, filter),
-    );
+    const settings = parseSessionOptions(checkOptions("options", options), config, filter);
+    const session = new Session(this, settings, (owner) => new PushReceiver(this, settings, owner));
     this.started = true;
     void session.closed().then(() => (this.started = false));
     return session;

@@ -1,4 +1,9 @@
-import { AckPolicy, type ConsumerAPI, type ConsumerInfo } from "@nats-io/jetstream";
+import {
+  AckPolicy,
+  type ConsumerAPI,
+  type ConsumerInfo,
+  type ConsumerNotification,
+} from "@nats-io/jetstream";
 import { InvalidOperationError } from "@nats-io/nats-core";
 import type { ConsumerParts } from "../../compat/jetstream";
 import { OrderedCursor } from "./cursor";
@@ -8,6 +13,8 @@ import type { Origin } from "../acks/message";
 
 /** Short, because a consumer or stream without a leader never answers. */
 const PROBE_TIMEOUT_MS = 1000;
+/** For this long, an info that shows no backlog is trusted to be right. */
+const FRESH_MS = 100;
 
 let handles = 0;
 
@@ -16,6 +23,8 @@ export abstract class ConsumerHandle {
   readonly cursor: OrderedCursor | undefined;
   /** As last fetched. A bound push consumer has only a part of `config`. */
   cached: ConsumerInfo;
+  /** When `cached` arrived, on the clock of `performance.now()`. */
+  cachedAt = performance.now();
   readonly api: ConsumerAPI;
   private readonly id = (handles = (handles % 0x3fffffff) + 1);
   private serial = 1;
@@ -32,6 +41,16 @@ export abstract class ConsumerHandle {
     this.cached = parts.info;
     this.cursor = parts.ordered && new OrderedCursor(parts.info);
     this.seenOn = this.connection;
+  }
+
+  /** The info, if it has only just been fetched. */
+  get freshInfo(): ConsumerInfo | undefined {
+    return performance.now() - this.cachedAt < FRESH_MS ? this.cached : undefined;
+  }
+
+  remember(info: ConsumerInfo): void {
+    this.cached = info;
+    this.cachedAt = performance.now();
   }
 
   get stream(): string {
@@ -103,11 +122,11 @@ export abstract class ConsumerHandle {
     if (cached) return this.cached;
     const { name } = this;
     const info = await this.api.info(this.stream, name);
-    if (name === this.name) this.cached = info;
+    if (name === this.name) this.remember(info);
     return info;
   }
 
-  /** `info()` for a session that suspects a fault, and cannot wait long. */
+  /** `info()` for a caller that suspects a fault, and cannot wait long. */
   async probe(): Promise<ConsumerInfo> {
     const { name } = this;
     const info = await apiRequest<ConsumerInfo>(
@@ -116,7 +135,7 @@ export abstract class ConsumerHandle {
       undefined,
       PROBE_TIMEOUT_MS,
     );
-    if (name === this.name) this.cached = info;
+    if (name === this.name) this.remember(info);
     return info;
   }
 
@@ -125,8 +144,14 @@ export abstract class ConsumerHandle {
     return this.api.delete(this.stream, this.name);
   }
 
+  log(notification: ConsumerNotification): void {
+    this.context.core.log[notification.type === "next" ? "trace" : "debug"]?.(
+      `consumer ${this.name}: ${JSON.stringify(notification)}`,
+    );
+  }
+
   /** With `bind`, the JetStream API is never asked about the stream. */
-  origin(bind: boolean): Origin {
+  origin(bind: boolean, owner: Partial<Pick<Origin, "onSettled" | "onWorking">>): Origin {
     const { core, timeout } = this.context;
     return {
       core,
@@ -134,8 +159,8 @@ export abstract class ConsumerHandle {
       ackTimeout: timeout,
       cumulative: this.cumulative,
       settled: 0,
-      onWorking: undefined,
-      onSettled: undefined,
+      onWorking: owner.onWorking?.bind(owner),
+      onSettled: owner.onSettled?.bind(owner),
       durable: this.isDurable,
     };
   }
@@ -171,7 +196,7 @@ export abstract class ConsumerHandle {
     listen(deliver_subject);
     const info = await this.api.add(this.stream, config);
     if (serial !== this.serial) return;
-    this.cached = info;
+    this.remember(info);
     this.unconfirmed = undefined;
   }
 }

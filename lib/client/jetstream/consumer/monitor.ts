@@ -33,7 +33,7 @@ export class ConsumerMonitor {
   state: "watching" | "probing" | "recovering" | "checking" = "watching";
   /** Milliseconds between ticks, or zero if it needs none. */
   readonly period: number;
-  /** Messages so far. The session counts them here. */
+  /** Messages so far. The puller or push receiver counts them here. */
   received = 0;
   /** Heartbeats missed, look-ups that found no consumer, and replacements that failed: each in a row. */
   missed = 0;

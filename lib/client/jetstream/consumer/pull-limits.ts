@@ -32,7 +32,7 @@ function parseGoDuration(text: string): number {
 
 /**
  * Whether the server skips a message for good when the pull that it is about to go to is too small or has expired.
- * Such a consumer gets no `max_bytes`, and no short pulls.
+ * Such a consumer gets no short pulls, and no guard unless the reader's owner can make up for a skip.
  */
 export function skipsUndelivered({ deliver_policy }: Partial<ConsumerConfig>): boolean {
   return deliver_policy === DeliverPolicy.LastPerSubject;

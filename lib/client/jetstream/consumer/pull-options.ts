@@ -2,9 +2,9 @@ import type { PullOptions } from "@nats-io/jetstream";
 import { InvalidArgumentError } from "@nats-io/nats-core";
 import { checkCount, checkDuration, checkToken } from "../../../util/arguments";
 import { Feature, jserrors, type ServerFeatures } from "../../compat/jetstream";
-import type { Amount } from "./credit";
+import { type Amount, REFILL_AT } from "./credit";
 import type { PullLimits } from "./pull-limits";
-import { BASE_WINDOW, type WindowSettings } from "./window-credit";
+import { BASE_WINDOW, type WindowSettings } from "./window";
 
 /** The options of consume and fetch that shape a pull, before they are checked. */
 export type PullRequestOptions = Partial<
@@ -34,11 +34,19 @@ export interface PullSettings {
   request: Partial<PullOptions>;
   /** Nothing, where `limit` is the user's own. */
   window: WindowSettings | undefined;
-  /** Whether a consumer in a cluster is asked about when its messages stop. */
-  probes: boolean;
+  /** Whether requests keep within the consumer's limits from the start, and not only after a refusal. */
+  fitsLimits: boolean;
   /** Whether even an idle consumer's pulls are short, so that a stop can wait for their end. */
   alwaysShort: boolean;
 }
+
+const USER_WINDOW: WindowSettings = {
+  floor: BASE_WINDOW,
+  least: BASE_WINDOW,
+  fixed: undefined,
+  minimum: 0,
+  keptAlive: true,
+};
 
 const SIZES = ["max_messages", "max_bytes", "threshold_messages", "threshold_bytes"] as const;
 
@@ -71,7 +79,7 @@ export function parsePullOptions(
     Object.assign(request, { group });
     if (count("min_pending") > 0) Object.assign(request, { min_pending });
     if (count("min_ack_pending") > 0) Object.assign(request, { min_ack_pending });
-    if (priority !== undefined) Object.assign(request, { priority: count("priority") });
+    if (priority !== undefined && priority !== null) Object.assign(request, { priority: count("priority") });
   }
   const sized = SIZES.some((name) => count(name) > 0);
   const fallback = thresholdOf(limit);
@@ -87,15 +95,14 @@ export function parsePullOptions(
     heartbeat,
     expires,
     request,
-    window:
-      refills && !sized ? { floor: BASE_WINDOW, fixed: undefined, minimum: 0, keptAlive: true } : undefined,
-    probes: refills,
+    window: refills && !sized ? USER_WINDOW : undefined,
+    fitsLimits: false,
     alwaysShort: false,
   };
 }
 
 function thresholdOf({ messages, bytes }: Amount): Amount {
-  return { messages: Math.round(messages * 0.75), bytes: Math.round(bytes * 0.75) };
+  return { messages: Math.round(messages * REFILL_AT), bytes: Math.round(bytes * REFILL_AT) };
 }
 
 export function usesGroups({ group, min_pending, min_ack_pending }: PullRequestOptions): boolean {

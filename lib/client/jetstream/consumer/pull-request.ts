@@ -1,7 +1,52 @@
-// What a pull consumer can tell of its own requests, from a status and from the consumer's info.
-import { type ConsumerInfo, ReplayPolicy } from "@nats-io/jetstream";
+// A pull request: how it is written, and what a status, a message or the consumer's info says of it.
+import { type ConsumerInfo, type PullOptions, ReplayPolicy } from "@nats-io/jetstream";
+import { nanos } from "@nats-io/nats-core";
 import type { JetStreamStatus } from "../../compat/jetstream";
+import type { Delivery } from "../acks/message";
 import type { Amount } from "./credit";
+import type { PullSettings } from "./pull-options";
+
+interface EncodedPull {
+  options: PullOptions;
+  body: Uint8Array;
+}
+
+/** Makes pull requests. Under load one is like the next, and making its JSON takes as long as ten messages do. */
+export class PullEncoder {
+  private last: (EncodedPull & { pinId: string }) | undefined;
+
+  constructor(private readonly pull: PullSettings) {}
+
+  /** `duration` is how long it may wait, in milliseconds. */
+  encode({ messages, bytes }: Amount, duration: number, pinId: string): EncodedPull {
+    const { last } = this;
+    const expires = Math.ceil(nanos(duration));
+    if (
+      last?.options.batch === messages &&
+      last.options.max_bytes === bytes &&
+      last.options.expires === expires &&
+      last.pinId === pinId
+    )
+      return last;
+    const options = {
+      batch: messages,
+      max_bytes: bytes,
+      idle_heartbeat: Math.floor(nanos(this.heartbeatWithin(duration))),
+      expires,
+      ...this.pull.request,
+      ...(pinId && { id: pinId }),
+    } as PullOptions;
+    this.last = { options, pinId, body: Buffer.from(JSON.stringify(options)) };
+    return this.last;
+  }
+
+  /** The server refuses a heartbeat above half of `expires`. A pull that ends before its first needs none. */
+  private heartbeatWithin(duration: number): number {
+    const { heartbeat, expires, refills } = this.pull;
+    if (duration >= Math.max(expires, 1000)) return heartbeat;
+    return refills && duration < heartbeat ? 0 : Math.min(heartbeat, duration / 2);
+  }
+}
 
 /** A status does not say which request it ends, nor always how large that was. So the reply subject does. */
 export interface RequestTag extends Amount {
@@ -47,4 +92,19 @@ export function showsLostPull(info: ConsumerInfo, knownLeader: string | undefine
     config.replay_policy === ReplayPolicy.Original ||
     (window > 0 && info.num_ack_pending >= window);
   return info.num_pending > 0 && !heldBack;
+}
+
+const PIN_LINE = /Nats-Pin-Id: ([^\r\n]+)\r\n\r\n$/;
+const EMPTY_BLOCK = "NATS/1.0\r\n\r\n";
+
+/**
+ * The id that a `pinned_client` consumer has added to a message, and the bytes that this took, which the server does
+ * not count against a pull's `max_bytes`. The id is the last header: the message may have been stored with others' ids.
+ */
+export function pinOf({ batch, at }: Delivery): { id: string; bytes: number } | undefined {
+  const block = batch.headers(at)?.toString("latin1") ?? "";
+  const found = PIN_LINE.exec(block);
+  if (!found) return undefined;
+  const line = found[0].length - 2;
+  return { id: found[1], bytes: block.length - line === EMPTY_BLOCK.length ? block.length : line };
 }

@@ -12,7 +12,7 @@ export interface ReaderOptions {
   /** What the owner still has from an earlier reader: this many places, and the pin. */
   held?: number;
   pinId?: string;
-  /** Whether it ends with an error if its consumer is deleted. Otherwise it waits for a new one. */
+  /** Whether the reader ends with an error if its consumer is deleted. Otherwise it waits for a new one. */
   abortOnMissing?: boolean;
   pull?: { group?: string; idle_heartbeat?: number; expires?: number };
   /** Keeps each message from redelivery until it is settled or released. */
@@ -29,6 +29,11 @@ export interface ReaderOwner {
   onNotification?(notification: ConsumerNotification): void;
   /** The owner has slowed down while another client waits: it should nak this many that it has not started. */
   onSurplus?(count: number): void;
+  /**
+   * Lets the window of a `last_per_subject` consumer grow. Called when a jump in size may have made the server skip a
+   * message. The owner then stops the reader, and reads on with another consumer.
+   */
+  onPossibleSkip?(): void;
   /** Called where the reader would look for its consumer or replace it. The owner then stops the reader. */
   onLost?(): void;
   /**
@@ -47,7 +52,8 @@ export interface Reader {
   /**
    * The most unsettled messages that the owner may hold now, those that it has released but not settled included.
    * That is the free room of `max_ack_pending`, or `Infinity` without one. Where a redelivery could cost a message,
-   * it is 100, or `limit` if that is more. The reader does not enforce it.
+   * it is 100, or `limit` if that is more. It follows the consumer's info, which reading it keeps fresh, so read it
+   * at each decision. The reader does not enforce it.
    */
   readonly capacity: number;
   /** The id with which the server has pinned this reader, or empty. */

@@ -7,14 +7,14 @@ import type { ConsumerHandle } from "./handle";
 import type { ConsumerMonitor } from "./monitor";
 import type { ReaderOwner } from "./reader";
 
-/** The session that a recovery works for. */
+/** The puller or push receiver that a recovery works for. */
 export interface RecoveryTarget {
   notify(notification: ConsumerNotification): void;
   /** Moves to a new subscription, so that nothing more is heard from the consumer being replaced. */
   resubscribe(deliverSubject: string | undefined): void;
   /** The consumer is there, or cannot be asked about. */
   resume(): void;
-  stop(error: Error): void;
+  end(error: Error): void;
   readonly findConsumer?: ReaderOwner["findConsumer"];
 }
 
@@ -38,7 +38,7 @@ export class Recovery {
     const { signal } = (this.search = new AbortController());
     const { cursor } = this.consumer;
     (cursor ? this.restore(cursor, signal) : this.find(signal)).catch((error: unknown) => {
-      if (!signal.aborted) this.target.stop(asError(error));
+      if (!signal.aborted) this.target.end(asError(error));
     });
   }
 
@@ -65,7 +65,7 @@ export class Recovery {
     };
     const info = await retry(attempt, { backoff, signal, retryIf });
     if (signal.aborted) return;
-    consumer.cached = info;
+    consumer.remember(info);
     this.resume("watching");
   }
 

@@ -2,7 +2,7 @@ import { AckPolicy, type ConsumerConfig } from "@nats-io/jetstream";
 import { millis } from "@nats-io/nats-core";
 import type { KeepAliveTerms, RecordSink } from "../../connection/core";
 import { checkDuration, checkFunction, invalid } from "../../../util/arguments";
-import type { Delivery, JsMsg } from "../acks/message";
+import type { Delivery, JsMsg, Origin } from "../acks/message";
 import type { MessageFilter } from "./reader";
 
 /** The `keepAlive` option. */
@@ -76,4 +76,10 @@ export function parseKeepAlive(option: unknown, config: ConsumerConfig): RecordS
 
 export function keepAliveTerms(max: number, config: ConsumerConfig): KeepAliveTerms {
   return { interval: Math.max(1, Math.min(max, Math.floor(shortestAckWait(config) / 3))), max };
+}
+
+/** Has the stale-ack guard of the messages' origin review their keep-alives after a reconnect. */
+export function guardedTerms(terms: KeepAliveTerms, { guard }: Origin): KeepAliveTerms {
+  guard.keepsAlive = true;
+  return { ...terms, guard: guard.id };
 }

@@ -1,19 +1,23 @@
 import type { ConsumerHandle } from "./handle";
-import type { WindowCredit } from "./window-credit";
 
 const CHECK_MS = 1000;
 
-export interface SurplusOwner {
+/** A reader whose window can grow. */
+export interface GrowingReader {
   /** Whether it takes no more messages, and only has those that it holds to get through. */
-  isStopped(): boolean;
+  readonly stopped: boolean;
+  /** Whether it has asked for and holds more than nats.js would, by its own choice. */
+  readonly grown: boolean;
+  /** How many more messages it has than its present pace calls for. */
+  surplus(): number;
   /** Hands back this many messages that the user has not seen. */
   shed(count: number): void;
   /** The window is no larger than that of nats.js again. */
-  onShrunk?(): void;
+  onShrunk(): void;
 }
 
 /**
- * Watches a grown window for a reader that has slowed down. What that holds beyond its pace is kept alive, and stays
+ * Watches a grown window for a reader that has slowed down. The messages beyond its pace are kept alive, and stay
  * with it unless another client is waiting for messages, or it has been told to stop.
  */
 export class SurplusWatch {
@@ -22,8 +26,7 @@ export class SurplusWatch {
 
   constructor(
     private readonly consumer: ConsumerHandle,
-    private readonly credit: WindowCredit,
-    private readonly owner: SurplusOwner,
+    private readonly reader: GrowingReader,
     private readonly mayAsk: boolean,
   ) {}
 
@@ -39,19 +42,19 @@ export class SurplusWatch {
   }
 
   private async check(): Promise<void> {
-    const { credit, owner, pulled } = this;
+    const { reader, pulled } = this;
     this.pulled = false;
     if (pulled) return;
-    if (credit.surplus() > 0 && (owner.isStopped() || (await this.othersWait()))) {
-      const surplus = credit.surplus();
-      if (this.timer && !this.pulled && surplus > 0) owner.shed(surplus);
+    if (reader.surplus() > 0 && (reader.stopped || (await this.othersWait()))) {
+      const surplus = reader.surplus();
+      if (this.timer && !this.pulled && surplus > 0) reader.shed(surplus);
     }
-    if (credit.grown || !this.timer) return;
+    if (reader.grown || !this.timer) return;
     this.stop();
-    owner.onShrunk?.();
+    reader.onShrunk();
   }
 
-  /** Its own pulls have expired by now. Those of a pinned consumer's standbys would get nothing. */
+  /** The reader's own pulls have expired by now. Those of a pinned consumer's standbys would get nothing. */
   private async othersWait(): Promise<boolean> {
     const { consumer } = this;
     if (!this.mayAsk || !consumer.expectsAcks || consumer.pins || !consumer.context.core.connected)
