@@ -6,7 +6,7 @@ import { bareSocket } from "./workloads/bare-socket.mjs";
 import { busyService } from "./workloads/busy-service.mjs";
 import { consume, kvWatch } from "./workloads/consume.mjs";
 import { connections, jsPublish, pipelined, publish, respond, subscribe } from "./workloads/core.mjs";
-import { idle, latency, offered, request } from "./workloads/waiting.mjs";
+import { latency, offered, request } from "./workloads/latency.mjs";
 
 /**
  * @typedef {object} Run
@@ -34,7 +34,7 @@ async function runLibrary() {
   const nc = await open();
   const workloads = {
     ...{ consume, kvWatch, busyService, latency, offered, request },
-    ...{ subscribe, publish, jsPublish, pipelined, respond, connections, idle },
+    ...{ subscribe, publish, jsPublish, pipelined, respond, connections },
   };
   const figures = await workloads[work.kind]({
     client,

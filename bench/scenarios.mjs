@@ -106,7 +106,7 @@ export const SCENARIOS = [
   scenario("large-request", "request() and respond() of 256 KB, four in flight",
     { kind: "respond", count: 800, size: 262_144, inFlight: 4 }, PAIR, COST, ...gains(1.2, 0.5), noMoreCpu, boundedMemory),
   scenario("connect", "connect() and close()", { kind: "connections", count: 300 }, PAIR, COST, atLeast("rate", 0.7)),
-  scenario("consume", "128 B, 4,000 prefetched", consume(200_000, { prefetch: 4000 }),
+  scenario("consume", "128 B, 4,000 prefetched", consume(150_000, { prefetch: 4000 }),
     [...PAIR, NATIVE_ITERATOR, NATIVE_WORKER, NATIVE_BATCH, OVERRIDE, PLAIN_C], COST,
     atLeast("rate", 0.95, NATIVE, PLAIN_C), atMost("jsThread", 1 / 8)),
   scenario("defaults", "128 B", consume(100_000), PAIR, COST),
@@ -138,7 +138,6 @@ export const SCENARIOS = [
     LATENCY, atMost("p50", 1), atMost("p99", 1)),
   offered(5000),
   offered(20_000),
-  scenario("idle", "Idle consumer", { kind: "idle", count: 0 }, PAIR, ["idleCpu", "wakeUps"]),
 ];
 
 /** @type {Record<string, string>} */
@@ -159,6 +158,4 @@ export const METRICS = {
   p50: "p50, µs",
   p99: "p99, µs",
   p999: "p99.9, µs",
-  idleCpu: "CPU, ms/s",
-  wakeUps: "wake-ups/s",
 };

@@ -79,8 +79,7 @@ export class Stage {
    */
   async run(client, baseline) {
     const { kind, core, ordered } = this.work;
-    const consumes =
-      ["consume", "latency", "offered", "busyService", "idle"].includes(kind) && !core && !ordered;
+    const consumes = ["consume", "latency", "offered", "busyService"].includes(kind) && !core && !ordered;
     const ownStream = kind !== "consume" && (consumes || kind === "jsPublish");
     if (ownStream) await this.addStream();
     if (consumes) for (const name of this.names) await this.addConsumer(name);

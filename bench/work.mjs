@@ -3,7 +3,7 @@
 /**
  * @typedef {object} Work
  * @property {"consume" | "kvWatch" | "busyService" | "latency" | "offered" | "request" | "subscribe" | "publish"
- *   | "jsPublish" | "pipelined" | "respond" | "connections" | "idle"} kind
+ *   | "jsPublish" | "pipelined" | "respond" | "connections"} kind
  * @property {number} count Messages measured, after a warm-up.
  * @property {number} [rate] Messages a second that pacer.c offers.
  * @property {number} [size] Payload bytes; 128 unless given.

@@ -1,6 +1,5 @@
-// Latency, and the cost of doing nothing.
+// The time that a delivery or a request takes.
 import { performance } from "node:perf_hooks";
-import { setTimeout as sleep } from "node:timers/promises";
 import { dueTimeOf, percentiles, sharedNow, startCosts } from "../meter.mjs";
 import { ECHO, payloadOf, READY, STREAM, SUBJECT, warmUpOf } from "../work.mjs";
 
@@ -70,19 +69,4 @@ export async function request({ work, nc }) {
     if (data.length !== payload.length) throw new Error("a reply was damaged");
   }
   return percentiles(samples.subarray(warmUpOf(work)));
-}
-
-/** @param {Run} run */
-export async function idle({ js }) {
-  const seconds = 2;
-  await (await js.consumers.get(STREAM, "c0")).consume({ callback: (message) => message.ack() });
-  await sleep(2500); // The server's first PING comes by then.
-  const cpu = process.cpuUsage();
-  const switches = process.resourceUsage().voluntaryContextSwitches;
-  await sleep(seconds * 1000);
-  const { user, system } = process.cpuUsage(cpu);
-  return {
-    idleCpu: (user + system) / 1000 / seconds,
-    wakeUps: (process.resourceUsage().voluntaryContextSwitches - switches) / seconds,
-  };
 }
