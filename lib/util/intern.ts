@@ -4,17 +4,18 @@ const recent = new Array<string>(SLOTS).fill("");
 
 /**
  * Decodes UTF-8 that is likely to come again, such as the name of a header or a stream. Comparing a short name with
- * the last one of the same hash takes a fraction of the time of a call into Node's decoder.
+ * the last one in its slot takes a fraction of the time of a call into Node's decoder.
  */
 export function internName(bytes: Buffer, start: number, end: number): string {
   const length = end - start;
   if (length === 0) return "";
   if (length > MAX_LENGTH) return bytes.toString(undefined, start, end);
-  let hash = 0;
-  for (let at = start; at < end; at++) hash = (hash * 31 + bytes[at]) & (SLOTS - 1);
-  const known = recent[hash];
+  // Three bytes tell most names apart, and two names that share a slot are merely decoded again.
+  const sample = (bytes[start] * 31 + bytes[start + (length >> 1)]) * 31 + bytes[end - 1];
+  const slot = (sample * 31 + length) & (SLOTS - 1);
+  const known = recent[slot];
   if (known.length === length && matchesAscii(known, bytes, start)) return known;
-  return (recent[hash] = bytes.toString(undefined, start, end));
+  return (recent[slot] = bytes.toString(undefined, start, end));
 }
 
 function matchesAscii(text: string, bytes: Buffer, start: number): boolean {

@@ -7,8 +7,10 @@ const Headers = MsgHdrsImpl;
 
 const EXPECTED_STREAM = "Nats-Expected-Stream";
 const NAME = /^[!-9;-~]+$/;
-const FIRST_LINE = "NATS/1.0\r\n";
+const FIRST_LINE = Buffer.from("NATS/1.0\r\n");
 const LINE_BREAK = /[\r\n]/;
+const LF = 0x0a;
+const CR = 0x0d;
 const SPACE = 0x20;
 const COLON = 0x3a;
 
@@ -64,29 +66,33 @@ function decodeBlock(bytes: Buffer, start = 0, end = bytes.length): MsgHdrsImpl 
 
 /** Decodes a block that has no status and only well-formed lines, several times as fast as the official decoder. */
 function decodePlain(bytes: Buffer, start: number, end: number): MsgHdrsImpl | undefined {
-  const text = bytes.toString(undefined, start, end);
-  if (!text.startsWith(FIRST_LINE)) return undefined;
-  const offsetsMatch = text.length === end - start;
+  const last = end - 2;
+  if (last < start + FIRST_LINE.length || bytes[last] !== CR || bytes[last + 1] !== LF) return undefined;
+  let at = start;
+  for (let index = 0; index < FIRST_LINE.length; index++)
+    if (bytes[at++] !== FIRST_LINE[index]) return undefined;
+  // One call decodes all ASCII values. The CR at `last` ends both scans below.
+  const text = bytes.toString("latin1", start, last);
   const result = new Headers();
-  let line = FIRST_LINE.length;
-  while (line < text.length - 2) {
-    let colon = line;
-    while (isNameCharacter(text.charCodeAt(colon))) colon++;
-    if (colon === line || text.charCodeAt(colon) !== COLON) return undefined;
-    const lineEnd = text.indexOf("\r", colon);
-    if (lineEnd < 0 || text.indexOf("\n", colon) !== lineEnd + 1) return undefined;
-    const name = offsetsMatch ? internName(bytes, start + line, start + colon) : text.slice(line, colon);
-    const value = text.slice(colon + (text.charCodeAt(colon + 1) === SPACE ? 2 : 1), lineEnd).trim();
+  while (at < last) {
+    const line = at;
+    let byte = bytes[at];
+    while (byte > SPACE && byte < 0x7f && byte !== COLON) byte = bytes[++at];
+    if (at === line || byte !== COLON) return undefined;
+    const name = internName(bytes, line, at);
+    while (bytes[++at] === SPACE);
+    const from = at;
+    let bits = 0;
+    for (byte = bytes[at]; byte !== CR && byte !== LF; byte = bytes[++at]) bits |= byte;
+    if (at === last || byte !== CR || bytes[at + 1] !== LF) return undefined;
+    let value = bits < 0x80 ? text.slice(from - start, at - start) : bytes.toString(undefined, from, at);
+    if (bits >= 0x80 || bytes[from] <= SPACE || bytes[at - 1] <= SPACE) value = value.trim();
     const earlier = result.headers.get(name);
     if (earlier) earlier.push(value);
     else result.headers.set(name, [value]);
-    line = lineEnd + 2;
+    at += 2;
   }
-  return text.startsWith("\r\n", line) ? result : undefined;
-}
-
-function isNameCharacter(code: number): boolean {
-  return code > SPACE && code < 0x7f && code !== COLON;
+  return result;
 }
 
 /** A copy that can be changed without touching the caller's. */
