@@ -14,14 +14,15 @@ export function internName(bytes: Buffer, start: number, end: number): string {
   const sample = (bytes[start] * 31 + bytes[start + (length >> 1)]) * 31 + bytes[end - 1];
   const slot = (sample * 31 + length) & (SLOTS - 1);
   const known = recent[slot];
-  if (known.length === length && matchesAscii(known, bytes, start)) return known;
-  return (recent[slot] = bytes.toString(undefined, start, end));
+  if (known.length === length && matches(known, bytes, start)) return known;
+  const name = bytes.toString(undefined, start, end);
+  // Only names with a character for each byte are kept, so that `matches` can compare the two.
+  if (name.length === length) recent[slot] = name;
+  return name;
 }
 
-function matchesAscii(text: string, bytes: Buffer, start: number): boolean {
-  for (let index = 0; index < text.length; index++) {
-    const byte = bytes[start + index];
-    if (byte > 0x7f || byte !== text.charCodeAt(index)) return false;
-  }
+function matches(name: string, bytes: Buffer, start: number): boolean {
+  for (let index = 0; index < name.length; index++)
+    if (bytes[start + index] !== name.charCodeAt(index)) return false;
   return true;
 }

@@ -13,6 +13,9 @@ const LF = 0x0a;
 const CR = 0x0d;
 const SPACE = 0x20;
 const COLON = 0x3a;
+const DELETE = 0x7f;
+/** Up to this length, a loop finds the end of a value sooner than a call into V8 does. */
+const SHORT_VALUE = 64;
 
 /** The header block to send, or nothing. Checks every name and value, since headers can be built without any checks. */
 export function encodeHeaders(headers: MsgHdrs): string {
@@ -71,22 +74,28 @@ function decodePlain(bytes: Buffer, start: number, end: number): MsgHdrsImpl | u
   let at = start;
   for (let index = 0; index < FIRST_LINE.length; index++)
     if (bytes[at++] !== FIRST_LINE[index]) return undefined;
-  // One call decodes all ASCII values. The CR at `last` ends both scans below.
-  const text = bytes.toString("latin1", start, last);
+  // One call decodes all short ASCII values. The CR at `last` ends every scan below.
+  const text = bytes.toString("latin1", start, end);
   const result = new Headers();
   while (at < last) {
     const line = at;
     let byte = bytes[at];
-    while (byte > SPACE && byte < 0x7f && byte !== COLON) byte = bytes[++at];
+    while (byte > SPACE && byte < DELETE && byte !== COLON) byte = bytes[++at];
     if (at === line || byte !== COLON) return undefined;
     const name = internName(bytes, line, at);
     while (bytes[++at] === SPACE);
     const from = at;
-    let bits = 0;
-    for (byte = bytes[at]; byte !== CR && byte !== LF; byte = bytes[++at]) bits |= byte;
-    if (at === last || byte !== CR || bytes[at + 1] !== LF) return undefined;
-    let value = bits < 0x80 ? text.slice(from - start, at - start) : bytes.toString(undefined, from, at);
-    if (bits >= 0x80 || bytes[from] <= SPACE || bytes[at - 1] <= SPACE) value = value.trim();
+    for (byte = bytes[at]; byte >= SPACE && byte < DELETE && at < from + SHORT_VALUE;) byte = bytes[++at];
+    let value: string;
+    if (byte === CR && bytes[at - 1] !== SPACE) {
+      value = text.slice(from - start, at - start);
+    } else {
+      at = start + text.indexOf("\r", at - start);
+      value = bytes.toString(undefined, from, at);
+      if (value.includes("\n")) return undefined;
+      value = value.trim();
+    }
+    if (at === last || bytes[at + 1] !== LF) return undefined;
     const earlier = result.headers.get(name);
     if (earlier) earlier.push(value);
     else result.headers.set(name, [value]);

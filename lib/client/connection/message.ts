@@ -82,10 +82,17 @@ export abstract class MessageView {
 export class Message extends MessageView implements Msg {
   /** The official JetStream client acks through this. */
   declare readonly publisher: Publisher;
+  declare private decodedReply: string | undefined;
 
   constructor(batch: Batch, at: number, publisher: Publisher) {
     super(batch, at);
     this.publisher = publisher;
+    this.decodedReply = undefined;
+  }
+
+  /** Kept, because a responder and the official JetStream client each read it several times. */
+  override get reply(): string {
+    return (this.decodedReply ??= this.batch.reply(this.at));
   }
 
   respond(payload: Payload = "", options?: PublishOptions): boolean {

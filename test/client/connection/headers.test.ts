@@ -17,9 +17,13 @@ it("decodes any header block as nats.js does", () => {
   const plain = fc.tuple(
     fc.constantFrom("a", "A", "b-c"),
     fc.constant(":"),
-    text("x", " ", ":", "é", "\t", "\u00a0", "€"),
+    text("x", " ", ":", "é", "\t", "\u00a0", "€", "y".repeat(63)),
   );
-  const odd = fc.tuple(text("a", " ", "é", ":"), fc.constantFrom(":", ""), text("x", "\r", "\n", "\u2028"));
+  const odd = fc.tuple(
+    text("a", " ", "é", ":"),
+    fc.constantFrom(":", ""),
+    text("x", "y".repeat(64), "\r", "\n", "\u2028"),
+  );
   const lines = fc.array(fc.oneof({ arbitrary: plain, weight: 9 }, odd), { maxLength: 5 });
   const first = fc.constantFrom("NATS/1.0", "NATS/1.0", "NATS/1.0", "NATS/1.0 404 No Messages", "junk");
   const ending = fc.constantFrom(
