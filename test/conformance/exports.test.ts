@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import ts from "typescript";
 import { beforeAll, expect, test } from "vitest";
-import { runFixture } from "../support/index.js";
+import { runFixture, startServer } from "../support/index.js";
 
 // TypeScript names files with forward slashes everywhere.
 const inTypes = (name: string) =>
@@ -109,4 +109,13 @@ test("at run time every export is there, and every class is nats.js's own, so in
   };
   expect(stderr).toBe("");
   expect(JSON.parse(stdout)).toEqual({ import: expected, require: expected });
+});
+
+test("errors match this package's classes and any CommonJS copy's, but an ES module build's only by name", async () => {
+  const server = await startServer({ jetstream: false });
+  const fixture = new URL("fixtures/error-classes.mjs", import.meta.url);
+  const { stdout, stderr } = await runFixture(fixture, { args: [server.url] });
+  expect(stderr).toBe("");
+  // docs/migration.md has this table.
+  expect(JSON.parse(stdout)).toEqual({ own: true, commonJs: true, esModule: false, esModuleName: true });
 });

@@ -1,5 +1,12 @@
-import { beforeAll, expect, test } from "vitest";
-import { type NatsServer, serverIsAtLeast, startProxy, startServer, until } from "../support/index.js";
+import { beforeAll, expect, test, vi } from "vitest";
+import {
+  cleanup,
+  type NatsServer,
+  serverIsAtLeast,
+  startProxy,
+  startServer,
+  until,
+} from "../support/index.js";
 import { collect, failure, onBoth, watch } from "./clients.js";
 
 let server: NatsServer;
@@ -170,13 +177,18 @@ test("a subscription's timeout fails it only if no message has come", async () =
     const nc = await connect({ servers });
     const silent = nc.subscribe("silent", { timeout: 20 });
     const told = new Promise((callback) => nc.subscribe("silent", { timeout: 20, callback }));
-    const fed = nc.subscribe("fed", { timeout: 50_000 });
+    const failures = [await failure(collect(silent)), await silent.closed, await told];
+    vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+    cleanup(() => void vi.useRealTimers());
+    const fed = nc.subscribe("fed", { timeout: 20 });
     nc.publish("fed");
     await nc.flush();
-    return [await failure(collect(silent)), await silent.closed, await told, (fed as any).timer];
+    vi.advanceTimersByTime(20);
+    vi.useRealTimers();
+    return [...failures, fed.isClosed()];
   });
   const timeout = { error: "TimeoutError", message: "timeout" };
-  expect(result).toEqual([timeout, timeout, timeout, undefined]);
+  expect(result).toEqual([timeout, timeout, timeout, false]);
 });
 
 test("an iterator has one reader, and a callback has none", async () => {

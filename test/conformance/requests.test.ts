@@ -1,8 +1,8 @@
 import { Svcm } from "@nats-io/services";
 import type { NatsConnection } from "@nats-io/transport-node";
 import type { NatsConnection as OurConnection } from "nats-native";
-import { beforeAll, describe, expect, test } from "vitest";
-import { type NatsServer, startProxy, startServer } from "../support/index.js";
+import { beforeAll, describe, expect, test, vi } from "vitest";
+import { cleanup, type NatsServer, startProxy, startServer } from "../support/index.js";
 import { collect, failure, native, onBoth } from "./clients.js";
 
 const LONG = 50_000;
@@ -102,16 +102,23 @@ describe.each([false, true])("with noMux: %s", (noMux) => {
     expect(await subscriptionsOf(nc)).toBe(noMux ? 1 : 2);
   });
 
-  test("`stall` takes over from maxWait at the first reply, and the trace options are sent", async () => {
+  test("`stall` takes over from the default maxWait at the first reply, and the trace options are sent", async () => {
     const proxy = await startProxy(server);
     const nc = await native.connect({ servers: proxy.url });
-    nc.subscribe(`twice.${noMux}`, {
-      callback: (_, m) => void (m.respond("a"), setTimeout(() => m.respond("b"), 400)),
-    });
-    const options = { strategy: "stall", stall: LONG, maxWait: LONG, noMux } as const;
+    nc.subscribe(`twice.${noMux}`, { callback: (_, m) => void m.respond("a") });
+    vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+    cleanup(() => void vi.useRealTimers());
     const replies = [];
-    for await (const m of await nc.requestMany(`twice.${noMux}`, "", options))
+    for await (const m of await nc.requestMany(`twice.${noMux}`, "", {
+      strategy: "stall",
+      stall: 5000,
+      noMux,
+    })) {
       if (replies.push(m.string()) === 2) break;
+      vi.advanceTimersByTime(4999);
+      nc.publish(m.subject, "b");
+    }
+    vi.useRealTimers();
     expect(replies).toEqual(["a", "b"]);
     await failure(nc.request("nobody", "", { timeout: LONG, traceDestination: "trace", noMux }));
     expect(proxy.wire()).toContain("Nats-Trace-Dest: trace");
