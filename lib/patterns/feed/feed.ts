@@ -227,7 +227,7 @@ class SubjectFeed implements Feed, ConnectionListener {
       const source: Source = new Source(this.context, { api: this.api, info, stream }, timeline, this.queue, {
         subject: this.subject,
         onSkipped: () => this.replaceSource(true),
-        onStuck: () => this.replaceSource(),
+        onUnfit: () => this.replaceSource(),
         onSuspectedGap: (gap) => gaps.add(gap),
         nextMatch: (sequence) => patient.nextMatch(name, sequence),
         onLost: (error) => {

@@ -31,8 +31,8 @@ export interface SourceOwner {
   onSkipped(): void;
   /** The consumer may have skipped a message. */
   onSuspectedGap(gap: SuspectedGap): void;
-  /** The consumer cannot deliver the rest of the snapshot in good time. */
-  onStuck(): void;
+  /** The consumer is slow or may skip messages from here on. Nothing has been lost, and another must read on. */
+  onUnfit(): void;
   /** The sequence of the subject's first message after this one, by the stream's leader. */
   nextMatch(sequence: number): Promise<number>;
   readonly onLost: (error?: Error) => void;
@@ -96,6 +96,7 @@ export class Source {
       {
         onMessage: (message) => this.onMessage(message),
         onNotification: (notification) => this.onNotification(notification),
+        onPossibleSkip: () => void (this.stopped || this.owner.onUnfit()),
         onLost: this.owner.onLost,
       },
     );
@@ -172,7 +173,7 @@ export class Source {
     const { lastConsumerSequence, lastStreamSequence } = notification;
     if (lastConsumerSequence !== this.consumer.cursor?.deliverySequence) return;
     // After a message of the snapshot was removed, the server advances by only one message for each heartbeat.
-    if (this.timeline.serverPicks && lastStreamSequence < this.timeline.target) return this.owner.onStuck();
+    if (this.timeline.serverPicks && lastStreamSequence < this.timeline.target) return this.owner.onUnfit();
     if (!this.goesOnAt(lastStreamSequence + 1, 0, 0)) return;
     const age = BigInt(Math.ceil(nanos(performance.now() - this.startedAt)));
     this.since = nanosOf(this.consumer.cached.created) + age;

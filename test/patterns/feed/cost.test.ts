@@ -2,7 +2,7 @@
 import { StorageType } from "nats-native";
 import { expect, test } from "vitest";
 import { startServer, until } from "../../support/index.js";
-import { collect, numbered, rig } from "../rig.js";
+import { collect, numbered, open, rig } from "../rig.js";
 
 const server = await startServer();
 const LARGE = "x".repeat(200_000);
@@ -58,4 +58,36 @@ test("passes a backlog of 300 MB without a cut, and holds a part of it", async (
   await admin.jsm.streams.delete(name);
   expect([count, statuses.items]).toEqual([300, []]);
   expect(most).toBeLessThan(150);
+});
+
+test("a jump from small to large values cuts no connection and skips nothing, in a snapshot or after it", async () => {
+  const { admin, name } = await rig(server, { storage: StorageType.Memory });
+  let stored = 0;
+  const store = async (count: number, size: number) => {
+    const payload = Buffer.alloc(size);
+    const send = () =>
+      admin.js.send(`${name}.${++stored}`, payload, { qos: "non-persistent", timeout: 30_000 });
+    for (let left = count; left > 0; left -= 100) await Promise.all(numbered(100).map(send));
+  };
+  const { js, nc } = await open(server.url);
+  const connection = collect(nc.status(), ({ type }) => type);
+  await store(5000, 10);
+  // This one's snapshot is of small values only. Its loop then stands still until the large ones are stored.
+  const early = await js.feed(`${name}.>`, { snapshot: true });
+  const reader = early[Symbol.asyncIterator]();
+  for (let count = 0; count < 5000; count++) await reader.next();
+  await store(5000, 10);
+  await store(200, 500_000);
+  const late = await js.feed(`${name}.>`, { snapshot: true });
+
+  for (const [feed, source, from, type] of [
+    [early, { [Symbol.asyncIterator]: () => reader }, 5000, "update"],
+    [late, late, 0, "snapshot"],
+  ] as const) {
+    const statuses = collect(feed.status());
+    const seen = await collect(source, (message) => `${message.type} ${message.seq}`).reach(stored - from);
+    expect([seen, statuses.items]).toEqual([numbered(stored, `${type} `).slice(from), []]);
+  }
+  await admin.jsm.streams.delete(name);
+  expect(connection.items).not.toContain("disconnect");
 });
