@@ -7,7 +7,8 @@ const Headers = MsgHdrsImpl;
 
 const EXPECTED_STREAM = "Nats-Expected-Stream";
 const NAME = /^[!-9;-~]+$/;
-const FIRST_LINE = Buffer.from("NATS/1.0\r\n");
+const NO_STATUS = Buffer.from("NATS/1.0\r\n");
+const STATUS = /^NATS\/1\.0 ([1-9]\d\d)((?: [ -~]*)?)\r\n/;
 const LINE_BREAK = /[\r\n]/;
 const LF = 0x0a;
 const CR = 0x0d;
@@ -67,16 +68,16 @@ function decodeBlock(bytes: Buffer, start = 0, end = bytes.length): MsgHdrsImpl 
   return decodePlain(bytes, start, end) ?? MsgHdrsImpl.decode(bytes.subarray(start, end));
 }
 
-/** Decodes a block that has no status and only well-formed lines, several times as fast as the official decoder. */
+/** Decodes a block that has only well-formed lines, several times as fast as the official decoder. */
 function decodePlain(bytes: Buffer, start: number, end: number): MsgHdrsImpl | undefined {
   const last = end - 2;
-  if (last < start + FIRST_LINE.length || bytes[last] !== CR || bytes[last + 1] !== LF) return undefined;
-  let at = start;
-  for (let index = 0; index < FIRST_LINE.length; index++)
-    if (bytes[at++] !== FIRST_LINE[index]) return undefined;
+  if (last < start + NO_STATUS.length || bytes[last] !== CR || bytes[last + 1] !== LF) return undefined;
   // One call decodes all short ASCII values. The CR at `last` ends every scan below.
   const text = bytes.toString("latin1", start, end);
-  const result = new Headers();
+  const status = bytes[start + NO_STATUS.length - 2] === SPACE ? STATUS.exec(text) : null;
+  if (!status && !hasNoStatus(bytes, start)) return undefined;
+  const result = status ? new Headers(Number(status[1]), status[2].trim()) : new Headers();
+  let at = start + (status ? status[0].length : NO_STATUS.length);
   while (at < last) {
     const line = at;
     let byte = bytes[at];
@@ -102,6 +103,12 @@ function decodePlain(bytes: Buffer, start: number, end: number): MsgHdrsImpl | u
     at += 2;
   }
   return result;
+}
+
+function hasNoStatus(bytes: Buffer, start: number): boolean {
+  for (let index = 0; index < NO_STATUS.length; index++)
+    if (bytes[start + index] !== NO_STATUS[index]) return false;
+  return true;
 }
 
 /** A copy that can be changed without touching the caller's. */

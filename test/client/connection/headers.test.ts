@@ -25,7 +25,11 @@ it("decodes any header block as nats.js does", () => {
     text("x", "y".repeat(64), "\r", "\n", "\u2028"),
   );
   const lines = fc.array(fc.oneof({ arbitrary: plain, weight: 9 }, odd), { maxLength: 5 });
-  const first = fc.constantFrom("NATS/1.0", "NATS/1.0", "NATS/1.0", "NATS/1.0 404 No Messages", "junk");
+  const statuses = ["404 No Messages", "503", "408  408 é ", "040 x", "4040", " 100 x", ""];
+  const first = fc.oneof(
+    fc.constant("NATS/1.0"),
+    fc.constantFrom(...statuses.map((rest) => `NATS/1.0 ${rest}`), "junk"),
+  );
   const ending = fc.constantFrom(
     "\r\n\r\n",
     "\r\n\r\n",
