@@ -75,12 +75,12 @@ export class MessageExhaustedError extends Error {
   }
 }
 
-/** Several messages keep failing and none succeeds, so none is given up. `cause` is the last failure. */
+/** Several messages keep failing and none succeeds, so they are given up one at a time. `cause` is the last failure. */
 export class StalledError extends Error {
   constructor(cause: unknown) {
     super(
-      "stalled: several messages keep failing and none succeeds, which is taken for an outage, so no attempt is spent. " +
-        "If the messages are at fault, give them up with deadLetter() or term(), or give a worker 'maxAttempts'",
+      "stalled: several messages keep failing and none succeeds, which may be an outage, so only one at a time spends attempts. " +
+        "In an outage call retryLater(), which costs none. If the messages are at fault, call deadLetter() or give 'maxAttempts'",
       { cause },
     );
     this.name = "StalledError";

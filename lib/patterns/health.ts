@@ -1,8 +1,8 @@
 import type { CoreConnection } from "../client/connection/core";
 
 /**
- * `standby`: another client holds the consumer's pin, or earlier messages. `stalled`: what it tries keeps failing or being put off, or
- * its consumer is missing. `paused`: by `pause()`, or on the server. `closed`: from the start of a stop.
+ * `standby`: another client holds the consumer's pin, or earlier messages. `stalled`: it has work and
+ * completes none, or its consumer is missing. `paused`: by `pause()`, or on the server. `closed`: from the start of a stop.
  */
 export type HealthState = "running" | "paused" | "standby" | "stalled" | "disconnected" | "closed";
 

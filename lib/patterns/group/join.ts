@@ -5,7 +5,7 @@ import { checkName } from "../../util/names";
 import { jserrors } from "../../client/compat/jetstream";
 import { apiRequest, attemptTimeout, classify, type JetStreamContext } from "../../client/jetstream/api";
 import { retry } from "../../util/retry";
-import { grouped } from "../worker/runner";
+import { grouped } from "../worker/grouped";
 import type { Worker } from "../worker/types";
 import { Member } from "./member";
 import { Membership } from "./membership";
@@ -35,7 +35,7 @@ export async function joinGroup<Consumer extends object>(
 
   const member = new Member(context.core, names, membership, async (name) => {
     const consumer = await host.consumers.get(stream, name);
-    grouped.add(consumer);
+    grouped.set(consumer, () => undefined);
     const worker = await start(consumer);
     if (typeof worker?.health === "function" && typeof worker.stats === "function") return worker;
     throw invalid("start", "must return the worker of 'process' or 'processBatch'", worker);

@@ -20,6 +20,7 @@ const NO_STATS = {
   retried: 0,
   postponed: 0,
   deadLettered: 0,
+  terminated: 0,
   handedBack: 0,
   waiting: 0,
   inFlight: 0,

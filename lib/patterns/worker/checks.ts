@@ -7,6 +7,7 @@ import { skipsUndelivered } from "../../client/jetstream/consumer/pull-limits";
 import { subjectMatches } from "../../util/subjects";
 import { DIRECT_MARKER } from "../direct-marker";
 import { ConsumerConfigError } from "../errors";
+import { persist } from "../persist";
 import {
   type FailureOptions,
   type FailurePolicy,
@@ -104,7 +105,7 @@ async function checkDeadLetter(consumer: ConsumerHandle, subject: string): Promi
   // A publish stays in this account, whichever the API is of. It may also reach a stream that the API does not know.
   const listed = consumer.isImported
     ? []
-    : await streamsOf(context, subject, context.timeout).catch(noneIfUnknown);
+    : await persist(context, (timeout) => streamsOf(context, subject, timeout)).catch(noneIfUnknown);
   const streams = listed.length > 0 ? listed : [await streamBehind(context, subject)];
   const { filter_subject, filter_subjects } = consumer.cached.config;
   const filters = filter_subjects?.length ? filter_subjects : [filter_subject || ">"];

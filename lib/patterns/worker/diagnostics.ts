@@ -6,16 +6,18 @@ import type { WorkerHealth } from "../health";
 
 /** What a worker has done since it started, and what it holds. All but `postponed` count messages. */
 export interface WorkerStats {
-  /** Its handler returned, and it was acked or the handler had settled it. */
+  /** Acked, by the return of its handler or by hand. */
   completed: number;
   /** Attempts that threw or timed out. */
   failed: number;
   /** Failed attempts after which another was arranged. `retryLater` counts in neither. */
   retried: number;
-  /** Calls of `retryLater`. */
+  /** Calls of `retryLater`, and messages that a handler nak'd. */
   postponed: number;
   /** Terminated with a copy on the dead-letter subject. */
   deadLettered: number;
+  /** Terminated without a copy. */
+  terminated: number;
   /** Returned to the server unfinished, as by a stop. */
   handedBack: number;
   /** Held, but not with a handler. */

@@ -1,8 +1,8 @@
 import { TimeoutError } from "@nats-io/nats-core";
 import { checkDuration, invalid } from "../../util/arguments";
 import { KeepAliveExpiredError } from "../../binding/errors/status";
-import { Held, type Task } from "./held";
 import { errorOf, invoke } from "./invoke";
+import { type Task, WorkerMessage } from "./message";
 import type { WorkerSettings } from "./options";
 import type { Reporter } from "./reporter";
 import type { Runner } from "./runner";
@@ -31,9 +31,9 @@ export class HandlerCall {
     const { task, settings } = this;
     const { handler, timeout = Infinity, keepAliveMax = Infinity, batch } = settings;
     const { messages } = task;
-    const keyError = messages[0].ownDetour?.keyError;
+    const keyError = messages[0].ownRetry?.keyError;
     if (keyError) return this.conclude(keyError);
-    task.abort = (reason): void => this.abort(reason);
+    task.call = this;
     const limit = Math.min(timeout, keepAliveMax);
     // Unreferenced, or Node would make and remove its list of such timers for each call.
     if (limit !== Infinity) this.timer = setTimeout(HandlerCall.timeOut, limit, this).unref();
@@ -60,12 +60,12 @@ export class HandlerCall {
     const message = settings.batch ? task.messages.find((each) => each === first) : task.messages[0];
     if (!message)
       throw invalid("message", "must be one of the batch, as in deadLetter(message, reason)", first);
-    if (task.over) return Promise.resolve();
+    if (task.over || message.settlement !== undefined) return Promise.resolve();
     const cause = (settings.batch ? second : first) ?? "rejected by the handler";
     return runner.outcomes.giveUp(message, { reason: "rejected", cause, attempts: message.attempt });
   }
 
-  private abort(reason: Error): void {
+  abort(reason: Error): void {
     clearTimeout(this.timer);
     (this.controller ??= new AbortController()).abort(reason);
   }
@@ -101,7 +101,7 @@ export class HandlerCall {
     const { messages } = task;
     const failed = error !== undefined && delay === undefined;
     if (failed && !task.over) {
-      const named = Held.thatThrew(error);
+      const named = WorkerMessage.thatThrew(error);
       this.reporter.failure(error, named?.task === task ? named : messages[0]);
     }
     // `onError` may have closed the connection.
@@ -115,7 +115,7 @@ export class HandlerCall {
 
   private fail(error: Error): void {
     const { messages } = this.task;
-    const { history } = messages[0].detour;
+    const { history } = messages[0].retry;
     const { spent } = history;
     this.runner.outcomes.failed(messages, error);
     if (error === this.timeoutError && history.spent > spent) this.refund = (): void => void history.spent--;

@@ -1,26 +1,32 @@
 import { asError } from "../../binding/errors/status";
 import type { PullHandle } from "../../client/jetstream/consumer/consumers";
 import type { Reader, ReaderOptions, ReaderOwner } from "../../client/jetstream/consumer/reader";
-import type { Held } from "./held";
+import type { HeldMessages } from "./transitions";
 
-/** The most that may be held outside the window. */
-const MAX_SET_ASIDE = { messages: 10_000, bytes: 64 * 2 ** 20 };
+/** The most that a worker holds in its search for messages that can start. */
+const MAX_AHEAD = { messages: 10_000, bytes: 64 * 2 ** 20 };
 
-/** A worker's supply of messages. A pull can be withdrawn only by ending its reader, so after a pause it opens another. */
+/**
+ * A worker's supply of messages: the reader's window, and what is asked for beyond it. A pull can be withdrawn only by
+ * ending its reader, so after a pause the intake opens another.
+ */
 export class Intake {
-  /** The places of the window that are taken. */
-  places = 0;
   paused = false;
   stopped = false;
   private reader!: Reader;
   /** Set once the reader has been told to stop. Resolves when nothing more can come from it. */
   private withdrawal: Promise<void> | undefined;
-  private resting: NodeJS.Timeout | undefined;
+  private resting = false;
+  private refillTimer: NodeJS.Timeout | undefined;
+  /** The places that the reader has yet to be told are free. */
   private freed = 0;
-  private readonly aside = { messages: 0, bytes: 0 };
+  /** How many more messages should come, whatever the window, and the total that the reader was last given. */
+  private wanted = 0;
+  private target = 0;
 
   constructor(
     private readonly consumer: PullHandle,
+    private readonly held: HeldMessages,
     private readonly options: ReaderOptions,
     private readonly owner: ReaderOwner & { onFatal(error: Error): void },
   ) {}
@@ -34,100 +40,130 @@ export class Intake {
     return this.reader.pinId;
   }
 
-  /** Whether nothing more can come until a place is freed. */
+  /** Whether nothing more can come until a message is done. */
   get isFull(): boolean {
     const { max_ack_pending = -1 } = this.consumer.cached.config;
-    const limit = this.paused || this.stopped ? 0 : this.reader.limit;
-    return (
-      this.places >= limit || (max_ack_pending > 0 && this.places + this.aside.messages >= max_ack_pending)
-    );
+    const { size } = this.held;
+    if (this.paused || this.stopped || (max_ack_pending > 0 && size >= max_ack_pending)) return true;
+    return size >= this.reader.limit && this.wanted === 0;
+  }
+
+  /** How many more messages fit within `MAX_AHEAD`, at the mean size of those held. */
+  get room(): number {
+    const { size, bytes } = this.held;
+    const byCount = MAX_AHEAD.messages - size + this.held.count("running");
+    return size === 0 ? byCount : Math.min(byCount, Math.floor(((MAX_AHEAD.bytes - bytes) * size) / bytes));
+  }
+
+  /** The limit that has ended the look-ahead, if one has. */
+  get limitReached(): "max_ack_pending" | "max_deliver" | "memory" | undefined {
+    const { config, num_ack_pending } = this.consumer.cached;
+    const { max_ack_pending = -1, max_deliver = -1 } = config;
+    const { size } = this.held;
+    if (max_ack_pending > 0 && Math.max(size, num_ack_pending) >= max_ack_pending) return "max_ack_pending";
+    if (this.room <= 0) return "memory";
+    if (size < this.reader.capacity) return undefined;
+    return max_deliver > 0 ? "max_deliver" : "max_ack_pending";
   }
 
   /** Throws what the first pull does. */
   open(pinId = ""): void {
-    this.freed = 0;
-    this.reader = this.consumer.openReader({ ...this.options, held: this.places, pinId }, this.owner);
+    this.freed = this.wanted = this.target = 0;
+    this.reader = this.consumer.openReader({ ...this.options, held: this.held.size, pinId }, this.owner);
     this.withdrawal = undefined;
     void this.reader.closed().then((error) => error && this.owner.onFatal(error));
   }
 
+  onArrival(): void {
+    if (this.wanted > 0) this.wanted--;
+  }
+
   /** Frees a message's place, as of the next `refill`. */
-  free(message: Held): void {
-    if (message.ownDetour?.setAside) {
-      this.aside.messages--;
-      this.aside.bytes -= message.size();
-    } else {
-      this.places--;
-      this.freed++;
-    }
+  free(): void {
+    this.freed++;
   }
 
-  /** Frees the place of a message that stays here, unless too many do. */
-  setAside(message: Held): void {
-    const { aside } = this;
-    if (aside.messages >= MAX_SET_ASIDE.messages || aside.bytes >= MAX_SET_ASIDE.bytes) return;
-    if (message.detour.setAside || message.stage === "done") return;
-    this.free(message);
-    message.detour.setAside = true;
-    aside.messages++;
-    aside.bytes += message.size();
-  }
-
-  /** Asks for all the freed places in one pull. */
+  /** Tells the reader of all freed places at once, so that they take one pull. */
   refill(): void {
-    const { freed } = this;
+    const { freed, wanted } = this;
+    if (this.withdrawal || this.refillTimer) return;
+    const target = wanted > 0 && !this.paused ? this.held.size + wanted : 0;
     this.freed = 0;
-    if (freed > 0 && !this.withdrawal) this.reader.release(freed);
+    if (target !== this.target) this.reader.holdAtLeast((this.target = target));
+    if (freed > 0) this.reader.release(freed);
   }
 
-  /** Asks for this many more than it holds, beyond its window if need be. Zero ends that. */
+  /**
+   * Nothing new can start, so only running messages take places in the window. Asks for the rest of the window again.
+   *
+   * @param backlog How many more messages the server has. Into a backlog, a window that sizes itself doubles its reach.
+   */
+  lookAhead(backlog: number): void {
+    const { limit } = this.reader;
+    const { size } = this.held;
+    // Below this the reader's own pulls are still open.
+    if (size < limit / 2) return;
+    const places = limit - this.held.count("running");
+    const reach = this.options.prefetch === undefined ? Math.max(places, Math.min(size, backlog)) : places;
+    const count = Math.min(reach, this.reader.capacity - size, this.room);
+    if (this.wanted <= count / 4) this.wanted = count;
+  }
+
+  /** Asks for this many more messages, beyond the window if need be. Zero ends that. */
   askFor(count: number): void {
-    this.reader.holdAtLeast(count > 0 && !this.paused && !this.resting ? this.places + count : 0);
+    this.wanted = count;
   }
 
-  /** Asks for nothing for a while. */
-  rest(milliseconds: number): void {
-    clearTimeout(this.resting);
-    this.resting = setTimeout(() => {
-      this.resting = undefined;
-      this.apply();
+  /** Keeps freed places empty for a while. */
+  holdRefills(milliseconds: number): void {
+    clearTimeout(this.refillTimer);
+    this.refillTimer = setTimeout(() => {
+      this.refillTimer = undefined;
+      this.refill();
     }, milliseconds).unref();
-    this.apply();
   }
 
-  /** Without `withdraw`, what it has asked for still comes. */
+  /** Withdraws the pulls, runs `action`, and then pulls again. */
+  async whileWithdrawn(action: () => Promise<void>): Promise<void> {
+    this.resting = true;
+    await (this.withdrawal ??= this.reader.stop());
+    await action();
+    this.resting = false;
+    this.reopen();
+  }
+
+  /** Without `withdraw`, what has been asked for still comes. */
   pause(withdraw: boolean): void {
     this.paused = true;
-    this.apply();
+    this.refill();
+    this.reader.setPaused(true);
     if (withdraw) this.withdrawal ??= this.reader.stop();
   }
 
   resume(): void {
-    const { withdrawal } = this;
     this.paused = false;
-    if (!withdrawal) return this.apply();
-    const { core } = this.consumer.context;
-    withdrawal
-      .then(() => {
-        const wanted = !this.paused && !this.stopped && !core.isClosed() && !core.isDraining();
-        if (wanted && this.withdrawal === withdrawal) this.open(this.pinId);
-      })
-      .catch((error: unknown) => this.owner.onFatal(asError(error)));
+    if (this.withdrawal) this.reopen();
+    else this.reader.setPaused(false);
   }
 
   checkConsumer(): void {
     this.reader.checkConsumer();
   }
 
-  /** Resolves when nothing more can come, and the server has dropped its pulls. */
+  /** Resolves when nothing more can come, and the server has dropped the pulls. */
   stop(): Promise<void> {
     this.stopped = true;
-    clearTimeout(this.resting);
     return (this.withdrawal ??= this.reader.stop());
   }
 
-  private apply(): void {
-    this.askFor(0);
-    this.reader.setPaused(this.paused || this.resting !== undefined);
+  private reopen(): void {
+    const { withdrawal } = this;
+    const { core } = this.consumer.context;
+    withdrawal
+      ?.then(() => {
+        const idle = this.paused || this.resting || this.stopped || core.isClosed() || core.isDraining();
+        if (!idle && this.withdrawal === withdrawal) this.open(this.pinId);
+      })
+      .catch((error: unknown) => this.owner.onFatal(asError(error)));
   }
 }

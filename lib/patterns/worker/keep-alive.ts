@@ -3,8 +3,8 @@ import type { KeepAliveTerms } from "../../client/connection/core";
 import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
 import { keepAliveTerms, shortestAckWait } from "../../client/jetstream/consumer/session-options";
 import { skipsUndelivered } from "../../client/jetstream/consumer/pull-limits";
-import type { HeldMessages } from "./held-messages";
 import type { Pin } from "./pin";
+import type { HeldMessages } from "./transitions";
 
 /** As native/outbound/leases.cc allows for. */
 const MAX_PERIOD_MS = 1000;
@@ -50,7 +50,9 @@ export class KeepAliveTimer {
       this.interval = terms.interval;
     } else {
       period = Math.min(period, shortestAckWait(config) / 3);
-      for (const message of held.all()) if (message.ownDetour?.requeued && core.connected) message.working();
+      // Without keep-alive, only what this worker is retrying is kept from redelivery.
+      const retried = held.all().filter((each) => each.state === "retry-wait" || each.ownRetry?.requeued);
+      if (core.connected) for (const message of retried) message.working();
     }
     if (performance.now() >= this.renewedAt + renewal && (pin?.id || inactive < Infinity)) this.renew();
     this.timer = setTimeout(this.run, period).unref();

@@ -44,7 +44,7 @@ const NAMES = [
 ] as const;
 
 const MAX_HELD = 1_000_000;
-/** With less, a few messages behind one slow key would keep all other keys out. */
+/** With less, a few messages behind one slow key would already make the worker look ahead. */
 const KEYED_PREFETCH = 64;
 const LARGEST_DEFAULT_BATCH = 1000;
 export const DEFAULT_BATCH_WAIT_MS = 100;
@@ -65,7 +65,7 @@ export function parseWorkerOptions(
   if (onError !== undefined) checkFunction("onError", onError);
   if (timeout !== undefined) checkDuration("timeout", timeout, 1);
 
-  const max = keepAliveMax(options.keepAlive ?? true);
+  const max = parseKeepAliveMax(options.keepAlive ?? true, timeout);
   if (key && !max) {
     throw InvalidArgumentError.format("keepAlive", "cannot be false with 'key', whose messages wait here");
   }
@@ -118,7 +118,17 @@ export function parseBatchOptions(
   };
 }
 
-/** It leaves room under `max_ack_pending` for others. */
+/** A `max` that is not given is no less than `timeout`, which would otherwise never be reached. */
+function parseKeepAliveMax(
+  option: NonNullable<ProcessOptions["keepAlive"]>,
+  timeout = 0,
+): number | undefined {
+  const max = keepAliveMax(option);
+  const given = typeof option === "object" && (option.max ?? undefined) !== undefined;
+  return max === undefined || given ? max : Math.max(max, Math.ceil(timeout));
+}
+
+/** The default leaves room under `max_ack_pending` for others. */
 export function defaultBatchSize({ max_ack_pending = -1, max_batch = 0 }: ConsumerConfig): number {
   const share = max_ack_pending > 0 ? Math.max(1, Math.floor(max_ack_pending / 4)) : Infinity;
   return Math.min(share, max_batch > 0 ? max_batch : Infinity, LARGEST_DEFAULT_BATCH);

@@ -4,243 +4,277 @@ import { Backoff, retry } from "../../util/retry";
 import type { DeadLetterCause } from "../dead-letters/format";
 import { isTooLarge, storeLetter } from "../dead-letters/store";
 import { DeadLetterError, MessageExhaustedError, MessageTerminatedError, StalledError } from "../errors";
-import { Held } from "./held";
+import { type Lane, WorkerMessage } from "./message";
 import type { RunnerParts } from "./parts";
 import { nakDelay } from "./policy";
 
 const MAX_LETTER_DELAY_MS = 5000;
 const TOO_LARGE_DELAY_MS = 60_000;
-/** How many messages beyond its window a stalled worker takes, in search of one that succeeds. */
-const MAX_PROBES = 64;
+/** The rest of a `term()` reason is in the dead letter. */
+const MAX_TERM_REASON = 512;
 
-/** The failure policy: what becomes of the messages of a run that has ended. */
+export interface WithOutcomes extends RunnerParts {
+  readonly outcomes: Outcomes;
+}
+
+/** Decides what becomes of the messages of a task that has ended: an ack, a retry, a dead letter or a hand-back. */
 export class Outcomes {
-  /** The places of `concurrency` that runs keep while they wait after `retryLater`. */
-  reserved = 0;
-  private readonly timers = new Set<NodeJS.Timeout>();
-  private probes = 0;
-  private stallReported = false;
+  private outageReported = false;
+  /** The messages whose term this worker has sent and counted while their handler was still running. */
+  private readonly givenUp = new WeakSet<WorkerMessage>();
 
   constructor(private readonly runner: RunnerParts) {}
 
-  succeeded(messages: Held[]): void {
-    const { runner } = this;
-    let completed = 0;
-    const ack = (): void => {
-      for (const message of messages) {
-        if (!message.ownDetour?.givingUp && message.stage !== "done") message.ack();
-        if (message.settlement === "ack") completed++;
-      }
-    };
-    if (messages.length > 1) runner.core.acks.gather(ack);
-    else ack();
-    // Those that are left could not be acked, because the connection has closed.
-    for (const message of this.undecided(messages)) runner.finish(message);
-    if (completed === 0) return;
-    runner.stats.add("completed", completed);
-    runner.blame.onSuccess();
-    if (this.probes > 0) runner.intake.askFor((this.probes = 0));
-    this.stallReported = false;
+  succeeded(messages: WorkerMessage[]): void {
+    const { core, held, settings } = this.runner;
+    if (messages.length === 1) {
+      ack(messages[0]);
+    } else {
+      if (settings.keyed) this.putOffBehindNaks(messages);
+      core.acks.gather(() => messages.forEach(ack));
+    }
+    // Any that are left could not be acked: the connection has closed, or the consumer was reset.
+    for (const message of this.applySettlements(messages)) held.finish(message);
   }
 
-  postponed(messages: Held[], delay: number): void {
-    const left = this.undecided(messages);
-    this.runner.stats.add("postponed");
-    if (left.length === 0) return;
-    for (const { detour } of left) detour.history.limit = Math.min(detour.history.limit, messages.length);
-    this.reserved++;
-    this.retryInPlace(left, delay, () => this.reserved--);
+  postponed(messages: WorkerMessage[], delay: number): void {
+    const { held, outages, settings, stats } = this.runner;
+    stats.add("postponed");
+    const left = this.applySettlements(messages);
+    for (const message of left) {
+      const { history } = message.retry;
+      history.batchLimit = Math.min(history.batchLimit, messages.length);
+      outages.endTurn(message);
+    }
+    // Without keys, any other message would meet the same fault.
+    held.waitForRetry(left, delay, !settings.keyed);
   }
 
   /** `delay` is that of a receiver, whose application says when a batch should come again. */
-  failed(messages: Held[], cause: unknown, delay?: number): void {
-    const { stats, policy, blame, settings } = this.runner;
+  failed(messages: WorkerMessage[], cause: unknown, delay?: number): void {
+    const { held, stats, policy, outages } = this.runner;
     stats.add("failed", messages.length);
-    let left = this.undecided(messages);
-    const unparsable = left.find((message) => message === Held.thatThrew(cause));
+    let left = this.applySettlements(messages);
+    const thrower = WorkerMessage.thatThrew(cause);
+    const unparsable = left.find((message) => message === thrower);
     if (unparsable && policy.deadLetter) {
       left = left.filter((message) => message !== unparsable);
-      void this.giveUp(unparsable, {
-        reason: "failed",
-        cause,
-        attempts: unparsable.detour.history.spent + 1,
-      });
+      void this.giveUp(unparsable, { reason: "failed", cause, attempts: unparsable.retry.history.spent + 1 });
     } else if (messages.length === 1) {
       return left.forEach((message) => this.failedAlone(message, cause, unparsable !== undefined, delay));
     } else if (unparsable) {
-      Object.assign(unparsable.detour.history, { limit: 1, excused: false });
+      Object.assign(unparsable.retry.history, { batchLimit: 1, limitedByOutage: false });
     } else {
-      // In an order, no other message could succeed before the bad one is given up.
-      if (!settings.keyOf) blame.onBatchFailure();
-      for (const { detour } of left) {
-        const { history } = detour;
+      for (const message of left) {
+        const { history } = message.retry;
         // A receiver's batch comes again whole once, since each halving costs it a delay.
-        const whole = delay !== undefined && history.limit === Infinity;
-        history.limit = whole ? messages.length : Math.ceil(messages.length / 2);
-        history.excused = blame.onlyInOutage(history) && delay !== undefined;
+        const whole = delay !== undefined && history.batchLimit === Infinity;
+        history.batchLimit = whole ? messages.length : Math.ceil(messages.length / 2);
+        history.limitedByOutage = outages.failsOnlyInOutage(history) && delay !== undefined;
       }
     }
     stats.add("retried", left.length);
-    if (delay === undefined) this.retryInPlace(left, undefined);
+    if (delay === undefined) held.requeue(left);
     else this.retry(left, delay);
   }
 
-  /** Resolves when the message has been terminated, or that has failed for now. Never rejects. */
-  async giveUp(message: Held, cause: DeadLetterCause): Promise<void> {
-    const { runner } = this;
-    const { detour } = message;
-    const { deadLetter, terminates } = runner.policy;
-    if (detour.givingUp || message.settlement !== undefined) return;
-    if (!deadLetter && !terminates && cause.reason !== "rejected") return this.exhaust(message, cause.cause);
-    const { signal } = (detour.givingUp = new AbortController());
-    const stored = deadLetter === undefined || (await this.store(message, cause, deadLetter, signal));
-    detour.givingUp = undefined;
-    if (stored && message.settlement === undefined) {
-      message.term();
-      if (deadLetter) runner.stats.add("deadLettered");
-      runner.driver.report(
-        new MessageTerminatedError(message.seq, cause.reason, deadLetter, cause.cause),
-        message,
-      );
-    }
-    if (!message.task) for (const left of this.undecided([message])) runner.finish(left);
-    runner.advance();
-  }
-
-  /** Leaves a message in its stream, and uses up its deliveries: nothing else makes the server pass it over. */
-  exhaust(message: Held, cause: unknown): void {
-    const { runner } = this;
-    const { history } = message.detour;
-    if (!history.exhausted) runner.driver.report(new MessageExhaustedError(message.seq, cause), message);
-    history.exhausted = true;
-    message.sendNak(0);
-    runner.finish(message);
-  }
-
-  /** The messages that wait for a retry have been handed back. */
-  cancelRetries(): void {
-    for (const timer of this.timers) clearTimeout(timer);
-    this.timers.clear();
-    this.reserved = 0;
-  }
-
-  /** Sees to the messages that were settled by hand, and gives those that await a decision. */
-  private undecided(messages: Held[]): Held[] {
-    const left: Held[] = [];
+  /** Acts on, and counts, those running messages that are settled. Returns the others. */
+  applySettlements(messages: WorkerMessage[]): WorkerMessage[] {
+    const { held, outages, stats } = this.runner;
+    const left: WorkerMessage[] = [];
+    let completed = 0;
     for (const message of messages) {
-      if (message.stage === "done" || message.ownDetour?.givingUp) continue;
-      if (message.settlement === undefined) left.push(message);
-      else if (message.unsettled) this.carryOutNak(message);
-      else this.runner.finish(message);
+      const { state, settlement } = message;
+      if (state !== "running") continue;
+      if (settlement === undefined) {
+        left.push(message);
+      } else if (settlement === "ack") {
+        completed++;
+        held.finish(message);
+      } else {
+        this.applyRefusal(message);
+      }
+    }
+    if (completed > 0) {
+      stats.add("completed", completed);
+      outages.onSuccess();
+      this.outageReported = false;
     }
     return left;
   }
 
-  private carryOutNak(message: Held): void {
-    const { intake, policy, settings } = this.runner;
-    const { detour, lane } = message;
-    const delay = Math.min(detour.nakDelay!, MAX_TIMEOUT);
-    if (!settings.keyOf) return this.retry([message], delay);
-    if (message.deliveryCount >= policy.maxDeliveries) return this.exhaust(message, "nak'd by the handler");
-    detour.naks++;
-    if (settings.keyed && lane) {
-      lane.yields = lane.key !== undefined;
-      intake.setAside(message);
-      if (lane.yields) for (let next = lane.first; next; next = next.behind) intake.setAside(next);
-    }
-    this.retryInPlace([message], delay, () => lane && (lane.yields = false));
+  /** Gives up a message whose `term()` is withheld. */
+  reject(message: WorkerMessage): void {
+    const cause = termReasonOf(message) || "terminated by the handler";
+    void this.giveUp(message, { reason: "rejected", cause, attempts: message.attempt });
   }
 
-  private failedAlone(message: Held, cause: unknown, proven: boolean, delay: number | undefined): void {
-    const { blame, policy, stats, driver, intake } = this.runner;
-    const { history } = message.detour;
-    const verdict = proven ? "own" : blame.onFailure(message);
-    const own = verdict === "own" || policy.countsEveryFailure;
-    if (proven) history.failures++;
-    if (own || history.spent === 0) history.spent++;
-    history.excused = blame.onlyInOutage(history) && !own;
-    history.limit = 1;
-    if (own && history.spent >= policy.maxAttempts)
+  /** Resolves when the message has been terminated, or that has failed for now. Never rejects. */
+  async giveUp(message: WorkerMessage, cause: DeadLetterCause): Promise<void> {
+    const { held, outages, stats, driver, policy } = this.runner;
+    const { deadLetter, terminates } = policy;
+    if (message.state === "giving-up" || message.state === "done" || !message.unsettled) return;
+    if (!deadLetter && !terminates && cause.reason !== "rejected") return this.exhaust(message, cause.cause);
+    outages.endTurn(message);
+    const signal = held.beginGivingUp(message);
+    const stored = deadLetter === undefined || (await this.store(message, cause, deadLetter, signal));
+    if (signal.aborted) return;
+    if (stored) {
+      message.sendTerm(termReasonOf(message).slice(0, MAX_TERM_REASON));
+      this.givenUp.add(message);
+      stats.add(deadLetter ? "deadLettered" : "terminated");
+      driver.report(new MessageTerminatedError(message.seq, cause.reason, deadLetter, cause.cause), message);
+    }
+    // The report may have closed the connection.
+    if (signal.aborted) return;
+    if (message.task || (message.settlement === "nak" && message.lane)) held.endGivingUp(message);
+    else held.finish(message);
+    if (!message.task) this.applySettlements([message]);
+    // Not at once, since the caller may be in the middle of a batch's outcome.
+    queueMicrotask(() => this.runner.advance());
+  }
+
+  /** Lets go of a message that the server will not deliver again, with a dead letter if there can be one. */
+  async abandon(message: WorkerMessage, cause: string): Promise<void> {
+    const { core, policy } = this.runner;
+    message.restore();
+    if (!policy.deadLetter || core.isClosed() || message.retry.history.tooLarge)
+      return this.exhaust(message, cause);
+    await this.giveUp(message, { reason: "unsettled", cause, attempts: message.attempt });
+  }
+
+  /** Leaves a message in its stream, and uses up its deliveries: nothing else makes the server pass it over. */
+  exhaust(message: WorkerMessage, cause: unknown): void {
+    const { driver, held, outages } = this.runner;
+    const { history } = message.retry;
+    if (!history.exhausted) driver.report(new MessageExhaustedError(message.seq, cause), message);
+    history.exhausted = true;
+    outages.endTurn(message);
+    message.sendNak(0);
+    held.finish(message);
+  }
+
+  /** Returns messages that have not started to the server, unless it would not deliver one of them again. */
+  tryHandBack(messages: WorkerMessage[]): boolean {
+    if (messages.some((message) => this.isLastDelivery(message))) return false;
+    this.runner.stats.add("handedBack", messages.length);
+    for (const message of messages) {
+      message.sendNak(0);
+      this.runner.held.finish(message);
+    }
+    return true;
+  }
+
+  isLastDelivery({ deliveries }: WorkerMessage): boolean {
+    return deliveries >= this.runner.policy.maxDeliveries;
+  }
+
+  /** What follows a nak'd message of its key in a batch runs again after it, so that the key ends on its newest. */
+  private putOffBehindNaks(messages: WorkerMessage[]): void {
+    const naks = new Map<Lane, WorkerMessage>();
+    const behind: WorkerMessage[] = [];
+    for (const message of messages) {
+      const lane = message.lane!;
+      if (message.state !== "running" || lane.key === undefined) continue;
+      if (message.settlement === "nak") naks.set(lane, message);
+      const nak = naks.size > 0 && message.settlement === undefined && naks.get(lane);
+      if (!nak) continue;
+      // Alone from now on, or each of its retries would repeat the others.
+      nak.retry.history.batchLimit = 1;
+      behind.push(message);
+    }
+    this.runner.held.requeue(behind);
+  }
+
+  /** Acts on a nak or a term. */
+  private applyRefusal(message: WorkerMessage): void {
+    const { held, outages, policy, settings, stats } = this.runner;
+    const { withheld } = message.retry;
+    if (message.settlement === "term") {
+      if (withheld) return this.reject(message);
+      if (!this.givenUp.has(message)) stats.add("terminated");
+      return held.finish(message);
+    }
+    stats.add("postponed");
+    outages.endTurn(message);
+    if (!withheld || !("nakDelay" in withheld)) return held.finish(message);
+    const delay = Math.min(withheld.nakDelay, MAX_TIMEOUT);
+    if (!settings.keyOf) return this.retry([message], delay);
+    if (message.deliveryCount >= policy.maxDeliveries) return this.exhaust(message, "nak'd by the handler");
+    message.retry.naks++;
+    held.waitForRetry([message], delay);
+  }
+
+  /** `proven`: the message's own `json()` threw. */
+  private failedAlone(
+    message: WorkerMessage,
+    cause: unknown,
+    proven: boolean,
+    delay: number | undefined,
+  ): void {
+    const { outages, policy, stats, driver } = this.runner;
+    const { history } = message.retry;
+    const stays = !this.mayRedeliver(message);
+    const counts = proven || policy.countsEveryFailure || outages.countsFailure(history, stays);
+    history.failures++;
+    if (counts) history.spent++;
+    history.batchLimit = 1;
+    history.limitedByOutage = outages.failsOnlyInOutage(history) && !counts;
+    if (counts && history.spent >= policy.maxAttempts)
       return void this.giveUp(message, { reason: "failed", cause, attempts: history.failures });
 
-    const inPlace = !this.mayRedeliver(message);
-    if (!own && policy.maxAttempts < Infinity) {
-      if (verdict === "outage" && !this.stallReported) driver.report(new StalledError(cause), message);
-      this.stallReported ||= verdict === "outage";
-      // Bad messages may have filled the window, and only a success tells them from an outage.
-      if (inPlace && this.probes++ < MAX_PROBES) intake.askFor(1);
-    }
-    // Or two bad messages that are slow to fail would take turns for ever, with no success to show them up.
-    message.detour.goesLast = !own;
     stats.add("retried");
     this.retry(
       [message],
-      delay ?? driver.backoff(inPlace ? history.failures : message.attempt, cause, message),
+      delay ?? driver.backoff(stays ? history.failures : message.attempt, cause, message),
     );
+    if (counts || history.failures < 2 || policy.maxAttempts === Infinity || this.outageReported) return;
+    this.outageReported = true;
+    driver.report(new StalledError(cause), message);
   }
 
   /** The server keeps no order, and a failure must be counted by one worker to lead anywhere. */
-  private mayRedeliver({ deliveries, detour }: Held): boolean {
+  private mayRedeliver({ deliveries, retry }: WorkerMessage): boolean {
     const { policy, settings } = this.runner;
     return (
       !settings.keyOf &&
-      deliveries + detour.retries < policy.maxAttempts &&
+      deliveries + retry.retries < policy.maxAttempts &&
       deliveries + 1 < policy.maxDeliveries
     );
   }
 
-  private retry(messages: Held[], delay: number): void {
-    const { runner } = this;
-    const kept: Held[] = [];
+  /** Retries through the server where that is possible, and otherwise here. */
+  private retry(messages: WorkerMessage[], delay: number): void {
+    const { consumer, held } = this.runner;
+    const kept: WorkerMessage[] = [];
     for (const message of messages) {
-      if (message.stage === "done") continue;
-      if (this.mayRedeliver(message)) {
-        message.detour.history.expected = message.deliveries + 1;
-        message.sendNak(nakDelay(runner.consumer.cached.config, message.deliveries, delay));
-        runner.finish(message);
+      if (message.state === "done") continue;
+      if (this.mayRedeliver(message) && !message.stale) {
+        message.retry.history.expectedDelivery = message.deliveries + 1;
+        message.sendNak(nakDelay(consumer.cached.config, message.deliveries, delay));
+        held.finish(message);
       } else {
-        message.detour.retries++;
+        message.retry.retries++;
         kept.push(message);
       }
     }
-    this.retryInPlace(kept, delay);
+    held.waitForRetry(kept, delay);
   }
 
-  private retryInPlace(messages: Held[], delay: number | undefined, onDue?: () => unknown): void {
-    const { runner } = this;
-    const requeue = (): void => runner.schedule.requeue(messages.filter(({ stage }) => stage === "taken"));
-    if (messages.length === 0) return;
-    for (const { detour } of messages) detour.requeued = true;
-    if (delay === undefined) {
-      requeue();
-    } else {
-      const timer = setTimeout(() => {
-        this.timers.delete(timer);
-        onDue?.();
-        requeue();
-        runner.advance();
-      }, delay);
-      this.timers.add(timer);
-    }
-    if (messages.some(({ detour }) => detour.doubted)) runner.handBackInDoubt();
-  }
-
-  /** Whether a stream has confirmed the copy. It tries until one does, unless the copy can never fit. */
+  /** Whether a stream has confirmed the copy. Tries until one does, unless the copy can never fit. */
   private async store(
-    message: Held,
+    message: WorkerMessage,
     cause: DeadLetterCause,
     subject: string,
     signal: AbortSignal,
   ): Promise<boolean> {
-    const { consumer, core, driver, intake } = this.runner;
-    const cancelled = (): boolean => signal.aborted || core.isClosed() || message.settlement !== undefined;
+    const { consumer, core, driver } = this.runner;
+    const cancelled = (): boolean => signal.aborted || core.isClosed() || !message.unsettled;
     const retryIf = (thrown: unknown): boolean => {
       if (cancelled()) return false;
       const error = new DeadLetterError(message.seq, subject, isTooLarge(thrown), asError(thrown));
-      if (error.tooLarge) message.withhold(TOO_LARGE_DELAY_MS);
-      // A dead-letter stream that is down should hold up no other message.
-      intake.setAside(message);
-      intake.refill();
+      message.retry.history.tooLarge = error.tooLarge;
+      if (error.tooLarge) message.withhold({ nakDelay: TOO_LARGE_DELAY_MS });
       driver.report(error, message);
       return !error.tooLarge;
     };
@@ -253,4 +287,14 @@ export class Outcomes {
       () => false,
     );
   }
+}
+
+/** After a reset, an ack could settle the replayed message before that has run. */
+function ack(message: WorkerMessage): void {
+  if (message.state === "running" && message.stale !== "reset") message.ack();
+}
+
+function termReasonOf({ ownRetry }: WorkerMessage): string {
+  const withheld = ownRetry?.withheld;
+  return withheld && "termReason" in withheld ? withheld.termReason : "";
 }

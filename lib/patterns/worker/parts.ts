@@ -3,15 +3,14 @@ import type { CoreConnection } from "../../client/connection/core";
 import type { PullHandle } from "../../client/jetstream/consumer/consumers";
 import type { ReaderOptions, ReaderOwner } from "../../client/jetstream/consumer/reader";
 import type { DuplicateFilter } from "../dedupe/filter";
-import type { Blame } from "./blame";
-import type { Held, Task } from "./held";
-import type { HeldMessages } from "./held-messages";
 import type { Intake } from "./intake";
+import type { Task, WorkerMessage } from "./message";
+import type { OutageDetector } from "./outage";
 import type { Pin } from "./pin";
 import type { FailurePolicy, FailureSettings } from "./policy";
-import type { Schedule } from "./schedule";
+import type { RemovalCheck } from "./removed";
 import type { Stats } from "./stats";
-import type { Trials } from "./trials";
+import type { HeldMessages } from "./transitions";
 
 /** Takes tasks to the application: a worker to its handler, and a receiver to its loop. No method throws. */
 export interface Driver extends Pick<ReaderOwner, "findConsumer" | "onNotification"> {
@@ -20,9 +19,9 @@ export interface Driver extends Pick<ReaderOwner, "findConsumer" | "onNotificati
   /** The driver ends the task with `Runner.end`, and then tells `Runner.outcomes`. */
   start(task: Task): void;
   /** The delay before a message that has failed runs again. */
-  backoff(attempt: number, cause: unknown, message: Held): number;
+  backoff(attempt: number, cause: unknown, message: WorkerMessage): number;
   /** Gets each message that is given up, each dead letter that fails, and each stall. */
-  report(error: Error, message: Held): void;
+  report(error: Error, message: WorkerMessage): void;
   /** Something has started or ended. */
   onChange?(): void;
   /** The last step of a stop, before the flush. */
@@ -38,9 +37,9 @@ export interface RunnerSettings {
   concurrency: number;
   size: number;
   wait: number;
-  /** Set if messages have an order within this worker. It may throw. */
-  keyOf: ((message: Held) => string | undefined) | undefined;
-  /** Whether that tells several keys apart. */
+  /** Set if messages have an order within this worker. May throw. */
+  keyOf: ((message: WorkerMessage) => string | undefined) | undefined;
+  /** Whether `keyOf` tells several keys apart. */
   keyed: boolean;
   /** Whether the order must hold across workers and faults too. */
   ordered: boolean;
@@ -57,16 +56,15 @@ export interface RunnerParts {
   readonly driver: Driver;
   readonly held: HeldMessages;
   readonly intake: Intake;
-  readonly schedule: Schedule;
-  readonly blame: Blame;
-  readonly trials: Trials;
+  readonly outages: OutageDetector;
+  readonly removals: RemovalCheck;
   readonly stats: Stats;
   readonly pin: Pin | undefined;
-  advance(): void;
+  /** The tasks that count towards `concurrency`. */
+  readonly active: number;
+  readonly mayStart: boolean;
+  enqueue(message: WorkerMessage): void;
+  run(task: Task): void;
   end(task: Task): void;
-  finish(message: Held): void;
-  waiting(): Held[];
-  clearWaiting(): void;
-  handBackInDoubt(): void;
-  isLastDelivery(message: Held): boolean;
+  advance(): void;
 }

@@ -12,7 +12,6 @@ const RELEASE_TIMEOUT_MS = 10_000;
 
 /** The types of nats.js leave this out of a consumer's info. */
 interface GroupState {
-  group: string;
   pinned_client_id?: string;
 }
 
@@ -42,9 +41,10 @@ export class Pin {
     return this.id === "" && this.holder !== "";
   }
 
+  /** A consumer has one pin, which the server reports under its first group whichever has won it. */
   private get holder(): string {
     const { priority_groups = [] } = this.consumer.cached as { priority_groups?: GroupState[] };
-    return priority_groups.find(({ group }) => group === this.group)?.pinned_client_id ?? "";
+    return priority_groups.find((each) => each.pinned_client_id)?.pinned_client_id ?? "";
   }
 
   /** Lets a standby take over now. Never rejects. */

@@ -6,7 +6,8 @@ import { checkCount, checkSubject, invalid } from "../../util/arguments";
 export interface FailureOptions {
   /**
    * A message that has failed this often is given up. By default 5 with `deadLetter` and unlimited
-   * without, within the consumer's `max_deliver`, and failures in an outage do not count.
+   * without, within the consumer's `max_deliver`, and while nothing succeeds only one message at a time
+   * spends attempts. If it is given to a worker, every failure counts.
    */
   maxAttempts?: number;
   /** A subject that a stream covers. A message that is given up is copied there before it is terminated. */

@@ -1,26 +1,26 @@
 import { Heap } from "../../util/heap";
-import { type Held, Lane } from "./held";
+import { Lane, type WorkerMessage } from "./message";
 
 export interface ScheduleOwner {
   /** The size of the largest batch that a message may be in. A batch's messages all have the same. */
-  limitOf(message: Held): number;
-  /**
-   * Sees a message just before it is taken. `skip`: the owner has taken it for itself. `wait`: it stays first in its
-   * lane, of which nothing more is taken now.
-   */
-  screen(message: Held, lane: Lane): "take" | "skip" | "wait";
+  batchLimitOf(message: WorkerMessage): number;
+  /** Moves a message out of the state `queued`. True if it is to run now. */
+  take(message: WorkerMessage): boolean;
 }
 
-/** The order in which messages start: oldest first, but with no key in two batches at once. */
+/** The order in which queued messages start: first come, first served, but with no key in two tasks at once. */
 export class Schedule {
-  size = 0;
-  /** The messages in lanes that are not locked. */
+  /** The messages in listed lanes. */
   private available = 0;
-  private newest = 0;
+  /** The listed lanes that would not start with a retry. */
+  private freshLanes = 0;
+  private tickets = 0;
   private readonly unkeyed = new Lane(undefined);
+  private readonly unkeyedRetries = new Lane(undefined);
   private readonly lanes = new Map<string, Lane>();
+  /** The listed lanes. One that has since been emptied or locked is unlisted when it comes first. */
   private readonly ready = new Heap<Lane>();
-  /** The lanes from which `take` is making a batch. */
+  /** The lanes from which `takeBatch` is making a batch. */
   private readonly merging = new Heap<Lane>();
 
   constructor(
@@ -29,40 +29,61 @@ export class Schedule {
   ) {}
 
   /** The message that would start next. */
-  get first(): Held | undefined {
-    return this.ready.first?.first;
+  get first(): WorkerMessage | undefined {
+    for (let lane; (lane = this.ready.first); this.relist(this.ready.pop()!)) {
+      if (lane.first && lane.locks === 0) return lane.first;
+    }
+    return undefined;
   }
 
-  /** Whether a batch could have this many, or as many as its first message allows. */
+  /** Whether a message could start that is not a retry. */
+  get hasFresh(): boolean {
+    return this.first !== undefined && this.freshLanes > 0;
+  }
+
+  /** Whether a batch could have this many messages, or as many as its first allows. */
   canFill(size: number): boolean {
     const { first } = this;
-    return first !== undefined && this.available >= Math.min(size, this.owner.limitOf(first));
+    return first !== undefined && this.available >= Math.min(size, this.owner.batchLimitOf(first));
   }
 
-  add(message: Held, key: string | undefined): Lane {
+  add(message: WorkerMessage, key: string | undefined): void {
     let lane = key === undefined ? this.unkeyed : this.lanes.get(key);
     if (!lane) this.lanes.set(key!, (lane = new Lane(key)));
-    message.lane = lane;
-    this.newest = Math.max(this.newest, message.seq);
+    message.ticket = ++this.tickets;
     this.insert(message, lane, lane.last);
-    return lane;
   }
 
-  /** Puts messages that were taken back in front, but for one that `goesLast`, which only stays first of its key. */
-  requeue(messages: Held[]): void {
+  /** Puts messages back ahead of the later ones of their keys. With `last`, what is queued for other keys goes first. */
+  putBack(messages: WorkerMessage[], last: boolean): void {
+    if (last) for (const message of messages) message.ticket = ++this.tickets;
+    const { unkeyedRetries } = this;
+    const end = unkeyedRetries.last;
+    // In reverse, so that no insertion walks past the others.
     for (const message of messages.toReversed()) {
-      const lane = message.lane!;
-      const { detour } = message;
-      let before = detour.goesLast && lane.key === undefined ? lane.last : undefined;
-      detour.rank = detour.goesLast ? this.newest + 0.5 : undefined;
-      detour.goesLast = false;
-      // Those of one key can come back in any order.
-      let next = lane.key === undefined ? undefined : lane.first;
-      for (; next?.ownDetour?.requeued && next.seq < message.seq; next = next.behind) before = next;
-      detour.requeued = true;
-      this.insert(message, lane, before);
-      this.unlock(lane);
+      const lane = message.lane === unkeyedRetries ? this.unkeyed : message.lane!;
+      if (last && lane.key === undefined) {
+        this.insert(message, unkeyedRetries, end);
+        continue;
+      }
+      let ahead: WorkerMessage | undefined;
+      for (let next = lane.first; next?.ownRetry?.requeued && next.seq < message.seq; next = next.behind)
+        ahead = next;
+      this.insert(message, lane, ahead);
     }
+  }
+
+  remove(message: WorkerMessage): void {
+    const { ahead, behind } = message;
+    const lane = message.lane!;
+    if (ahead) ahead.behind = behind;
+    else lane.first = behind;
+    if (behind) behind.ahead = ahead;
+    else lane.last = ahead;
+    message.ahead = message.behind = undefined;
+    lane.size--;
+    if (lane.listed) this.available--;
+    else this.list(lane);
   }
 
   lock(lane: Lane): void {
@@ -74,82 +95,82 @@ export class Schedule {
     this.list(lane);
   }
 
-  /** The next batch, which is empty if all that came first was screened out. Its lanes are locked. */
-  take(size: number): Held[] {
-    const { ready, merging, owner } = this;
-    // It leaves keys for the batches that can run beside it.
-    const share = Math.min(
-      size,
-      Math.ceil((this.lanes.size + (this.unkeyed.first ? 1 : 0)) / this.concurrency),
-    );
-    for (let count = 0, lane; count < share && (lane = ready.pop()); count++) merging.push(lane);
+  /** The messages of the next task. Empty if the owner wanted none of those that came first. Call only if there is a `first`. */
+  take(size: number): WorkerMessage[] {
+    if (size > 1) return this.takeBatch(size);
+    const lane = this.ready.pop()!;
+    const message = lane.first!;
+    const runs = this.owner.take(message);
+    this.relist(lane);
+    return runs ? [message] : [];
+  }
 
-    const batch: Held[] = [];
+  private takeBatch(size: number): WorkerMessage[] {
+    const { ready, merging, owner } = this;
+    const keyless = (this.unkeyed.first ? 1 : 0) + (this.unkeyedRetries.first ? 1 : 0);
+    // Some keys are left for the batches that can run beside this one.
+    const share = Math.min(size, Math.ceil((this.lanes.size + keyless) / this.concurrency));
+    for (let count = 0; count < share && this.first; count++) merging.push(ready.pop()!);
+
+    const batch: WorkerMessage[] = [];
     let limit: number | undefined;
     for (let lane; (lane = merging.pop());) {
       const rival = merging.first?.rank ?? Infinity;
-      let message: Held | undefined;
-      while ((message = lane.first) && batch.length < size && (rival === Infinity || message.seq <= rival)) {
-        const own = owner.limitOf(message);
-        if (batch.length > 0 && own !== limit) size = 0;
-        const verdict = size > 0 ? owner.screen(message, lane) : "wait";
-        if (verdict === "wait") break;
-        this.removeFirst(lane, message);
-        if (verdict === "skip") continue;
-        message.stage = "taken";
-        this.lock(lane);
-        batch.push(message);
-        size = Math.min(size, (limit = own));
+      let message: WorkerMessage | undefined;
+      while ((message = lane.first) && batch.length < size && message.ticket <= Math.max(rival, lane.rank)) {
+        const own = owner.batchLimitOf(message);
+        if (batch.length > 0 && own !== limit) {
+          size = 0;
+        } else if (owner.take(message)) {
+          batch.push(message);
+          size = Math.min(size, (limit = own));
+        } else if (message.state !== "done" && lane.key !== undefined) {
+          // The message is unfinished and not in this batch, so the rest of its key must wait.
+          message = undefined;
+          break;
+        }
       }
-      if (message && batch.length < size && message.seq > rival) {
-        lane.rank = message.seq;
+      if (message && batch.length < size) {
+        lane.rank = message.ticket;
         merging.push(lane);
       } else {
-        lane.listed = false;
-        this.available -= lane.size;
-        this.list(lane);
+        this.relist(lane);
       }
     }
     return batch;
   }
 
-  /** Forgets every waiting message. Locks stay. */
-  clear(): void {
-    while (this.ready.pop());
-    this.size = this.available = 0;
-    for (const lane of [this.unkeyed, ...this.lanes.values()]) {
-      Object.assign(lane, { first: undefined, last: undefined, size: 0, listed: false, yields: false });
-      this.list(lane);
-    }
-  }
-
-  private insert(message: Held, lane: Lane, before: Held | undefined): void {
-    message.stage = "queued";
-    message.behind = before ? before.behind : lane.first;
-    if (before) before.behind = message;
+  private insert(message: WorkerMessage, lane: Lane, ahead: WorkerMessage | undefined): void {
+    const behind = ahead ? ahead.behind : lane.first;
+    message.lane = lane;
+    message.ahead = ahead;
+    message.behind = behind;
+    if (ahead) ahead.behind = message;
     else lane.first = message;
-    if (!message.behind) lane.last = message;
+    if (behind) behind.ahead = message;
+    else lane.last = message;
     lane.size++;
-    this.size++;
     if (lane.listed) this.available++;
     else this.list(lane);
   }
 
-  private removeFirst(lane: Lane, message: Held): void {
-    lane.first = message.behind;
-    message.behind = undefined;
-    if (!lane.first) lane.last = undefined;
-    lane.size--;
-    this.size--;
-    this.available--;
+  /** For a lane that has been taken from `ready`. */
+  private relist(lane: Lane): void {
+    lane.listed = false;
+    this.available -= lane.size;
+    if (!lane.retrying) this.freshLanes--;
+    this.list(lane);
   }
 
   /** Lists a lane that may start, and forgets one that has nothing left. */
   private list(lane: Lane): void {
+    const { first, key } = lane;
     if (lane.listed || lane.locks > 0) return;
-    if (!lane.first) return void (lane.key !== undefined && this.lanes.delete(lane.key));
+    if (!first) return void (key !== undefined && this.lanes.delete(key));
     lane.listed = true;
-    lane.rank = lane.first.ownDetour?.rank ?? lane.first.seq;
+    lane.rank = first.ticket;
+    lane.retrying = key === undefined ? lane === this.unkeyedRetries : first.ownRetry?.requeued === true;
+    if (!lane.retrying) this.freshLanes++;
     this.available += lane.size;
     this.ready.push(lane);
   }

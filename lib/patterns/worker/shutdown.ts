@@ -1,9 +1,9 @@
 import { ClosedConnectionError, deferred } from "@nats-io/nats-core";
 import { SHORT_PULL_MS } from "../../client/jetstream/consumer/withdrawal";
 import { within } from "../../util/waiting";
-import type { Held, Task } from "./held";
-import type { Outcomes } from "./outcomes";
-import type { RunnerParts } from "./parts";
+import type { Task, WorkerMessage } from "./message";
+import type { WithOutcomes } from "./outcomes";
+import type { TrialRuns } from "./trial-runs";
 
 /** What became of the messages that a worker held when it was told to stop, or that were on their way. */
 export interface StopResult {
@@ -33,14 +33,12 @@ export class Shutdown {
   private readonly timeUp = deferred<void>();
   private readonly begunAt = performance.now();
   private readonly withdrawn: Promise<void>;
-  /** They wait until the server has dropped the pulls, or it would deliver them here again. */
-  private naks: Held[] | undefined = [];
+  /** Naks wait until the server has dropped the pulls, or it would deliver them here again. */
+  private naks: WorkerMessage[] | undefined = [];
   private readonly letters: Promise<void>[] = [];
 
-  constructor(private readonly runner: RunnerParts & { readonly outcomes: Outcomes }) {
-    const lastChance = runner
-      .waiting()
-      .some((each) => each.stage === "queued" && runner.isLastDelivery(each));
+  constructor(private readonly runner: WithOutcomes & { readonly trials: TrialRuns }) {
+    const lastChance = runner.held.in("queued").some((each) => runner.outcomes.isLastDelivery(each));
     this.drains = lastChance && runner.driver.ready;
     this.withdrawn = runner.intake.stop().then(() => {
       this.sendNaks();
@@ -66,22 +64,19 @@ export class Shutdown {
 
   /** Hands back what will not run, and ends once nothing is left. */
   advance(): void {
-    const { runner } = this;
-    const idle = runner.held.all().every(({ stage }) => stage === "gated");
-    if (!this.mayStart || idle) {
-      const waiting = runner.waiting();
-      runner.clearWaiting();
-      for (const message of waiting) this.handBack(message, "returned");
+    const { held } = this.runner;
+    if (!this.mayStart || held.count("gated") === held.size) {
+      for (const message of held.waiting()) this.handBack(message, "returned");
     }
-    if (runner.held.size === 0 && !this.naks) void this.end();
+    if (held.size === 0 && !this.naks) void this.end();
   }
 
   /** Takes a task from the application, and hands its messages back. */
   abort(task: Task, reason: Error): void {
     this.runner.end(task);
-    // These come first, so that a listener of the signal cannot settle a message.
+    // The hand-backs come first, so that a listener of the signal cannot settle a message.
     for (const message of task.messages) this.handBack(message, task.started ? "aborted" : "returned");
-    task.abort?.(reason);
+    task.call?.abort(reason);
   }
 
   /** Only acks that are issued now will still be sent. */
@@ -90,23 +85,20 @@ export class Shutdown {
     this.sendNaks();
   }
 
-  private handBack(message: Held, count: "returned" | "aborted"): void {
-    const { runner } = this;
-    const { detour } = message;
-    if (message.stage === "done") return;
-    if (!message.unsettled) return runner.finish(message);
+  private handBack(message: WorkerMessage, count: "returned" | "aborted"): void {
+    const { held, outcomes, stats } = this.runner;
+    if (!message.unsettled) outcomes.applySettlements([message]);
+    // A nak of a stale copy could take the message from another client.
+    if (!message.unsettled || message.stale) return held.finish(message);
+    if (message.state === "done") return;
     this.counts[count]++;
-    if (runner.isLastDelivery(message)) {
+    if (outcomes.isLastDelivery(message)) {
       const cause = "stopped during the last delivery that 'max_deliver' allows";
-      message.restore();
-      if (!runner.policy.deadLetter || runner.core.isClosed()) return runner.outcomes.exhaust(message, cause);
-      const grounds = { reason: "unsettled", cause, attempts: message.attempt } as const;
-      return void this.letters.push(runner.outcomes.giveUp(message, grounds));
+      return void this.letters.push(outcomes.abandon(message, cause));
     }
-    detour.givingUp?.abort();
-    runner.stats.add("handedBack");
-    message.withhold(0);
-    runner.finish(message);
+    stats.add("handedBack");
+    message.withhold({ nakDelay: 0 });
+    held.finish(message);
     if (this.naks) this.naks.push(message);
     else message.sendNak(0);
   }
@@ -135,13 +127,13 @@ export class Shutdown {
     this.result.resolve({ ...this.counts });
   }
 
-  /** Hands back whatever is left, and resolves when the server has it. It never rejects. */
+  /** Hands back whatever is left, and resolves when the server has it. Never rejects. */
   private async finish(): Promise<void> {
     const { core, held, driver, trials, pin } = this.runner;
     const reason = core.isClosed()
       ? new ClosedConnectionError()
       : new DOMException("the worker has stopped", "AbortError");
-    const givingUp = held.all().filter(({ task, ownDetour }) => !task && ownDetour?.givingUp);
+    const givingUp = held.in("giving-up").filter(({ task }) => !task);
     for (const { task } of held.all()) if (task && !task.committed) this.abort(task, reason);
     for (const message of givingUp) this.handBack(message, "aborted");
     this.runner.advance();

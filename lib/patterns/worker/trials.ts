@@ -1,20 +1,16 @@
 // Evidence that a message kills the process. A high delivery count is none, since deploys and lost connections raise
-// it too. It is grounds for a trial: a mark is stored before the run and removed at any outcome, so a mark that is
+// it too. A high count is grounds for a trial: a mark is stored before the run and removed at any outcome, so a mark that is
 // found belongs to a run that never ended. docs/workers.md has the format, which later releases read.
-import { nanos } from "@nats-io/nats-core";
-import { JsErrCode } from "../../binding/errors/codes";
 import { asError } from "../../binding/errors/status";
-import { apiRequest, classify, findMessage, hasCode, parsePubAck } from "../../client/jetstream/api";
+import { classify } from "../../client/jetstream/api";
 import type { ConsumerHandle } from "../../client/jetstream/consumer/handle";
 import { Backoff, retry } from "../../util/retry";
 import { within } from "../../util/waiting";
+import { Bucket } from "../bucket";
 import { warnAbout } from "../warn";
-import type { Held } from "./held";
+import type { WorkerMessage } from "./message";
 
-const BUCKET = "nats_native_trials";
-const STREAM = `KV_${BUCKET}`;
 const LIFETIME_MS = 7 * 24 * 3600 * 1000;
-const MAX_BYTES = 8 * 2 ** 20;
 const REQUEST_TIMEOUT_MS = 2000;
 /** After a failure, messages run without marks for this long. */
 const RETRY_AFTER_MS = 30_000;
@@ -28,31 +24,39 @@ export class Trials {
   private warned = false;
   private creating: Promise<unknown> | undefined;
   private readonly removals = new Set<Promise<unknown>>();
+  private readonly bucket: Bucket;
 
-  constructor(private readonly consumer: ConsumerHandle) {}
+  constructor(private readonly consumer: ConsumerHandle) {
+    this.bucket = new Bucket(consumer.context, {
+      name: "nats_native_trials",
+      purpose: "marks messages that may be killing their process",
+      stream: consumer.stream,
+      ttl: LIFETIME_MS,
+      bytes: { min: 2 ** 16, max: 8 * 2 ** 20 },
+      evicts: true,
+    });
+  }
 
   get usable(): boolean {
     return performance.now() >= this.usableAt;
   }
 
-  /** Sets `detour.mark` of each. */
-  async lookUp(messages: Held[]): Promise<void> {
-    const read = async (message: Held): Promise<void> => {
-      const query = { last_by_subj: this.subjectOf(message) };
-      const found = await findMessage(this.consumer.context, STREAM, query, REQUEST_TIMEOUT_MS);
-      message.detour.mark = parseMark(Buffer.from(found?.data ?? "", "base64").toString());
+  /** Sets `retry.mark` of each. */
+  async lookUp(messages: WorkerMessage[]): Promise<void> {
+    const read = async (message: WorkerMessage): Promise<void> => {
+      message.retry.mark = parseMark(await this.bucket.get(this.keyOf(message), REQUEST_TIMEOUT_MS));
     };
-    await Promise.all(messages.filter(({ detour }) => detour.mark === undefined).map(read))
+    await Promise.all(messages.filter(({ retry }) => retry.mark === undefined).map(read))
       .catch((error: unknown) => {
         if (classify(error) !== "missing") throw error;
-        return (this.creating ??= this.create().finally(() => (this.creating = undefined)));
+        return (this.creating ??= this.bucket.create().finally(() => (this.creating = undefined)));
       })
       .catch((error: unknown) => this.onFailure(error));
   }
 
   /** Marks these until `outcome` resolves. `removed` resolves once the marks are gone, or are overdue. */
-  async begin(messages: Held[], outcome: Promise<void>): Promise<{ removed: Promise<unknown> }> {
-    const { mark = -1 } = messages[0].detour;
+  async begin(messages: WorkerMessage[], outcome: Promise<void>): Promise<{ removed: Promise<unknown> }> {
+    const { mark = -1 } = messages[0].retry;
     let marked = false;
     let over = false;
     const removed = outcome.then(() => {
@@ -66,7 +70,7 @@ export class Trials {
     }
     if (!over && this.usable) {
       marked = true;
-      const value = JSON.stringify({ version: 1, alone: mark + 1 });
+      const value = { version: 1, alone: mark + 1 };
       await this.write(messages, value).catch((error: unknown) => this.onFailure(error));
     }
     return { removed };
@@ -78,10 +82,10 @@ export class Trials {
     await Promise.all(this.removals);
   }
 
-  private remove(messages: Held[]): Promise<unknown> {
+  private remove(messages: WorkerMessage[]): Promise<unknown> {
     const { core } = this.consumer.context;
-    for (const { detour } of messages) detour.mark = -1;
-    const removal = retry(() => this.write(messages, ""), {
+    for (const message of messages) message.retry.mark = -1;
+    const removal = retry(() => this.write(messages, undefined), {
       backoff: new Backoff({ ref: false }),
       retryIf: (error) => !core.isClosed() && classify(error) === "transient" && this.usable,
     })
@@ -91,39 +95,13 @@ export class Trials {
     return removal;
   }
 
-  private async write(messages: Held[], value: string): Promise<void> {
-    const { core, prefix } = this.consumer.context;
-    // As for any KV bucket, a write to another domain or account goes through its API's prefix.
-    const via = prefix === "$JS.API" ? "" : `${prefix}.`;
-    const put = async (message: Held): Promise<void> => {
-      const answer = parsePubAck(
-        await core.requestBuffered(via + this.subjectOf(message), value, REQUEST_TIMEOUT_MS),
-      );
-      if (answer instanceof Error) throw answer;
-    };
-    await Promise.all(messages.map(put));
-  }
-
-  private async create(): Promise<void> {
-    const { context, cached } = this.consumer;
-    const config = {
-      name: STREAM,
-      description: "Marks of messages that nats-native workers suspect of killing their process",
-      subjects: [`$KV.${BUCKET}.>`],
-      max_msgs_per_subject: 1,
-      max_age: nanos(LIFETIME_MS),
-      max_bytes: MAX_BYTES,
-      num_replicas: 1 + (cached.cluster?.replicas?.length ?? 0),
-      allow_rollup_hdrs: true,
-    };
-    await apiRequest(context, `STREAM.CREATE.${STREAM}`, config, context.timeout).catch((error: unknown) => {
-      if (!hasCode(error, JsErrCode.JSStreamNameExistErr)) throw error;
-    });
+  private async write(messages: WorkerMessage[], mark: object | undefined): Promise<void> {
+    await Promise.all(messages.map((each) => this.bucket.put(this.keyOf(each), mark, REQUEST_TIMEOUT_MS)));
   }
 
   /** The time tells a message from the one that had its sequence in an earlier stream of the same name. */
-  private subjectOf({ seq, timestampNanos }: Held): string {
-    return `$KV.${BUCKET}.${this.consumer.stream}.${this.consumer.name}.${seq}.${timestampNanos}`;
+  private keyOf({ seq, timestampNanos }: WorkerMessage): string {
+    return `${this.consumer.stream}.${this.consumer.name}.${seq}.${timestampNanos}`;
   }
 
   private async onFailure(error: unknown): Promise<void> {
@@ -134,15 +112,14 @@ export class Trials {
     this.warned = true;
     warnAbout(
       this.consumer,
-      `a message that kills the process cannot be given up without the KV bucket ${BUCKET} ` +
-        `(${asError(error).message}): see docs/permissions.md`,
+      `a message that kills the process cannot be given up (${asError(error).message}): see docs/permissions.md`,
     );
     // A process warning is printed in the next tick, and the next message may end the process.
     await new Promise((resolve) => process.nextTick(resolve));
   }
 }
 
-/** What is no mark of this version is no evidence. */
+/** Values in an unknown format are ignored. */
 function parseMark(text: string): number {
   try {
     const { version, alone } = JSON.parse(text) as Record<string, unknown>;

@@ -14,8 +14,8 @@ export interface CommonContext {
   readonly signal: AbortSignal;
   /**
    * Says that the fault is not the message's, as when a database is down. Once the handler has returned or thrown,
-   * it is run again after `ms` milliseconds. That costs no attempt, and the message keeps its place among
-   * `concurrency` and in its key's order, for as long as it takes.
+   * it is run again after `ms` milliseconds. That costs no attempt, however often. With `key` the message keeps its
+   * place in its key's order, and other keys go on. Without, it keeps its place among `concurrency`.
    *
    * @throws InvalidArgumentError
    */
@@ -61,7 +61,7 @@ export interface BatchOptions extends ProcessOptions {
 export interface ProcessOptions extends FailureOptions, DedupeOption {
   /** How many handlers may run at once. 1 by default. */
   concurrency?: number;
-  /** How many more messages to hold. By default it follows the handlers' pace, from `concurrency` (with `key` 64) up. */
+  /** How many more messages to hold that could start. By default it follows the handlers' pace, from `concurrency` (with `key` 64) up. */
   prefetch?: number;
   /**
    * Messages of one key run one at a time and in order, whatever fails. Their retries happen in place. A
@@ -77,7 +77,7 @@ export interface ProcessOptions extends FailureOptions, DedupeOption {
   timeout?: number;
   /** The delay after each failed attempt. The last step of a list repeats. `[1000, 5000, 30_000]` by default. */
   backoff?: readonly number[] | ((attempt: number, error: Error) => number);
-  /** On by default. `max` limits one attempt, as `timeout` does, and not how long a message waits. */
+  /** On by default. `max` limits one attempt, as `timeout` does. It is 10 minutes by default, or `timeout` if longer. */
   keepAlive?: boolean | { max?: number };
   /** Gets each failure, with the message at fault or else a batch's first, in place of the log or standard error. What it throws or rejects with is logged. */
   onError?: (error: Error, message: JsMsg) => unknown;

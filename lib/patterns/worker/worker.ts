@@ -1,10 +1,11 @@
 import { checkDuration, checkOptions } from "../../util/arguments";
 import type { PullHandle } from "../../client/jetstream/consumer/consumers";
 import { duplicateFilter } from "../dedupe/filter";
+import { grouped } from "./grouped";
 import { checkConsumer } from "./checks";
 import { HandlerCall } from "./handler";
-import type { Held } from "./held";
 import { errorOf } from "./invoke";
+import type { WorkerMessage } from "./message";
 import { defaultBackoff, parseBatchOptions, parseWorkerOptions, type WorkerSettings } from "./options";
 import type { Driver } from "./parts";
 import { Reporter } from "./reporter";
@@ -73,7 +74,9 @@ async function startWorker(consumer: PullHandle, settings: WorkerSettings, dedup
     driver,
   );
   runner.start();
-  return controlsOf(runner);
+  const worker = controlsOf(runner);
+  grouped.get(consumer)?.(worker);
+  return worker;
 }
 
 function controlsOf(runner: Runner): Worker {
@@ -98,7 +101,7 @@ function controlsOf(runner: Runner): Worker {
       queueMicrotask(() => runner.advance());
     },
     closed: () => runner.ended,
-    health: () => runner.health(),
+    health: () => runner.stats.health(),
     stats: () => runner.stats.stats(),
   };
 }
@@ -108,7 +111,7 @@ function backoff(
   reporter: Reporter,
   attempt: number,
   error: Error,
-  message: Held,
+  message: WorkerMessage,
 ): number {
   try {
     const delay = settings.backoff(attempt, error);

@@ -129,7 +129,7 @@ test.each([
   { name: "times out", act: (_, { signal }) => once(signal, "abort"), retries: ["4,5", "6"] },
   { name: "has one rejected", act: (batch, { deadLetter }) => deadLetter(batch[1], "bad"), dead: ["4"] },
   { name: "rejects no message", act: (_, { deadLetter }) => deadLetter("bad"), retries: ["4,5", "6"] },
-  { name: "has one terminated", act: (batch) => batch[1].term() },
+  { name: "has one terminated", act: (batch) => batch[1].term(), dead: ["4"] },
 ])("a batch that $name", async ({ act, retries = [], dead = [] }) => {
   const t = await setup(server.url);
   await t.publish(...range(9));

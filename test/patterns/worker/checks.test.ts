@@ -53,9 +53,14 @@ test("refuses an ordered consumer and a closed connection", async () => {
 test("warns of settings that are too small, and only of those", async () => {
   const t = await setup(server.url, { max_ack_pending: 10, max_deliver: 7, ack_wait: nanos(1000) });
   const warnings = () => t.log.filter((line) => line.startsWith("warning"));
-  await t.consumer.process(handler, { concurrency: 5, maxAttempts: 3, timeout: 1000 });
+  await t.consumer.process(handler, { concurrency: 5, maxAttempts: 3, timeout: 3_600_000 });
   expect(warnings()).toEqual([]);
-  await t.consumer.process(handler, { concurrency: 6, maxAttempts: 4, timeout: 700_000 });
+  await t.consumer.process(handler, {
+    concurrency: 6,
+    maxAttempts: 4,
+    timeout: 700_000,
+    keepAlive: { max: 600_000 },
+  });
   expect(warnings()).toEqual([
     expect.stringContaining("'max_ack_pending' is 10, below the 12"),
     expect.stringMatching(/'max_deliver' is 7.*use 8/),

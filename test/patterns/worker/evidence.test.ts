@@ -43,22 +43,64 @@ describe.each(Object.keys(FORMS))("a %s", (form) => {
     expect([errors.map(({ seq }: any) => seq), runs]).toEqual([[1, 3, 5], 9]);
   });
 
-  test("gives up one message at most in an outage, and reports the stall", async () => {
+  test("gives up one message for each run through the backoff in an outage, and reports that once", async () => {
     const t = await setup(server.url);
-    await t.publish(...range(200));
+    await t.publish(...range(40));
     let up = false;
     const stalls: Error[] = [];
+    const since = performance.now();
     const worker = await start(t.consumer, () => up || fail("down"), {
-      backoff: [1],
+      backoff: [25],
       deadLetter: t.deadLetter,
       onError: (error) => error instanceof StalledError && stalls.push(error),
     });
-    await until(() => worker.stats().failed > (form === "batch worker" ? 800 : 3000));
+    await until(() => worker.stats().deadLettered >= 3);
     expect(worker.health().state).toBe("stalled");
     up = true;
+    // Five attempts have four delays between them, each of which a timer may cut short by a millisecond.
+    const runs = (performance.now() - since) / (4 * 24);
     await t.finished();
-    expect((await t.dead()).length).toBeLessThanOrEqual(1);
-    expect(stalls.map(({ message }) => message)).toEqual([expect.stringContaining("maxAttempts")]);
+    expect((await t.dead()).length).toBeLessThanOrEqual(runs);
+    // In one order, only the first message can fail.
+    const reports = form === "batch worker" ? [] : [expect.stringContaining("retryLater()")];
+    expect(stalls.map(({ message }) => message)).toEqual(reports);
+  });
+
+  test("gives up no message in an outage that its handler meets with retryLater", async () => {
+    const t = await setup(server.url);
+    await t.publish(...range(40));
+    let up = false;
+    const handler = (_, { retryLater }) => up || retryLater(1);
+    const worker = await start(t.consumer, handler, { ...quick, deadLetter: t.deadLetter });
+    await until(() => worker.stats().postponed > 50);
+    up = true;
+    await t.finished();
+    expect([worker.stats().completed, await t.dead()]).toEqual([40, []]);
+  });
+
+  test.each(["a1 a2 a3", "a1 b2 a3"])("gives up two bad messages in a row: %s", async (payloads) => {
+    const t = await setup(server.url);
+    await t.publish(...payloads.split(" "));
+    const worker = await start(t.consumer, ({ seq }) => seq < 3 && fail(), {
+      ...quick,
+      deadLetter: t.deadLetter,
+    });
+    await t.finished();
+    expect((await t.dead()).map((letter) => letter.string()).sort()).toEqual(payloads.split(" ", 2));
+    expect(worker.stats().completed).toBe(1);
+  });
+
+  test("runs 1,000 good messages that follow 100 bad ones, and gives those up", async () => {
+    const t = await setup(server.url);
+    await t.publish(...range(100).map((n) => `b${n}`));
+    const worker = await start(t.consumer, ({ seq }) => seq <= 100 && fail(), {
+      ...quick,
+      deadLetter: t.deadLetter,
+    });
+    await until(() => worker.stats().failed > 20);
+    await t.publish(...range(1000));
+    await t.finished();
+    expect(worker.stats()).toMatchObject({ completed: 1000, deadLettered: 100 });
   });
 
   test("runs messages that come with 12 deliveries, or that it keeps nak'ing", async () => {
@@ -183,35 +225,28 @@ test("a paused worker keeps its consumer from an inactive_threshold", async () =
   const worker = await t.consumer.process(() => undefined);
   worker.pause();
   await t.publish("x");
-  await sleep(3000);
+  // A consumer that was made later, and that nothing keeps, shows when the threshold has passed.
+  await t.jsm.consumers.add(t.stream, {
+    name: "clock",
+    ack_policy: "explicit",
+    inactive_threshold: nanos(1200),
+  });
+  await until(async () => (await t.jsm.streams.info(t.stream)).state.consumer_count < 2);
   expect(worker.stats().completed).toBe(0);
   worker.resume();
   await t.finished();
 });
 
-test.each([undefined, ({ subject }) => subject])(
-  "two bad messages that take longer to fail than their backoff do not keep others from running (key: %s)",
-  async (key) => {
-    const t = await setup(server.url);
-    await t.publish("a", "b");
-    let failures = 0;
-    const handler = async ({ seq }) => {
-      if (seq > 2) return;
-      await sleep(20);
-      throw new Error(`failure ${++failures}`);
-    };
-    const worker = await t.consumer.process(handler, {
-      key,
-      deadLetter: t.deadLetter,
-      backoff: [1],
-      onError() {},
-    });
-    await until(() => failures > 12);
-    for (let sent = 0; worker.stats().deadLettered < 2; sent++) {
-      await t.publish("c");
-      await until(() => worker.stats().completed > sent);
-      await sleep(50);
-    }
-    expect(await t.dead()).toHaveLength(2);
-  },
-);
+test("a failing message that has gone to another worker does not keep the rest from being given up", async () => {
+  const t = await setup(server.url);
+  await t.publish("gone");
+  const worker = await t.consumer.process(() => fail(), {
+    backoff: () => (worker.stats().failed === 1 ? 600_000 : 1),
+    deadLetter: t.deadLetter,
+    onError() {},
+  });
+  await until(() => worker.stats().retried === 1);
+  await t.publish("bad");
+  await until(() => worker.stats().deadLettered === 1);
+  expect((await t.dead()).map((letter) => letter.string())).toEqual(["bad"]);
+});

@@ -178,7 +178,7 @@ test("without the permission to keep evidence, a killer is not given up, and the
   const start = () => spawn(t.stream, { user: "blind", deadLetter: t.deadLetter } as ProcessOptions, own.url);
   const all = await supervise(start, ({ length }) => length > 5);
   expect(await t.dead()).toEqual([]);
-  expect(all[0].stderr).toContain("cannot be given up without the KV bucket nats_native_trials");
+  expect(all[0].stderr).toMatch(/cannot be given up .* the KV bucket nats_native_trials/);
 });
 
 // With the longer ack_wait, each new process is pulling at full width by the time the redeliveries come.

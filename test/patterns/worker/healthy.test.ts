@@ -75,7 +75,7 @@ test.each([
   );
   expect(worker.stats()).toEqual({
     ...{ completed: 16 - dead, failed: 16 * failures, retried: 16 * (maxAttempts - 1), deadLettered: dead },
-    ...{ postponed: 0, handedBack: 0, waiting: 0, inFlight: 0 },
+    ...{ postponed: 0, terminated: 0, handedBack: 0, waiting: 0, inFlight: 0 },
   });
 });
 
@@ -140,8 +140,10 @@ describe("retryLater", () => {
         },
         { ...options, concurrency: 2, prefetch: 0, maxAttempts: 1, deadLetter: t.deadLetter },
       );
-      await sleep(1500);
-      expect(await t.info()).toMatchObject({ num_ack_pending: 2, num_waiting: 0 });
+      // Each message is put off for 10 ms at a time, so this takes longer than ack_wait.
+      await until(() => worker.stats().postponed > ("key" in options ? 120 : 240));
+      // With a key it looks for other keys. Without, any other message would meet the same fault.
+      expect((await t.info()).num_ack_pending).toBe("key" in options ? 20 : 2);
       expect(worker.health()).toMatchObject({ state: "stalled", ready: true });
       up = true;
       expect((await t.finished()).delivered.consumer_seq).toBe(20);

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { jetstream, nanos } from "nats-native";
 import { describe, expect, test } from "vitest";
-import { scoped, serverIsAtLeast, startCluster, startServer, until } from "../../support/index.js";
+import { scoped, serverIsAtLeast, startCluster, startServer } from "../../support/index.js";
 import { range, setup } from "./setup.js";
 
 const [server, cluster] = await Promise.all([startServer(), startCluster()]);
@@ -27,6 +27,8 @@ const step = fc.record({
 });
 const plan = fc.record({
   messages: fc.array(message, { minLength: 120, maxLength: 120 }),
+  // Where three bad messages follow each other.
+  run: fc.nat(117),
   steps: fc.array(step, { minLength: 30, maxLength: 30 }),
 });
 
@@ -78,7 +80,8 @@ describe.concurrent.each(cases)(
     const urls = replicas === 1 ? [server.url] : cluster.urls;
     test.each(SEEDS.slice(0, Math.ceil(SEEDS.length / replicas)))("seed %i", (seed) =>
       scoped(async () => {
-        const [{ messages, steps }] = fc.sample(plan, { seed, numRuns: 1, unbiased: true });
+        const [{ messages, run, steps }] = fc.sample(plan, { seed, numRuns: 1, unbiased: true });
+        for (const each of messages.slice(run, run + 3)) each.failures = Infinity;
         const pins = {
           priority_policy: "pinned_client",
           priority_groups: ["g"],
@@ -125,14 +128,7 @@ describe.concurrent.each(cases)(
           }
         }
         up = true;
-        // A receiver gives poison up once something has succeeded beside it.
-        await until(async () => {
-          // One at a time, or a slow receiver would never be seen to have finished.
-          const caughtUp =
-            form === "receiver" && (messages.length === 120 || done.includes(messages.length - 1));
-          if (await t.isFinished()) return true;
-          if (caughtUp) await t.publish(`a${messages.push({ key: "a", failures: 0, slow: 0 }) - 1}`);
-        });
+        await t.finished();
 
         const indexes = range(messages.length);
         const poison = indexes.filter((index) => messages[index].failures === Infinity);

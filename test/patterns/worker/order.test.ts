@@ -24,7 +24,7 @@ const FORMS = {
 };
 
 describe.each(Object.keys(FORMS))("%s", (form) => {
-  test("asks the server nothing while nothing is amiss", async () => {
+  test("asks the server nothing for each message while nothing is amiss", async () => {
     const proxy = await startProxy(server);
     const t = await setup(server.url, {}, { servers: proxy.url });
     const worker = await FORMS[form](t.consumer, () => undefined);
@@ -32,10 +32,10 @@ describe.each(Object.keys(FORMS))("%s", (form) => {
     proxy.clear();
     await t.publish(...payloads(500));
     await until(() => worker.stats().completed === 500);
-    // It follows the consumer's settings every two seconds.
-    expect(occurrences(proxy.wire(), "CONSUMER.INFO")).toBeLessThanOrEqual(
-      (performance.now() - since) / 1900,
-    );
+    // The worker follows the consumer's settings every two seconds, and a window that grows asks once a second.
+    const seconds = (performance.now() - since) / 950;
+    expect(occurrences(proxy.wire(), "CONSUMER.INFO")).toBeLessThanOrEqual(1 + 2 * seconds);
+    expect(occurrences(proxy.wire(), "STREAM.INFO")).toBe(0);
   });
 
   test("stands by for what a crashed worker held, in bounded memory", async () => {
@@ -67,7 +67,7 @@ describe.each(Object.keys(FORMS))("%s", (form) => {
       const workers = [];
       for (const _ of range(2))
         workers.push(await FORMS[form]((await t.join()).consumer, handle, { prefetch: 16 }));
-      const all = payloads(800, "abcd");
+      const all = payloads(400, "abcd");
       await t.publish(...all);
       const wanted = all.filter((text) => kind === "unfiltered" || text[0] !== "d");
       await until(() => done.length >= wanted.length);

@@ -50,6 +50,19 @@ describe.runIf(await serverIsAtLeast("2.11"))("on a pinned consumer", () => {
     });
   });
 
+  test("a standby takes over at a stop in the second of two priority groups", async () => {
+    const config = { priority_policy: "pinned_client", priority_timeout: nanos(120_000) };
+    const t = await setup(server.url, { ...config, priority_groups: ["other", group] });
+    const first = await t.consumer.process(() => undefined, { group });
+    await t.publish(1);
+    await t.finished();
+    const standby = await (await t.join()).consumer.process(() => undefined, { group });
+    expect(standby.health().state).toBe("standby");
+    await first.stop();
+    await t.publish(2);
+    await until(() => standby.stats().completed === 1);
+  });
+
   test("pause and resume keep the pin", async () => {
     const t = await pinned();
     const worker = await t.consumer.process(() => undefined, { group });

@@ -30,9 +30,9 @@ test("health's state follows a pause, an outage and a stop, and pending is curre
   const worker = await t.consumer.process(() => undefined);
   await until(async () => (await t.info()).num_waiting === 1);
   worker.pause();
-  // The withdrawal's last look-up must not be the one that first sees the messages.
-  await until(async () => (await t.info()).num_waiting === 0 && !(t.consumer as any).withdrawal);
+  await until(async () => (await t.info()).num_waiting === 0);
   await t.publish(...range(400));
+  // The worker has fetched this by itself: nothing has read its health yet.
   await until(async () => (await t.consumer.info(true)).num_pending === 400);
   expect(worker.health()).toMatchObject({ state: "paused", pending: 400, ready: false });
   worker.resume();

@@ -12,8 +12,13 @@ export function fleet(settings: object) {
         args: [JSON.stringify({ ...settings, servers, directory })],
       }),
     events: () =>
-      [...readFileSync(`${directory}/ledger`, "utf8").matchAll(/^(\w+) (\d+) (\d+)$/gm)].map(
-        ([, event, seq, pid]) => ({ event, seq: Number(seq), pid: Number(pid) }),
+      [...readFileSync(`${directory}/ledger`, "utf8").matchAll(/^(\w+) (\d+) (\d+) (\d+)$/gm)].map(
+        ([, event, seq, pid, delivery]) => ({
+          event,
+          seq: Number(seq),
+          pid: Number(pid),
+          delivery: Number(delivery),
+        }),
       ),
   };
 }
@@ -39,6 +44,30 @@ export function outOfOrder(events: { event: string; seq: number; pid: number }[]
     if (event === "start" && before !== undefined && !batch.has(before))
       faults.push(`${seq} started before ${before}`);
     if (event === "done" && before !== undefined) faults.push(`${seq} was done before ${before}`);
+  }
+  return faults;
+}
+
+/**
+ * The starts that took a key back to an older message. One is allowed: a redelivery to another process of a message
+ * whose ack was lost, which that process cannot know to be finished.
+ */
+export function goingBack(events: ReturnType<ReturnType<typeof fleet>["events"]>, keys: Map<number, string>) {
+  const newest = new Map<string | undefined, number>();
+  const lastDelivery = new Map<number, number>();
+  const finished = new Set<string>();
+  const faults: string[] = [];
+  for (const { event, seq, pid, delivery } of events) {
+    const [latest = 0, delivered = 0] = [newest.get(keys.get(seq)), lastDelivery.get(seq)];
+    lastDelivery.set(seq, Math.max(delivered, delivery));
+    if (event === "done") {
+      newest.set(keys.get(seq), Math.max(latest, seq));
+      finished.add(`${seq} ${pid}`);
+    }
+    if (event !== "start" || seq >= latest) continue;
+    if (delivery < delivered) faults.push(`an old copy of ${seq} started after ${latest}`);
+    if (finished.has(`${seq} ${pid}`))
+      faults.push(`${seq} started again in the same process after ${latest}`);
   }
   return faults;
 }

@@ -1,6 +1,6 @@
 import { deferred, type Deferred, InvalidOperationError } from "@nats-io/nats-core";
 import type { JsMsg } from "../../../client/jetstream/acks/message";
-import type { Task } from "../held";
+import type { Task } from "../message";
 
 export type BatchResult = IteratorResult<JsMsg[], undefined>;
 

@@ -66,8 +66,7 @@ export async function openReceiver(
 
     const filter = dedupe && new DuplicateFilter(dedupe, core.log);
     if (filter && dedupe.bucket !== undefined) {
-      const replicas = 1 + (info.cluster?.replicas?.length ?? 0);
-      bucket = await IdBucket.open(host, { name: dedupe.bucket, owner: id, replicas }, filter.window);
+      bucket = await IdBucket.open(host, { name: dedupe.bucket, owner: id, stream }, filter.window);
       filter.onAdded = bucket.add.bind(bucket);
     }
     return new BatchReceiver(id, { destination, bucket, releaseId }, consumer, {

@@ -10,7 +10,8 @@ import type { PullHandle } from "../../../client/jetstream/consumer/consumers";
 import { ConsumerConfigError } from "../../errors";
 import type { WorkerHealth } from "../../health";
 import { checkConfig } from "../checks";
-import type { Task } from "../held";
+import type { Task, WorkerMessage } from "../message";
+import { isFromLeader } from "../order/lapse";
 import type { RunnerSettings } from "../parts";
 import { Runner } from "../runner";
 import { confirmAcks, saveIds } from "./acknowledge";
@@ -113,7 +114,7 @@ export class BatchReceiver implements Receiver {
       if (bucket) for (const message of acked) runner.settings.filter?.onSettled(message, "ack");
       let unsaved = bucket && (await saveIds(core, bucket, started + timeout / 2));
       // The application has stored the batch, so it is acked even if its ids could not be saved yet.
-      await confirmAcks(core, acked, started + timeout);
+      await confirmAcks(core, acked, started + timeout, (unanswered) => this.checkForReset(unanswered));
       unsaved &&= await saveIds(core, bucket, started + timeout);
       if (unsaved) throw unsaved;
     } catch (error) {
@@ -142,7 +143,7 @@ export class BatchReceiver implements Receiver {
   }
 
   health(): WorkerHealth {
-    const health = this.runner.health();
+    const health = this.runner.stats.health();
     if (this.statuses.current.type === "ok") return health;
     return { ...health, ready: false, state: health.state === "running" ? "stalled" : health.state };
   }
@@ -208,9 +209,11 @@ export class BatchReceiver implements Receiver {
     const { keepAliveMax } = this.runner.settings;
     const { messages } = task;
     this.iterator.give(task);
-    task.abort = (): void => {
-      clearTimeout(this.expiry);
-      this.iterator.endSettling();
+    task.call = {
+      abort: (): void => {
+        clearTimeout(this.expiry);
+        this.iterator.endSettling();
+      },
     };
     if (keepAliveMax === undefined) return;
     const expire = (): void => {
@@ -239,15 +242,21 @@ export class BatchReceiver implements Receiver {
     runner.advance();
   }
 
+  /** The server does not answer an ack for a sequence that its consumer has not reached. */
+  private async checkForReset(unanswered: WorkerMessage[]): Promise<void> {
+    const { consumer, held } = this.runner;
+    // What arrives after the question may be of the replay.
+    const before = held.all();
+    const info = await consumer.probe().catch(() => undefined);
+    if (!info || !isFromLeader(info)) return;
+    const isAhead = ({ seq }: WorkerMessage): boolean => seq > info.delivered.stream_seq;
+    if (unanswered.some(isAhead)) for (const each of before.filter(isAhead)) held.invalidate(each, "reset");
+  }
+
   /** Forgets what waits, whose consumer is gone. */
   private dropWaiting(): void {
     const { runner } = this;
-    const dropped = runner.waiting();
-    runner.clearWaiting();
-    for (const message of dropped) {
-      message.release();
-      runner.finish(message);
-    }
+    for (const message of runner.held.waiting()) runner.held.invalidate(message, "removed");
     runner.advance();
   }
 
@@ -262,7 +271,7 @@ export class BatchReceiver implements Receiver {
     if (this.removal === "deleting" || this.removal === "done") return consumer.cached;
     try {
       const info = await this.parts.destination.refresh(consumer.cached, timeout);
-      // It may have been made again, as one that would lose messages.
+      // The consumer may have been recreated, as one that would lose messages.
       checkConfig(info.config, settings.failures);
       if (!signal.aborted) this.statuses.set({ type: "ok" });
       return info;

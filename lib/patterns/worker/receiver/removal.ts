@@ -2,13 +2,13 @@
 import type { CoreConnection } from "../../../client/connection/core";
 import type { IdBucket } from "../../dedupe/bucket";
 import { classify } from "../../../client/jetstream/api";
-import type { HeldMessages } from "../held-messages";
+import type { HeldMessages } from "../transitions";
 import { within } from "../../../util/waiting";
 import { untilConfirmed } from "./acknowledge";
 import type { Destination } from "./destination";
 import type { BatchIterator } from "./iterator";
 
-/** How long it waits for a batch to be asked for: by a loop that has begun, and by one that has not. */
+/** How long `remove()` waits for a batch to be asked for: by a loop that has begun, and by one that has not. */
 const READER_TIMEOUT_MS = { begun: 5000, unread: 1000 };
 
 /** Waits until no message is left, or no loop takes those that are. One that is being given up counts: its copy may be the last. */
@@ -21,7 +21,7 @@ export async function handOverRest(
   while (held.size > 0 && !iterator.ended && !signal?.aborted) {
     const timeout = iterator.read ? READER_TIMEOUT_MS.begun : READER_TIMEOUT_MS.unread;
     if (await within(iterator.changed(), performance.now() + timeout)) continue;
-    const unread = held.all().every(({ task, ownDetour }) => !task && !ownDetour?.givingUp);
+    const unread = held.waiting().length === held.size;
     warn(unread ? `drops ${held.size} messages that no loop takes` : "waits for the open batch");
     if (unread) break;
   }

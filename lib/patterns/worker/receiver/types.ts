@@ -11,7 +11,7 @@ export interface ReceiverOptions extends FailureOptions, KeepAliveOption {
    * By default `stream:consumer`, with `:2` and so on for further receivers of that consumer.
    */
   id?: string;
-  /** If given, also the most that it holds. By default a quarter of `max_ack_pending`, and 1,000 at most. */
+  /** If given, also the most that it holds, apart from those that wait for a retry. By default a quarter of `max_ack_pending`, and 1,000 at most. */
   maxBatchSize?: number;
   /** Milliseconds from a batch's first message until it is yielded, if it does not fill sooner; 100 by default. */
   maxBatchWait?: number;
@@ -46,8 +46,8 @@ export interface Receiver extends AsyncIterable<JsMsg[]>, AsyncDisposable {
   acknowledgeAndResume(options?: { timeout?: number }): Promise<void>;
   /**
    * Has what was not settled by hand come again after `delay` milliseconds, 1,000 by default, and lets the next
-   * batch come. A batch that fails again comes in halves. A message that has failed `maxAttempts` times alone, and
-   * not along with everything else, is given up with `cause` in its dead letter.
+   * batch come. A batch that fails again comes in halves. A message that has failed `maxAttempts` times alone is
+   * given up with `cause` in its dead letter. While nothing succeeds, only one message at a time spends attempts.
    *
    * @throws InvalidOperationError if it is not suspended.
    */

@@ -55,6 +55,27 @@ test("does not yield a redelivery that crosses the ack of its message", async ()
   expect(texts(await nextBatch(it))).toEqual(["b"]);
 });
 
+test.each([{ maxBatchSize: 3 }, { maxBatchWait: 200 }])(
+  "replays from the start when its consumer is recreated under an open batch: %j",
+  async (options) => {
+    const { receiver, put, admin, name, config, allSettled, proxy, nc } = await receiving(server);
+    await put(...numbered(3));
+    const it = await receiver(options);
+    expect(await nextBatch(it)).toHaveLength(3);
+    await admin.jsm.consumers.delete(name, "c");
+    await admin.jsm.consumers.add(name, config);
+    // Without a fixed size the receiver has a pull open, so the replay arrives before the acks are sent.
+    if (!options.maxBatchSize) {
+      await until(() => occurrences(proxy.wire("toClient"), "\r\nm3\r\n") === 2);
+      await nc.flush();
+    }
+    await expect(it.acknowledgeAndResume({ timeout: NEVER })).rejects.toThrow(/has been reset/);
+    expect(texts(await nextBatch(it))).toEqual(numbered(3));
+    await it.acknowledgeAndResume();
+    await allSettled();
+  },
+);
+
 test("rejects at its timeout, and receiving goes on", async () => {
   const { it, proxy, put, goDown, allSettled } = await suspended(2);
   await goDown();

@@ -7,7 +7,7 @@ import { nextBatch, receiving, texts } from "./rig.js";
 const server = await startServer();
 
 test.each([true, false])(
-  "while every batch fails none is given up, and then batches are full again (deadLetter: %s)",
+  "while every batch fails one message at a time spends attempts, and then batches are full again (deadLetter: %s)",
   async (dead) => {
     const { receiver, put, graveyard, allSettled } = await receiving(server);
     const letters = await graveyard();
@@ -34,9 +34,11 @@ test.each([true, false])(
     await allSettled();
     await it.close();
     await reading;
-    expect(stored.flat().sort()).toEqual(numbered(200).sort());
+    await until(() => stored.flat().length + letters.dead.items.length >= 200);
+    expect([...stored.flat(), ...texts(letters.dead.items)].sort()).toEqual(numbered(200).sort());
     expect(stored.length).toBeLessThan(20);
-    expect(letters.dead.items).toEqual([]);
+    // If all spent attempts, all would have been given up.
+    expect(letters.dead.items.length).toBeLessThanOrEqual(dead ? 10 : 0);
   },
 );
 

@@ -1,4 +1,4 @@
-import type { Worker } from "../worker/types";
+import type { Worker } from "./types";
 
 /**
  * The consumers that a group works on, which its members may share for a moment. A worker that starts on one is passed
