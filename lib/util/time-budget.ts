@@ -4,7 +4,8 @@
 // times as long as that work took in the last pass, but always at least 0.5 ms and at most 100.
 //
 // The promises that callbacks set off are timed apart. They may be a reader of the messages, such as a loop over
-// `kv.watch()`, or the application going on after a reply. So they count as other work, but also end the callbacks' turn.
+// `kv.watch()`, or the application going on after a reply. So they count as other work, which protects the iterators'
+// share, but the dispatcher also stops once they have had a share of their own.
 import { performance } from "node:perf_hooks";
 import { scheduler } from "node:timers/promises";
 
@@ -67,7 +68,7 @@ export class DeliveryScheduler {
   pass = 0;
   /** Counts the times that timers have had their turn. Unlike a pass, a round ends after the deferred readers. */
   round = 0;
-  /** What both budgets together may use in this pass, and have used. */
+  /** The time that both budgets together may use in this pass, and have used. */
   limit = MIN;
   used = 0;
   /** The part of `used` that went to readers deferred from the last pass. */
@@ -87,7 +88,7 @@ export class DeliveryScheduler {
   constructor(readonly loop: EventLoop) {}
 
   /**
-   * Whether delivery has had as long as the other work. What arrives from then on waits for the next pass, as it
+   * Whether delivery has had as long as the other work. Later arrivals then wait for the next pass, as they
    * would in a socket, so that a consumer that refills itself does not use up the whole of a large limit.
    */
   get hadEqualShare(): boolean {

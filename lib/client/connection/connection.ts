@@ -60,7 +60,7 @@ export interface NatsConnection extends OfficialNatsConnection {
   close(): Promise<void>;
   /** The events from now on, until the connection has closed. */
   status(): AsyncIterable<Status>;
-  /** @hidden Never chosen for a call. It lets packages that are typed against nats-core 3.4 take this connection. */
+  /** @hidden An overload that no call selects, so that packages typed against nats-core 3.4 accept this connection. */
   status(): AsyncIterable<Exclude<Status, AuthenticatorPendingStatus>>;
   /** Subscribes. The result is an iterator of the messages, unless `options.callback` takes them. */
   subscribe(subject: string, options?: SubscriptionOptions): Subscription;

@@ -17,7 +17,7 @@ export interface Pem {
 
 const BLOCK_OR_COMMENT = /^-----BEGIN ([A-Z\d ]+)-----\n(?:(?!-----).*\n)+-----END \1-----$|^#.*/gm;
 
-/** What looked wrong in the text that was last loaded for these options. */
+/** The flaws in the text that was last loaded for these options. */
 const flaws = new WeakMap<PemOptions, string[]>();
 
 /** The entries of `ca`, `cert` and `key`, in that order. An option that is not given has no list. */
