@@ -16,6 +16,8 @@ const MIN_ROOM = 8192;
  * its message for an iterator, and the scheduler must see that reader's work before more is handed over.
  */
 const SLICE_BYTES = 64 * 1024;
+/** Each slice of a round is four times the last, up to this, while promises are quick. A slice's end costs a write. */
+const MAX_SLICE_BYTES = 16 * SLICE_BYTES;
 /** The most that libuv reads from a socket in one pass of the event loop. */
 const SOCKET_BYTES_PER_PASS = 32 * SLICE_BYTES;
 
@@ -42,8 +44,8 @@ export class Dispatcher {
   private end = 0;
   /** How far the records reached when a pass of the event loop began. */
   private horizon = { pass: -1, position: 0 };
-  /** The position up to which a socket would read in a round. */
-  private turn = { round: -1, end: 0 };
+  /** For one round: the position up to which a socket would read, and the size of the next slice. */
+  private turn = { round: -1, end: 0, slice: SLICE_BYTES };
 
   constructor(
     private readonly native: Pick<NativeConnection, "take" | "peek" | "received">,
@@ -61,14 +63,17 @@ export class Dispatcher {
 
   private readonly dispatch = (): void => {
     const outcome = this.slowPromisesHadTurn() ? "next pass" : this.dispatchSlice();
-    if (outcome === "more") return dispatchBudget.yieldToPromises(this.run);
+    if (outcome === "more") {
+      this.turn.slice = Math.min(4 * this.turn.slice, MAX_SLICE_BYTES);
+      return dispatchBudget.yieldToPromises(this.run);
+    }
     if (outcome === "done") dispatchBudget.pause();
     else dispatchBudget.defer(this.run);
     scheduler.timePromises();
   };
 
   private dispatchSlice(): "done" | "more" | "next pass" {
-    const sliceEnd = this.position + SLICE_BYTES;
+    const sliceEnd = this.position + (scheduler.promisesAreSlow ? SLICE_BYTES : this.turn.slice);
     for (;;) {
       if (this.at === this.end) {
         if (this.isPastHorizon()) return "next pass";
@@ -93,7 +98,8 @@ export class Dispatcher {
   private slowPromisesHadTurn(): boolean {
     const { round } = scheduler;
     if (this.turn.round !== round) {
-      this.turn = { round, end: Math.min(this.native.received(), this.position + SOCKET_BYTES_PER_PASS) };
+      const end = Math.min(this.native.received(), this.position + SOCKET_BYTES_PER_PASS);
+      this.turn = { round, end, slice: SLICE_BYTES };
       return false;
     }
     return scheduler.promisesAreSlow && (scheduler.promisesHadShare || this.position >= this.turn.end);
