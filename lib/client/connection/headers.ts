@@ -9,7 +9,6 @@ const EXPECTED_STREAM = "Nats-Expected-Stream";
 const NAME = /^[!-9;-~]+$/;
 const NO_STATUS = Buffer.from("NATS/1.0\r\n");
 const STATUS = /^NATS\/1\.0 ([1-9]\d\d)((?: [ -~]*)?)\r\n/;
-const LINE_BREAK = /[\r\n]/;
 const LF = 0x0a;
 const CR = 0x0d;
 const SPACE = 0x20;
@@ -18,6 +17,10 @@ const DELETE = 0x7f;
 /** Up to this length, a loop finds the end of a value sooner than a call into V8 does. */
 const SHORT_VALUE = 64;
 
+/** How a line starts, by the names that were sent of late. Each of these has passed the check. */
+const lineStarts = new Map<unknown, string>();
+const MAX_LINE_STARTS = 256;
+
 /** The header block to send, or nothing. Checks every name and value, since headers can be built without any checks. */
 export function encodeHeaders(headers: MsgHdrs): string {
   if (typeof headers !== "object" || typeof headers[Symbol.iterator] !== "function") {
@@ -25,15 +28,23 @@ export function encodeHeaders(headers: MsgHdrs): string {
   }
   let lines = "";
   for (const entry of headers) {
-    const [name, values] = Array.isArray(entry) ? entry : [entry];
-    if (typeof name !== "string" || !NAME.test(name)) {
-      throw invalid("headers", "must have names of visible ASCII without a colon", name);
-    }
+    const start = lineStart(Array.isArray(entry) ? entry[0] : entry);
+    const values = Array.isArray(entry) && entry[1];
     if (!Array.isArray(values)) throw invalid("headers", "must come from headers()", headers);
-    for (const value of values) lines += `${name}: ${oneLine(value)}\r\n`;
+    for (const value of values) lines = lines + start + oneLine(value);
   }
   const status = headers.code > 0 ? oneLine(` ${headers.code} ${headers.description}`) : "";
-  return lines === "" && status === "" ? "" : `NATS/1.0${status}\r\n${lines}\r\n`;
+  return lines === "" && status === "" ? "" : `NATS/1.0${status}${lines}\r\n\r\n`;
+}
+
+function lineStart(name: unknown): string {
+  let start = lineStarts.get(name);
+  if (start !== undefined) return start;
+  if (typeof name !== "string" || !NAME.test(name))
+    throw invalid("headers", "must have names of visible ASCII without a colon", name);
+  if (lineStarts.size === MAX_LINE_STARTS) lineStarts.clear();
+  lineStarts.set(name, (start = ["\r\n", name, ": "].join("")));
+  return start;
 }
 
 function oneLine(value: unknown): string {
@@ -45,8 +56,9 @@ function oneLine(value: unknown): string {
   ) {
     throw invalid("headers", "must have strings as values", typeof value);
   }
-  const text = String(value);
-  if (LINE_BREAK.test(text)) throw InvalidArgumentError.format("headers", "values cannot contain \\r or \\n");
+  const text = typeof value === "string" ? value : String(value);
+  if (text.includes("\r") || text.includes("\n"))
+    throw InvalidArgumentError.format("headers", "values cannot contain \\r or \\n");
   return text;
 }
 

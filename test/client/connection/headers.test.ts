@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { MsgHdrsImpl } from "nats-native";
-import { decodeHeaders } from "../../../lib/client/connection/headers.js";
+import { InvalidArgumentError, MsgHdrsImpl } from "nats-native";
+import { decodeHeaders, encodeHeaders } from "../../../lib/client/connection/headers.js";
 
 function outcome(decode) {
   try {
@@ -52,4 +52,14 @@ it("decodes any header block as nats.js does", () => {
     }),
     { seed: 1, numRuns: 2000 },
   );
+});
+
+it("encodes headers as nats.js does, and refuses a bad name or value every time", () => {
+  const headers = new MsgHdrsImpl(404, "No Messages");
+  for (let index = 0; index < 600; index++) headers.append(`Name-${index % 300}`, `é ${index}`);
+  for (let round = 0; round < 2; round++) {
+    expect(encodeHeaders(headers)).toBe(headers.toString());
+    for (const record of [{ "a: b": ["c"] }, { "Name-299": ["a\rb"] }, { "Name-299": ["a\nb: c"] }])
+      expect(() => encodeHeaders(MsgHdrsImpl.fromRecord(record))).toThrow(InvalidArgumentError);
+  }
 });
