@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { collect, native, watch } from "../../conformance/clients.js";
-import { acked, withStream } from "../../conformance/streams.js";
+import { acked, range, withStream } from "../../conformance/streams.js";
 import { cleanup, startProxy, startServer, until } from "../../support/index.js";
 import { eager } from "./reading.js";
 
@@ -75,4 +75,18 @@ describe("close", () => {
     await messages.close();
     expect(steps).toEqual(["begun", "acked 1"]);
   });
+});
+
+test("a loop of next() shares one subscription, gives each call its own time, and leaves nothing behind", async () => {
+  const proxy = await startProxy(server);
+  const { nc, consumer } = await withStream(native, proxy, { messages: 22 });
+  const c = await consumer();
+  proxy.clear();
+  const seen = [];
+  for (let n = 0; n < 20; n++) seen.push(acked((await c.next({ expires }))!));
+  seen.push(...(await Promise.all([c.next({ expires }), c.next({ expires })])).map((m) => acked(m!)).sort());
+  expect([seen, await c.next({ expires })]).toEqual([range(1, 22), null]);
+  await nc.flush();
+  const count = (pattern: RegExp) => proxy.wire().match(pattern)?.length;
+  expect([count(/^SUB /gm), count(/^UNSUB /gm), count(/"expires":1000000000/g)]).toEqual([2, 2, 23]);
 });

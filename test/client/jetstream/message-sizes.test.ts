@@ -92,6 +92,15 @@ describe("a jump from 1 B to 500 KB and back cuts no connection, and slows nothi
   });
 });
 
+test("a feed's snapshot across a jump in size is whole, with no cut", async () => {
+  const reader = await connected();
+  const seen: unknown[] = [];
+  for await (const { seq } of await reader.js.feed("JUMP.*", { snapshot: true }))
+    if (seen.push(seq) === 6130) break;
+  expect(seen).toEqual(range(1, 6130));
+  await reader.expectNoCut();
+});
+
 describe.each(["all", "explicit"])("large messages under ack_policy %s come again in order", (ack_policy) => {
   test("after a break", async () => {
     const consumer = await (await connected()).consumer("HALF", { ack_policy });

@@ -10,6 +10,7 @@ import { ByteBudget, Traffic } from "./byte-budget";
 import { parsePullOptions, type PullRequestOptions, type PullSettings, usesGroups } from "./pull-options";
 import { limitsOf } from "./pull-limits";
 import type { MessageFilter, Reader, ReaderOptions, ReaderOwner } from "./reader";
+import { NextFetch } from "./next-fetch";
 import { Puller } from "./puller";
 import { isReceiving, PushReceiver } from "./push-receiver";
 import { Session } from "./session";
@@ -21,6 +22,7 @@ export type PullSessionOptions = SessionOptions & PullRequestOptions;
 export class PullHandle extends ConsumerHandle {
   /** An ordered consumer has one cursor, so it serves one consume, or fetches one after another. */
   private orderedUse: "consume" | "fetching" | "fetched" | undefined;
+  private lastNext: NextFetch | undefined;
   private fetched: Traffic | undefined;
 
   isPullConsumer(): boolean {
@@ -36,7 +38,7 @@ export class PullHandle extends ConsumerHandle {
           : "ordered consumer initialized as fetch",
       );
     }
-    const session = this.start(options, true, filter);
+    const session = this.start(options, true, { filter });
     if (this.cursor) this.orderedUse = "consume";
     return session;
   }
@@ -66,14 +68,14 @@ export class PullHandle extends ConsumerHandle {
     return puller;
   }
 
-  startFetch(options: PullSessionOptions | undefined): Session {
+  startFetch(options: PullSessionOptions | undefined, repeats = false): Session<Puller> {
     if (this.orderedUse === "consume") {
       throw new InvalidOperationError("ordered consumer already initialized as consume");
     }
     if (this.orderedUse === "fetching") {
       throw new InvalidOperationError("ordered consumer doesn't support concurrent fetch");
     }
-    const session = this.start(options, false);
+    const session = this.start(options, false, { repeats });
     if (this.cursor) {
       this.orderedUse = "fetching";
       void session.closed().then(() => (this.orderedUse = "fetched"));
@@ -81,16 +83,23 @@ export class PullHandle extends ConsumerHandle {
     return session;
   }
 
-  async next(options?: PullSessionOptions): Promise<Delivery | null> {
-    const session = this.startFetch({ ...checkOptions("options", options), max_messages: 1 });
+  async next(given?: PullSessionOptions): Promise<Delivery | null> {
+    const options = { ...checkOptions("options", given), max_messages: 1, callback: undefined };
+    const reused = this.lastNext?.claim(options) && this.lastNext;
+    // An ordered consumer must be free for another fetch as soon as this one has its message.
+    const fetch = reused || new NextFetch(this.startFetch(options, !this.cursor), options);
+    this.lastNext = fetch;
     // As in nats.js, a close that follows at once finds the pull unsent.
     await Promise.resolve();
     if (this.context.core.isClosed()) throw new ClosedConnectionError();
-    for await (const message of session.iterator()) return message;
-    return null;
+    return fetch.take(fetch === reused);
   }
 
-  private start(given: PullSessionOptions | undefined, refills: boolean, filter?: MessageFilter): Session {
+  private start(
+    given: PullSessionOptions | undefined,
+    refills: boolean,
+    { filter, repeats }: { filter?: MessageFilter; repeats?: boolean },
+  ): Session<Puller> {
     const options = checkOptions("options", given);
     if (this.cursor && options.bind) throw InvalidArgumentError.format("bind", "is not supported");
     if (this.cursor && usesGroups(options)) {
@@ -108,7 +117,7 @@ export class PullHandle extends ConsumerHandle {
     return new Session(
       this,
       settings,
-      (session) => new Puller(this, pull, { keepAlive, bind, abortOnMissing, traffic }, session),
+      (session) => new Puller(this, pull, { keepAlive, bind, abortOnMissing, traffic, repeats }, session),
     );
   }
 

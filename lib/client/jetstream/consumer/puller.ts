@@ -6,6 +6,7 @@ import type {
   Batch,
   ConnectionListener,
   CoreConnection,
+  DrainLimits,
   KeepAliveTerms,
   RecordSink,
   RecordSubscription,
@@ -58,6 +59,8 @@ export interface PullerOptions extends Pick<ReaderOptions, "held" | "pinId" | "M
   bind?: boolean;
   /** What earlier fetches have seen of the consumer. */
   traffic?: Traffic;
+  /** Whether a fetch that has all its messages waits for `repeat()` or `end()`. */
+  repeats?: boolean;
 }
 
 /**
@@ -168,6 +171,19 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     if (this.pull.refills) return;
     this.deadline = performance.now() + this.maxExpires;
     this.deadlineTimer = setTimeout(() => this.onDeadline(), this.maxExpires);
+  }
+
+  get canRepeat(): boolean {
+    return this.state === "running" && !this.outcome && performance.now() < this.deadline;
+  }
+
+  /** Starts a fetch again, as if it were a new one. */
+  repeat(): void {
+    clearTimeout(this.deadlineTimer);
+    this.deadline = Infinity;
+    this.pinId = "";
+    this.credit.held.messages = 0;
+    this.start();
   }
 
   // An arrival
@@ -620,8 +636,8 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
 
   private endFetchIfDone(): void {
     const { credit, outcome } = this;
-    if (credit.full) this.end();
-    else if (outcome && credit.requested.messages === 0) this.end(outcome.error);
+    if (credit.full) return this.options.repeats ? undefined : this.end();
+    if (outcome && credit.requested.messages === 0) this.end(outcome.error);
   }
 
   private onDeadline(): void {
@@ -634,8 +650,18 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     this.end(error);
   }
 
+  /** A handler may be reading from this consumer during a drain. */
+  get drainsLast(): boolean {
+    return !this.consumer.expectsAcks;
+  }
+
+  onDrain(limits: DrainLimits): Promise<void> | undefined {
+    return this.owner.onConnectionDrain?.(limits);
+  }
+
   onClose(): void {
     this.end();
+    this.owner.onConnectionClose?.();
   }
 
   async stop(): Promise<void> {

@@ -5,6 +5,7 @@ import {
   type Batch,
   type ConnectionListener,
   type CoreConnection,
+  type DrainLimits,
   HeldRecords,
   type RecordSink,
   type RecordSubscription,
@@ -180,6 +181,19 @@ export class PushReceiver implements Source, RecordSink, ConnectionListener, Wat
     this.end(error);
   }
 
+  /** A handler may be reading from this consumer during a drain. */
+  get drainsLast(): boolean {
+    return !this.consumer.expectsAcks;
+  }
+
+  onDrain(limits: DrainLimits): Promise<void> {
+    return this.owner.onConnectionDrain(limits);
+  }
+
+  onClose(): void {
+    this.end();
+  }
+
   withdraw(): Promise<unknown> | undefined {
     const { core, subscription } = this;
     if (this.state !== "running") return this.unsubscribed;
@@ -196,7 +210,6 @@ export class PushReceiver implements Source, RecordSink, ConnectionListener, Wat
     if (this.state === "stopped") return;
     void this.withdraw();
     this.state = "stopped";
-    this.core.removeListener(this);
     // The server may still send messages that no one receives, which leaves a gap for the next session.
     if (this.consumer.cursor) this.consumer.cursor.broken = true;
     this.owner.onEnd(error);
@@ -204,5 +217,6 @@ export class PushReceiver implements Source, RecordSink, ConnectionListener, Wat
 
   dispose(): void {
     this.held.clear();
+    this.core.removeListener(this);
   }
 }

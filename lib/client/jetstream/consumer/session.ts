@@ -1,6 +1,6 @@
 import type { ConsumerMessages as OfficialConsumerMessages, ConsumerNotification } from "@nats-io/jetstream";
 import { deferred } from "@nats-io/nats-core";
-import type { ConnectionListener, CoreConnection, DrainLimits } from "../../connection/core";
+import type { CoreConnection, DrainLimits } from "../../connection/core";
 import { Broadcast } from "../../../util/broadcast";
 import { PacedQueue, refuseIteration } from "../../../util/paced-queue";
 import { whileProgressing, within } from "../../../util/waiting";
@@ -22,11 +22,11 @@ export interface ConsumerMessages extends Omit<OfficialConsumerMessages, typeof 
 }
 
 /** A user's consume or fetch. It passes a source's messages to the callback or the loop, and leaves none unsettled. */
-export class Session implements ConsumerMessages, SourceOwner, ConnectionListener {
+export class Session<S extends Source = Source> implements ConsumerMessages, SourceOwner {
+  readonly source: S;
   readonly onSettled: SourceOwner["onSettled"];
   readonly onWorking: SourceOwner["onWorking"];
   private readonly core: CoreConnection;
-  private readonly source: Source;
   private readonly queue: PacedQueue<Delivery>;
   private readonly ended = deferred<void | Error>();
   private readonly notifications = new Broadcast<ConsumerNotification>();
@@ -41,7 +41,7 @@ export class Session implements ConsumerMessages, SourceOwner, ConnectionListene
   constructor(
     private readonly consumer: ConsumerHandle,
     private readonly settings: SessionSettings,
-    open: (session: Session) => Source,
+    open: (session: Session) => S,
   ) {
     const { filter, callback } = settings;
     this.core = consumer.context.core;
@@ -55,7 +55,6 @@ export class Session implements ConsumerMessages, SourceOwner, ConnectionListene
       onEnd: (unread, current) => this.onLoopLeft(unread, current),
     });
     this.source = open(this);
-    this.core.addListener(this);
     if (callback) this.source.start();
   }
 
@@ -194,18 +193,12 @@ export class Session implements ConsumerMessages, SourceOwner, ConnectionListene
   }
 
   /** Acks that are issued now are still sent, and later ones are not. */
-  onClose(): void {
-    this.source.end();
+  onConnectionClose(): void {
     this.shrink();
   }
 
-  /** A handler may be reading from this consumer during a drain. */
-  get drainsLast(): boolean {
-    return !this.consumer.expectsAcks;
-  }
-
   /** Unlike `stop()`, a drain lets the user have all that is on its way. */
-  async onDrain(limits: DrainLimits): Promise<void> {
+  async onConnectionDrain(limits: DrainLimits): Promise<void> {
     const { source, queue } = this;
     this.beginStop(limits.deadline);
     await source.withdrawal?.onDrain(limits);
@@ -235,7 +228,6 @@ export class Session implements ConsumerMessages, SourceOwner, ConnectionListene
     this.settings.filter?.onEnd?.();
     this.source.dispose();
     afterHandBacks(this.source, this.consumer.expectsAcks, () => {
-      this.core.removeListener(this);
       this.notifications.end();
       this.ended.resolve(this.failure);
     });

@@ -1,4 +1,5 @@
 // Between a user's consume or fetch, which is a `Session`, and the `Puller` or `PushReceiver` that supplies it.
+import type { DrainLimits } from "../../connection/core";
 import type { Delivery } from "../acks/message";
 import { within } from "../../../util/waiting";
 import type { ReaderOwner } from "./reader";
@@ -43,6 +44,9 @@ export interface SourceOwner extends ReaderOwner {
   onShrunk?(): void;
   /** Whether anything may yet be handed back. */
   holdsAny?(): boolean;
+  onConnectionDrain?(limits: DrainLimits): Promise<void>;
+  /** Follows `onEnd`. */
+  onConnectionClose?(): void;
   /** The source has stopped. The owner calls `dispose` later. */
   onEnd?(error: Error | undefined): void;
 }
