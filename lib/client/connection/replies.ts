@@ -46,9 +46,9 @@ export class SharedInbox implements Inbox {
   /** The server names only the subject, so the oldest request to it is taken to be the one refused. */
   onPermissionViolation(error: PermissionViolationError): void {
     if (error.operation !== "publish") return;
-    this.waiting()
-      .find((each) => each.requestSubject === error.subject)
-      ?.onReply(error);
+    const isRefused = ({ requestSubject }: Request): boolean =>
+      requestSubject === error.subject || withoutDomain(requestSubject) === error.subject;
+    this.waiting().find(isRefused)?.onReply(error);
   }
 
   private waiting(): Request[] {
@@ -98,6 +98,11 @@ export class PrivateInbox implements Inbox {
     this.subscription = undefined;
     subscription?.unsubscribe();
   }
+}
+
+/** The server of a JetStream domain maps a subject to this form before it checks permissions. */
+function withoutDomain(subject: string): string {
+  return subject.replace(/^\$JS\.[^.]+\.API\.(\$KV\.)?/, (_, kv?: string) => kv ?? "$JS.API.");
 }
 
 function outcomeOf(request: Request, reply: Msg): Msg | Error {
