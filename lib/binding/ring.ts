@@ -13,6 +13,9 @@ const WORTH_A_WRITE = 65_536;
 /** After this many rings in one run of handlers, their commands are left to gather. */
 const RINGS_BEFORE_CORK = 2;
 
+/** Where every connection encodes the head of a command that bypasses its ring. */
+const STAGING = new CommandBuffer(new ArrayBuffer(65_536));
+
 const NOTHING = new Uint8Array(0);
 
 /** Shared by all connections, and held weakly so that one large text does not keep its memory for good. */
@@ -22,7 +25,7 @@ let scratch: WeakRef<Buffer> | undefined;
 function encoded(text: string, length: number): Buffer {
   let buffer = scratch?.deref();
   if (!buffer || buffer.length < length) scratch = new WeakRef((buffer = Buffer.allocUnsafeSlow(2 * length)));
-  return buffer.subarray(0, buffer.write(text));
+  return buffer.subarray(0, buffer.write(text, 0, length));
 }
 
 export function ringMemory(): Uint8Array<SharedArrayBuffer> {
@@ -36,7 +39,6 @@ export function ringMemory(): Uint8Array<SharedArrayBuffer> {
 export class Ring {
   private readonly control: Int32Array;
   private readonly buffer: CommandBuffer;
-  private readonly staging = new CommandBuffer(new ArrayBuffer(MAX_IN_RING));
   private head = 0;
   /** Writing up to here is known to be safe without another look at the tail. */
   private limit = 0;
@@ -133,7 +135,7 @@ export class Ring {
   private bypass(source: Command, bodyLength: number): void {
     const body = typeof source.body === "string" ? encoded(source.body, bodyLength) : source.body;
     const bound = aligned(headBound(source));
-    const staging = bound <= MAX_IN_RING ? this.staging : new CommandBuffer(new ArrayBuffer(bound));
+    const staging = bound <= STAGING.bytes.length ? STAGING : new CommandBuffer(new ArrayBuffer(bound));
     const end = staging.putHead(0, source, bodyLength);
     this.commit();
     this.link.spill(staging.bytes.subarray(0, end), body);
