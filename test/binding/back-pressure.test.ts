@@ -2,16 +2,16 @@
 import { type ConnectionOptions, liveObjects, nanos, type NatsConnection } from "nats-native";
 import { describe, expect, it, vi } from "vitest";
 import { WebSocket } from "ws";
+import type { Connection } from "../../lib/client/connection/connection.js";
 import {
   blockThread,
   makeCertificates,
   startServer,
-  startThreadedProxy,
   startWebSocketServer,
   tlsConfig,
   until,
 } from "../support/index.js";
-import { all, filled, open } from "./setup.js";
+import { all, blockUntil, filled, observer, open } from "./setup.js";
 
 const certificates = await makeCertificates();
 const [server, secure] = await Promise.all([
@@ -36,6 +36,10 @@ function flood(nc: NatsConnection, count: number, from = nc) {
   return state;
 }
 
+/** A server that is not being read counts as just heard. */
+const blockUntilPaused = (nc: NatsConnection) =>
+  blockUntil(() => (nc as Connection).protocol.silence() === 0);
+
 describe("at the inbound limit", () => {
   it.each<[string, { url: string }, ConnectionOptions]>([
     ["TCP", server, {}],
@@ -43,8 +47,10 @@ describe("at the inbound limit", () => {
   ])("a blocked thread holds no more over %s, loses nothing and is not stale", async (_, at, options) => {
     const { nc, statuses } = await open(at, { ...options, limits, pingInterval: 100, maxPingOut: 8 });
     const state = flood(nc, 1000).send();
-    blockThread(1500);
-    expect(liveObjects().bufferBytes).toBeLessThan(1 << 20);
+    blockUntilPaused(nc);
+    // Longer than the pings take to find a connection stale.
+    blockThread(1000);
+    blockUntil(() => liveObjects().bufferBytes < 1 << 20);
     await nc.drain();
     expect(state.received).toBe(1000);
     expect(statuses.filter(({ type }) => !["ping", "update", "close"].includes(type))).toEqual([]);
@@ -54,8 +60,9 @@ describe("at the inbound limit", () => {
     const impatient = await startServer({ jetstream: false, config: 'ping_interval: "1s"\nping_max: 1' });
     const { nc, statuses } = await open(impatient, { limits, reconnect: false });
     const state = flood(nc, 100).send();
+    blockUntilPaused(nc);
     // The first ping leaves after 1.2 s at most, and the server gives up a second later.
-    blockThread(3000);
+    blockThread(2600);
     await nc.flush();
     expect(state.received).toBe(100);
     expect(statuses.filter(({ type }) => type !== "update")).toEqual([]);
@@ -79,20 +86,21 @@ describe("at the inbound limit", () => {
     await nc.flush();
     state.send();
     await until(() => state.received === 1500);
+    expect(frames).toBeGreaterThan(1500 * SIZE);
     expect(most).toBeLessThan(2 << 20);
   });
 
   it("acks and keep-alive still leave", async () => {
-    const proxy = await startThreadedProxy(server);
-    const { nc } = await open(proxy, { limits });
+    const watch = (body: string) => observer({ servers: server.url }, "$JS.ACK.>", body);
+    const [acks, renewals] = await Promise.all([watch("+ACK"), watch("+WPI")]);
+    const { nc } = await open(server, { limits });
     const { consumer } = await filled(nc, 2, { ack_wait: nanos(600) });
     const [first] = await all(consumer.fetch({ max_messages: 2, keepAlive: true }));
     flood(nc, 100).send();
-    blockThread(500);
+    blockUntilPaused(nc);
     first.ack();
-    blockThread(1000);
-    await Promise.all([proxy.refuse(), proxy.cut()]);
-    expect(String(await proxy.wire())).toMatch(/\+ACK.*\+WPI/s);
+    expect(acks(1)).toBe(true);
+    expect(renewals(renewals.seen() + 1)).toBe(true);
   });
 
   it("ackSync reads on for its answer", async () => {
@@ -119,8 +127,7 @@ describe("at the inbound limit", () => {
     const { nc } = await open(server, { limits, closeTimeout: LONG });
     flood(nc, 500).send();
     void nc.close();
-    for (let waited = 0; liveObjects().sockets > 0 && waited < 10_000; waited += 10) blockThread(10);
-    expect(liveObjects().sockets).toBe(0);
+    blockUntil(() => liveObjects().sockets === 0);
     expect(await nc.closed()).toBeUndefined();
   });
 });

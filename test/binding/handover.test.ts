@@ -1,13 +1,10 @@
 // While traffic is sparse the JS thread reads and writes the socket itself. These tests start in that state.
-import { once } from "node:events";
 import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Worker } from "node:worker_threads";
 import type { JsMsg, NatsConnection } from "nats-native";
 import { beforeAll, describe, expect, it } from "vitest";
 import {
   blockThread,
-  cleanup,
   makeCertificates,
   type NatsServer,
   startProxy,
@@ -15,7 +12,7 @@ import {
   tlsConfig,
   until,
 } from "../support/index.js";
-import { filled, nothingLive, open } from "./setup.js";
+import { filled, nothingLive, observer, open } from "./setup.js";
 
 const LINUX = process.platform === "linux";
 
@@ -43,20 +40,7 @@ describe.each(["TCP", "TLS"])("over %s", (transport) => {
     server = await startServer({ config: transport === "TLS" ? tlsConfig(certificates.server) : "" });
   });
 
-  /** The result blocks until this many messages have passed on a subject, and says whether they did. */
-  async function observe(subject: string) {
-    const count = new Int32Array(new SharedArrayBuffer(4));
-    const workerData = { options: { ...options, servers: server.url }, subject, count };
-    const worker = new Worker(new URL("fixtures/observer.mjs", import.meta.url), { workerData });
-    cleanup(() => worker.terminate());
-    await once(worker, "message");
-    return (wanted: number) => {
-      for (let seen; (seen = Atomics.load(count, 0)) < wanted;) {
-        if (Atomics.wait(count, 0, seen, 20_000) === "timed-out") return false;
-      }
-      return true;
-    };
-  }
+  const observe = (subject: string) => observer({ ...options, servers: server.url }, subject);
 
   it("an ack or a publish leaves though the handler blocks on its next line", async () => {
     const { nc } = await open(server, options);
@@ -77,20 +61,22 @@ describe.each(["TCP", "TLS"])("over %s", (transport) => {
     const { nc } = await open(server, options);
     const [acks, publishes] = [await observe("$JS.ACK.>"), await observe("side")];
     const { consumer } = await filled(nc, 200);
+    const left: boolean[] = [];
     const messages = await consumer.consume({
       callback(message) {
         blockThread(0.3);
         message.ack();
         if (message.seq % 40 === 0) {
-          expect(acks(message.seq)).toBe(true);
+          left.push(acks(message.seq));
         } else if (message.seq % 40 === 20) {
           nc.publish("side");
-          expect(publishes((message.seq + 20) / 40)).toBe(true);
+          left.push(publishes((message.seq + 20) / 40));
         }
         if (message.seq === 200) messages.stop();
       },
     });
     expect(await messages.closed()).toBeUndefined();
+    expect(left).toEqual(Array(10).fill(true));
   });
 
   it("keep-alive goes on while the handler blocks", async () => {

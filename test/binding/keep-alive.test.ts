@@ -34,7 +34,7 @@ describe("keep-alive", () => {
     await until(() => held.length === 5);
     // A waiting pull, to which the server would redeliver.
     await consumer.consume({ callback: (message) => void held.push(message) });
-    blockThread(2.5 * ACK_WAIT);
+    blockThread(1.5 * ACK_WAIT);
     expect(await info()).toMatchObject({ num_redelivered: 0, num_ack_pending: 5 });
     expect(held).toHaveLength(5);
   });

@@ -1,6 +1,8 @@
+import { once } from "node:events";
+import { Worker } from "node:worker_threads";
 import { AckPolicy, connect, jetstream, jetstreamManager, liveObjects, StorageType } from "nats-native";
 import type { ConnectionOptions, ConsumerConfig, JsMsg, NatsConnection, Status } from "nats-native";
-import { cleanup, startFixture, until } from "../support/index.js";
+import { blockThread, cleanup, startFixture, until } from "../support/index.js";
 
 export const NOTHING_LIVE = {
   connections: 0,
@@ -47,6 +49,29 @@ export async function all(messages: AsyncIterable<JsMsg> | Promise<AsyncIterable
   const gathered: JsMsg[] = [];
   for await (const message of await messages) gathered.push(message);
   return gathered;
+}
+
+/** The result blocks until this many messages, with this body if given, have passed. It says whether they did. */
+export async function observer(options: ConnectionOptions, subject: string, body?: string) {
+  const count = new Int32Array(new SharedArrayBuffer(4));
+  const workerData = { options, subject, body, count };
+  const worker = new Worker(new URL("fixtures/observer.mjs", import.meta.url), { workerData });
+  cleanup(() => worker.terminate());
+  await once(worker, "message");
+  const reached = (wanted: number) => {
+    for (let seen; (seen = Atomics.load(count, 0)) < wanted;) {
+      if (Atomics.wait(count, 0, seen, 20_000) === "timed-out") return false;
+    }
+    return true;
+  };
+  return Object.assign(reached, { seen: () => Atomics.load(count, 0) });
+}
+
+/** Like `until`, but runs nothing else on this thread meanwhile. */
+export function blockUntil(condition: () => boolean) {
+  for (const deadline = performance.now() + 20_000; !condition(); blockThread(2)) {
+    if (performance.now() > deadline) throw new Error(`Blocked for 20 s until ${condition}`);
+  }
 }
 
 /** Starts a script in fixtures/, under the sanitizer if this run has one. */
