@@ -1,6 +1,7 @@
 // Loads under which the resident size has a bound, for memory.mjs. Each runs in a child process, which is this file.
 import { fork } from "node:child_process";
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
@@ -8,7 +9,7 @@ import { NatsServer } from "./lib/nats-server.mjs";
 import { reservePort } from "./lib/ports.mjs";
 
 /** @type {typeof import("../lib/index.js")} */
-const { connect } = createRequire(import.meta.url)("nats-native");
+const { connect, jetstream, jetstreamManager } = createRequire(import.meta.url)("nats-native");
 
 const FLOOD = { seconds: 8, size: 16_000, perSecond: 6250 };
 
@@ -18,6 +19,44 @@ const FLOOD = { seconds: 8, size: 16_000, perSecond: 6250 };
 export const loads = {
   overload: { what: "peak, taking 16 of 100 MB/s", allowedMib: 200, floods: "tcp", run: takeFlood },
   "overload-ws": { what: "the same over WebSocket", allowedMib: 200, floods: "ws", run: takeFlood },
+  "large-in": {
+    what: "peak, for a backlog of 500 MB in messages of 250 KB, in one long run of callbacks",
+    allowedMib: 150,
+    async run(servers) {
+      const nc = await connect({ servers });
+      const [js, jsm] = [jetstream(nc, { timeout: 60_000 }), await jetstreamManager(nc)];
+      await jsm.streams.add({ name: "L", subjects: ["l"], storage: "memory" });
+      const payload = Buffer.alloc(250_000, 1);
+      for (let count = 0; count < 2000; count++) await js.publish("l", payload);
+      await jsm.consumers.add("L", { durable_name: "c", ack_policy: "explicit" });
+      let intact = 0;
+      const messages = await (
+        await js.consumers.get("L", "c")
+      ).consume({
+        callback(message) {
+          if (payload.equals(message.data)) intact++;
+          message.ack();
+          if (message.seq === 2000) messages.stop();
+        },
+      });
+      await messages.closed();
+      return { mib: peakMib(), note: `${intact} intact`, ok: intact === 2000 };
+    },
+  },
+  "large-out": {
+    what: "peak, for 2 GB of publishes of up to 1 MB, as bytes and as text, 20 at a time",
+    allowedMib: 120,
+    async run(servers) {
+      const nc = await connect({ servers, reconnect: false });
+      const [bytes, text] = [Buffer.alloc(1_000_000, 1), "x".repeat(1_000_000)];
+      for (let count = 1; count <= 4000; count++) {
+        const size = (count * 7919 * 61) % 1_000_000;
+        nc.publish("out", count % 2 === 0 ? bytes.subarray(0, size) : text.slice(0, size));
+        if (count % 20 === 0) await nc.flush();
+      }
+      return { mib: peakMib(), note: `${nc.stats().outMsgs} sent` };
+    },
+  },
   subscriptions: {
     what: "growth for five bytes in each of 10,000 busy loops",
     allowedMib: 60,
@@ -68,7 +107,7 @@ async function takeFlood(servers) {
   await sleep(FLOOD.seconds * 1000);
   // Only the server may lose messages, by cutting off a slow consumer.
   const note = `${taken} taken, ${gaps} gaps, ${cuts} cuts by the server`;
-  return { mib: process.resourceUsage().maxRSS / 1024, note, ok: taken > 0 && gaps <= cuts };
+  return { mib: peakMib(), note, ok: taken > 0 && gaps <= cuts };
 }
 
 /**
@@ -94,6 +133,12 @@ async function fillSubscriptions(servers, count, filler) {
   const mib = (await residentMib()) - before;
   const waiting = subscriptions.reduce((sum, each) => sum + each.getPending(), 0);
   return { mib, note: `${waiting} wait`, ok: waiting === 4 * count };
+}
+
+/** On Linux, maxRSS starts from that of the parent. */
+function peakMib() {
+  const status = process.platform === "linux" ? readFileSync("/proc/self/status", "utf8") : "";
+  return Number(/VmHWM:\s*(\d+)/.exec(status)?.[1] ?? process.resourceUsage().maxRSS) / 1024;
 }
 
 export async function residentMib() {

@@ -61,6 +61,20 @@ const runs = {
     total: "backlogs of 50,000, the last of 500,000",
     round: (nc, index) => consume(nc, index === ROUNDS ? 500_000 : 50_000, { ack: true }),
   },
+  large: {
+    total: "20,000 requests and replies of 30 KB to 1 MB",
+    async round(nc, index) {
+      const echo = nc.subscribe("echo", { callback: (_, message) => void message.respond(message.data) });
+      const payload = Buffer.alloc(1_000_000, index);
+      for (let count = 0; count < 2000; count += 4) {
+        const sizes = [1, 2, 3, 4].map((each) => 30_000 + (((count + each) * 7919 * 61) % 970_000));
+        await Promise.all(
+          sizes.map((size) => nc.request("echo", payload.subarray(0, size), { timeout: 60_000 })),
+        );
+      }
+      echo.unsubscribe();
+    },
+  },
   fetches: {
     total: "100,000",
     async round(nc) {
