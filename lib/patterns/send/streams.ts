@@ -1,3 +1,4 @@
+import type { StreamConfig } from "@nats-io/jetstream";
 import type { Msg, Subscription } from "@nats-io/nats-core";
 import { asError } from "../../binding/errors/status";
 import { classify, type JetStreamContext, streamInfo, streamsOf } from "../../client/jetstream/api";
@@ -127,7 +128,8 @@ export class Streams {
     if (asked.clock > watch.changed) {
       this.byName.set(name, new StreamFacts(info, asked, this.context));
       // A stream with only sources has no `subjects`.
-      this.setSubjects(name, (info.config.subjects as string[] | undefined) ?? []);
+      const { subjects = [] }: Partial<StreamConfig> = info.config;
+      this.setSubjects(name, subjects);
     }
     this.failures.delete(streamKey(name));
     this.notifySoon();

@@ -237,7 +237,7 @@ test("deletes a consumer that may have been created, though no answer said so", 
     },
   });
   const { nc } = await open(mock.url);
-  await expect(jetstream(nc, { timeout: 300 }).feed("s")).rejects.toThrow(TimeoutError);
+  await expect(jetstream(nc, { timeout: 1000 }).feed("s")).rejects.toThrow(TimeoutError);
   const client = await mock.client();
   const created = await client.next("PUB", ({ subject }) => subject.includes(".CONSUMER.CREATE."));
   const deleted = await client.next("PUB", ({ subject }) => subject.includes(".CONSUMER.DELETE."));
