@@ -16,7 +16,7 @@ import { decodeHeaders } from "./headers";
 import type { Msg } from "./types";
 
 /**
- * A view of one record, decoded on first use. It keeps its batch alive: 64 KiB at most, or just itself if it is
+ * A view of one record, decoded on first use. A message keeps its batch alive: 64 KiB at most, or just itself if it is
  * larger. Fields are declared and not initialised, which keeps construction to a few stores.
  */
 export abstract class MessageView {
