@@ -3,10 +3,10 @@
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
-import { AckPolicy, connect, jetstreamManager } from "nats-native";
+import { connect, jetstreamManager } from "nats-native";
 
 const REPLICAS = 3;
-const CONSUMERS = Array.from({ length: 6 }, (_, partition) => `books-${partition}`);
+const PARTITIONS = 6;
 const KEYS = 24;
 
 const servers = (process.env.NATS_URL ?? "nats://127.0.0.1:4222").split(",");
@@ -19,7 +19,7 @@ await nc.drain();
 /** One replica, until SIGTERM. */
 async function serve() {
   const terminated = once(process, "SIGTERM");
-  const group = await js.joinGroup("EXAMPLE_PARTITIONS", CONSUMERS, (consumer) =>
+  const group = await js.joinGroup("EXAMPLE_PARTITIONS", { name: "books" }, (consumer) =>
     consumer.process((order) => js.send("example.booked", order.data), {
       key: ({ subject }) => subject,
       concurrency: 4,
@@ -38,24 +38,17 @@ async function demonstrate() {
     subjects: ["example.accounts.*"],
     subject_transform: {
       src: "example.accounts.*",
-      dest: `example.partition.{{partition(${CONSUMERS.length},1)}}.{{wildcard(1)}}`,
+      dest: `example.partition.{{partition(${PARTITIONS},1)}}.{{wildcard(1)}}`,
     },
     num_replicas,
   });
   // This stream stands for the database.
   await jsm.streams.add({ name: "EXAMPLE_BOOKED", subjects: ["example.booked"], num_replicas });
-  for (const [partition, durable_name] of CONSUMERS.entries()) {
-    await jsm.consumers.add("EXAMPLE_PARTITIONS", {
-      durable_name,
-      filter_subject: `example.partition.${partition}.*`,
-      ack_policy: AckPolicy.Explicit,
-    });
-  }
 
   const launch = async () => {
     const child = fork(new URL(import.meta.url), ["replica"]);
     const [share] = await once(child, "message");
-    console.log(`A replica has started, on ${share.join(" and ")}.`);
+    console.log(`A replica has started, on ${share.join(", ")}.`);
     return child;
   };
   /** @param {import("node:child_process").ChildProcess} child */
@@ -64,7 +57,7 @@ async function demonstrate() {
   let rounds = 0;
   const restarted = new AbortController();
   const publishing = (async () => {
-    for (; !restarted.signal.aborted; rounds++, await sleep(50)) {
+    for (; !restarted.signal.aborted; rounds++, await sleep(200)) {
       const keys = Array.from({ length: KEYS }, (_, key) => key);
       await Promise.all(
         keys.map((key) => js.send(`example.accounts.${key}`, JSON.stringify({ key, round: rounds }))),

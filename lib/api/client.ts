@@ -7,12 +7,12 @@ import {
 import { Connection } from "../client/connection/connection";
 import { declareApiPrefix, isTraced, publishChannel, publishContext } from "../client/connection/diagnostics";
 import { copyHeaders } from "../client/connection/headers";
-import { checkOptions, checkToken, timeoutOr } from "../util/arguments";
+import { checkOptions, checkToken, timeoutOr, withoutUndefined } from "../util/arguments";
 import type { JetStreamContext } from "../client/jetstream/api";
 import { readInJs, type StoredMsg } from "../client/jetstream/stored";
 import { OfficialClient } from "../client/compat/jetstream";
 import type { Feed, FeedOptions } from "../patterns/feed/types";
-import type { Group } from "../patterns/group/types";
+import type { Group, GroupOptions } from "../patterns/group/types";
 import type { Worker } from "../patterns/worker/types";
 import type { Receiver, ReceiverOptions } from "../patterns/worker/receiver/types";
 import type {
@@ -60,16 +60,20 @@ export interface JetStreamClient extends Omit<
    */
   feed(subject: string, options?: FeedOptions): Promise<Feed>;
   /**
-   * Shares these consumers, one for each partition, with the other replicas that give the same list. `start` is called
-   * for each consumer that falls to this member, and its worker is stopped when the consumer moves to another.
-   * Resolves, after about a second, when the workers of its first share have started.
+   * Shares a stream's partitions with the other replicas that join the same group. With a `name`, the partitions come
+   * from the stream's `partition(n, …)` transform, and missing consumers are created. A list names consumers that
+   * exist. `start` is called for each consumer that falls to this member, and its worker is stopped when the consumer
+   * moves to another. Resolves when the workers of its first share have started: after about a second, or four if it
+   * takes them from other members.
    *
-   * @throws InvalidArgumentError, also if a running member's list overlaps this one but differs; JetStreamApiError if
-   * the stream or a consumer is missing; RequestError for a missing permission; TimeoutError; what `start` throws.
+   * @throws StreamConfigError if the stream has no partitions; ConsumerConfigError if a consumer's filter is not its
+   * partition; InvalidArgumentError, also if a running member's consumers overlap these but differ; JetStreamApiError
+   * if the stream or a listed consumer is missing; RequestError for a missing permission; TimeoutError; what `start`
+   * throws.
    */
   joinGroup(
     stream: string,
-    consumers: readonly string[],
+    consumers: GroupOptions | readonly string[],
     start: (consumer: Consumer) => Worker | Promise<Worker>,
   ): Promise<Group>;
   /**
@@ -182,10 +186,11 @@ class Client extends OfficialClient implements JetStreamClient {
 
   joinGroup(
     stream: string,
-    consumers: readonly string[],
+    consumers: GroupOptions | readonly string[],
     start: (consumer: Consumer) => Worker | Promise<Worker>,
   ): Promise<Group> {
-    return patterns.group().joinGroup(this, stream, consumers, start);
+    const getConsumer = (name: string): Promise<Consumer> => this.consumers.get(stream, name);
+    return patterns.group().joinGroup(this, getConsumer, stream, consumers, start);
   }
 
   receiver(
@@ -212,7 +217,7 @@ function clientFor(connection: unknown, given: official.JetStreamManagerOptions 
       "must come from connect() of nats-native; for a nats.js connection use @nats-io/jetstream",
     );
   }
-  const options = checkOptions("options", given);
+  const options = withoutUndefined(checkOptions("options", given));
   return new Client(connection, { ...options, timeout: timeoutOr(5000, options.timeout) });
 }
 

@@ -10,7 +10,7 @@ import {
   type JetStreamContext,
   streamInfo,
 } from "../client/jetstream/api";
-import { explain, persist } from "./persist";
+import { explain, isTransient, persist } from "./persist";
 import { warn } from "./warn";
 
 export interface BucketSpec {
@@ -41,6 +41,7 @@ const NO_ROOM = [
  * disconnected. Every error names the bucket, and keeps the class and codes that `classify` reads.
  */
 export class Bucket {
+  readonly name: string;
   /** The name of the bucket's own stream. */
   readonly stream: string;
   private readonly title: string;
@@ -50,6 +51,7 @@ export class Bucket {
     private readonly context: JetStreamContext,
     private readonly spec: BucketSpec,
   ) {
+    this.name = spec.name;
     this.stream = `KV_${spec.name}`;
     this.title = `the KV bucket ${spec.name}, which ${spec.purpose}`;
   }
@@ -87,7 +89,7 @@ export class Bucket {
     const { context } = this;
     // A bucket in another domain or account is written through the API's prefix.
     const prefix = context.prefix === "$JS.API" ? "$KV" : `${context.prefix}.$KV`;
-    const path = `${this.spec.name}.${key}`;
+    const path = `${this.name}.${key}`;
     await this.attempt("write to", () => apiRequest({ ...context, prefix }, path, value, timeout));
   }
 
@@ -111,7 +113,7 @@ export class Bucket {
   }
 
   private subjectOf(key: string): string {
-    return `$KV.${this.spec.name}.${key}`;
+    return `$KV.${this.name}.${key}`;
   }
 
   private async infoOrCreate(timeout: number, subjects_filter: string | undefined): Promise<StreamInfo> {
@@ -159,6 +161,7 @@ export class Bucket {
         return void (await apiRequest(context, `STREAM.CREATE.${name}`, config, timeout));
       } catch (error) {
         if (hasCode(error, JsErrCode.JSStreamNameExistErr)) return;
+        if (isTransient(error)) throw error;
         if (hasCode(error, JsErrCode.JSStreamMaxBytesRequiredErr) && config.max_bytes < 0)
           config.max_bytes = spec.bytes.max;
         else if (isPeerOffline(error) && config.num_replicas > 1) config.num_replicas--;

@@ -1,25 +1,36 @@
-// For opening a group, a receiver or a bucket while a cluster elects a leader or has a node down.
+// For the requests that open a pattern while a cluster elects a leader or has a node down.
 import { TimeoutError } from "@nats-io/nats-core";
+import { JsErrCode } from "../binding/errors/codes";
 import { asError } from "../binding/errors/status";
-import { attemptTimeout, classify, type JetStreamContext } from "../client/jetstream/api";
+import {
+  attemptTimeout,
+  classify,
+  hasCode,
+  type JetStreamContext,
+  retryTimeout,
+} from "../client/jetstream/api";
 import { retry } from "../util/retry";
 import { within } from "../util/waiting";
 
-/** With the client's default timeout, this outlasts an election. */
-const TIMEOUTS = 4;
+/** Includes a refusal to place replicas that gives no reason: a new leader makes it until it has heard from each node. */
+export function isTransient(error: unknown): boolean {
+  if (hasCode(error, JsErrCode.JSClusterNoPeersErr))
+    return (error as Error).message.endsWith("for placement");
+  return classify(error) === "transient";
+}
 
 /**
- * Repeats `attempt` after transient errors, for four times the client's timeout. Each attempt is given its timeout.
+ * Repeats `attempt` after transient errors, for `retryTimeout`. Each attempt is given its timeout.
  *
  * @throws the first error that `retryIf` refuses; TimeoutError, whose cause is the last error.
  */
 export function persist<T>(
   context: JetStreamContext,
   attempt: (timeout: number) => Promise<T>,
-  retryIf = (error: unknown): boolean => classify(error) === "transient",
+  retryIf = isTransient,
 ): Promise<T> {
   let failures = 0;
-  const deadline = performance.now() + TIMEOUTS * context.timeout;
+  const deadline = performance.now() + retryTimeout(context);
   return retry(() => attempt(attemptTimeout(context, failures++)), { deadline, retryIf });
 }
 

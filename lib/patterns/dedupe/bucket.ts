@@ -56,7 +56,6 @@ export class IdBucket {
     private readonly host: Host,
     private readonly bucket: Bucket,
     private readonly kv: KV,
-    private readonly name: string,
     private readonly prefix: string,
     private readonly window: IdWindow,
   ) {}
@@ -64,12 +63,7 @@ export class IdBucket {
   /** Creates the bucket if it is missing, like `stream`, and fills `window` from it until `close()`. */
   static async open(
     host: Host,
-    {
-      name,
-      owner,
-      stream = "",
-      replicas,
-    }: { name: string; owner: string; stream?: string; replicas?: number },
+    { name, owner, stream }: { name: string; owner: string; stream: string },
     window: IdWindow,
   ): Promise<IdBucket> {
     const sized = (perId: number): number => MIN_BUCKET_BYTES + window.capacity * perId;
@@ -79,13 +73,13 @@ export class IdBucket {
       stream,
       bytes: { min: sized(ID_BYTES.min), max: sized(ID_BYTES.max) },
     });
-    if (stream) await bucket.open();
+    await bucket.open();
     // eslint-disable-next-line @typescript-eslint/no-require-imports -- loaded only by those who use a bucket
     const { Kvm } = require("@nats-io/kv") as typeof import("@nats-io/kv");
     // The bucket exists, so this only reads its config, which says where a mirror's writes go.
-    const kv = await read(host, bucket, () => new Kvm(host).create(name, { replicas: replicas ?? 1 }));
+    const kv = await read(host, bucket, () => new Kvm(host).create(name));
     const prefix = `dedupe.${Buffer.from(owner).toString("base64url")}`;
-    const ids = new IdBucket(host, bucket, kv, name, prefix, window);
+    const ids = new IdBucket(host, bucket, kv, prefix, window);
     const key = `${prefix}.*`;
     const revision = await ids.load(await read(host, bucket, () => kv.history({ key }), stop));
     const watch = (): Promise<Entries> => kv.watch({ key, resumeFromRevision: revision + 1 });
@@ -122,7 +116,7 @@ export class IdBucket {
     this.unsaved = [];
     await this.saving;
     const { streams } = await this.host.jetstreamManager(false);
-    const filter = `$KV.${this.name}.${this.prefix}.*`;
+    const filter = `$KV.${this.bucket.name}.${this.prefix}.*`;
     await this.bucket.attempt("purge", () => streams.purge(this.bucket.stream, { filter }));
   }
 
@@ -168,7 +162,7 @@ export class IdBucket {
     const value = entry.operation === "PUT" ? parseValue(entry.string()) : { ids: [] };
     if (value && /^(0|[1-9]\d{0,8})$/.test(token)) return [Number(token), value];
     throw new JetStreamError(
-      `'dedupe.bucket' ${this.name} has the key ${entry.key}, which is not in format version ${VERSION}: ` +
+      `'dedupe.bucket' ${this.bucket.name} has the key ${entry.key}, which is not in format version ${VERSION}: ` +
         "use the release that wrote it, or delete the key",
     );
   }

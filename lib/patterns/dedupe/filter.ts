@@ -11,7 +11,7 @@ export type Readmit = (message: Delivery) => void;
 
 /** An id whose first copy is with the user. */
 export interface Claim {
-  /** The stream sequence of that copy. */
+  /** The stream sequence of the first copy. */
   readonly seq: number;
   readonly repeats: { message: Delivery; readmit: Readmit }[];
 }
@@ -19,12 +19,12 @@ export interface Claim {
 /**
  * Lets one message of an id be with the user at a time, and none once one was acked.
  *
- * Its owner reports an outcome for each message that passed: "nak" for one that it lets go unsettled. Each repeat
+ * The owner reports an outcome for each message that passed: "nak" for one that it drops unsettled. Each repeat
  * that had to wait is passed to its `readmit` once, already acked if the first copy was.
  */
 export class DuplicateFilter implements MessageFilter {
   readonly window: IdWindow;
-  /** Hears of each id that enters the window by an ack. */
+  /** Called with each id that an ack adds to the window. */
   onAdded: ((id: string) => void) | undefined;
   protected readonly claims = new Map<string, Claim>();
   /** Taken before the user has the message, who may change its headers or data. */
@@ -72,7 +72,7 @@ export class DuplicateFilter implements MessageFilter {
   }
 
   /**
-   * The two forms are stored in buckets, so they cannot change. The time tells a message from the one that had its
+   * Both forms of id are stored in buckets, so they cannot change. The time tells a message from the one that had its
    * sequence in an earlier stream of the same name.
    */
   idOf(message: Delivery): string {
@@ -92,7 +92,7 @@ export class DuplicateFilter implements MessageFilter {
 
   protected endClaim(id: string, { repeats }: Claim, acked: boolean): void {
     this.claims.delete(id);
-    // Here, and not when they are screened again: a stop in between would hand them back as unhandled.
+    // Acked now, since a stop before they are screened again would hand them back as unhandled.
     if (acked) for (const { message } of repeats) this.ackDuplicate(message);
     for (const { message, readmit } of repeats) readmit(message);
   }
@@ -113,7 +113,7 @@ export class DuplicateFilter implements MessageFilter {
       const error = invalid("dedupe.id", "must return a string or a finite number", typeof id);
       this.logFallback(message, error.message);
     } catch (thrown) {
-      // Only its name: the text of a parser's error quotes the payload.
+      // Only the name is logged, since the text of a parser's error quotes the payload.
       this.logFallback(message, `'dedupe.id' threw ${asError(thrown).name}`);
     }
     return "";

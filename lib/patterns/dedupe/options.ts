@@ -62,7 +62,7 @@ export function parseDedupe(option: unknown, allowsBucket: boolean): StoredDedup
 
 /** Under `all`, acking a duplicate would settle unfinished messages before it; under `none` nothing is acked. */
 export function checkAckPolicy({ ack_policy }: Partial<ConsumerConfig>): void {
-  // That of a bound push consumer is not known.
+  // The policy of a bound push consumer is not known.
   if (ack_policy === undefined || ack_policy === AckPolicy.Explicit) return;
   throw invalid("dedupe", "needs a consumer whose ack_policy is 'explicit'", ack_policy);
 }

@@ -1,1 +1,1 @@
-export type { Group } from "./types";
+export type { Group, GroupHealth, GroupOptions } from "./types";

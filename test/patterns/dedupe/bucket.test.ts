@@ -133,15 +133,17 @@ describe("two replicas with the default id", () => {
     expect(first.map((seen) => seen.length > 0)).toEqual([true, true]);
     expect((await stored()).flat().length).toBeLessThan(120);
 
-    const second = (await start()).map(drain);
+    const after = await start();
+    const second = after.map(drain);
     await put(...numbered(51)).then(allSettled);
+    await Promise.all(after.map((each) => each.close()));
     expect(second.flat()).toEqual(["m51"]);
   });
 
   test("overwrite nothing that they have not read, and learn each other's ids", async () => {
-    const { admin, js, bucket, proxy, stored } = await replicas(10);
+    const { admin, js, name, bucket, proxy, stored } = await replicas(10);
     const [near, far] = [new IdWindow(10), new IdWindow(10)];
-    const open = (host, window) => IdBucket.open(host, { name: bucket, owner: "r", replicas: 1 }, window);
+    const open = (host, window) => IdBucket.open(host, { name: bucket, owner: "r", stream: name }, window);
     const [one, other] = [await open(admin.js, near), await open(js, far)];
     const save = (to: IdBucket, id: string) => (to.add(id), to.save(10_000));
     proxy.stall("toClient");

@@ -137,7 +137,7 @@ describe("by stream and sequence", () => {
     expect(seen).toEqual(["acked", "ignored", "ignored"]);
   });
 
-  test("does not mistake a message of a stream that was made again", async () => {
+  test("does not mistake a message of a stream that was recreated", async () => {
     const { js, jsm, name, config, put, remake, allSettled } = await receiving(server);
     await jsm.consumers.add(name, config);
     const seen: string[] = [];

@@ -1,9 +1,8 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { ConsumerNotFoundError, InvalidArgumentError } from "nats-native";
 import { expect, test } from "vitest";
-import { scoped, startProxy, startServer, until } from "../../support/index.js";
+import { startProxy, startServer, until } from "../../support/index.js";
 import { open } from "../rig.js";
-import { isEven, partitioned } from "./setup.js";
+import { even, idle, it, partitioned } from "./setup.js";
 
 const server = await startServer({
   config: `no_auth_user: all, authorization { users: [
@@ -11,19 +10,8 @@ const server = await startServer({
     { user: mute, password: p, permissions: { publish: { deny: "$KV.>" } } }
   ] }`,
 });
-const idle = (consumer) => consumer.process(() => undefined, { key: ({ subject }) => subject });
 const join = async ({ stream, consumers }, url = server.url, start = idle) =>
   (await open(url)).js.joinGroup(stream, consumers, start);
-const even = (groups, { consumers }) =>
-  until(
-    () =>
-      isEven(
-        groups.map((group) => group.assignments()),
-        consumers,
-      ),
-    { timeout: 30_000 },
-  );
-const it = (name: string, run: () => Promise<void>) => test.concurrent(name, () => scoped(run));
 
 it("a batch worker's group sums its workers, and a member beyond the partitions stands by", async () => {
   const t = await partitioned(server.url, 2);
@@ -32,8 +20,9 @@ it("a batch worker's group sums its workers, and a member beyond the partitions 
   expect(first.assignments()).toEqual(t.consumers);
   for (let key = 0; key < 20; key++) await t.js.publish(`${t.stream}.${key}`);
   await until(() => first.stats().completed === 20);
-  const [second, third] = [await join(t), await join(t)];
-  await even([first, second], t);
+  const second = await join(t);
+  const third = await join(t);
+  await even([first, second], t.consumers);
   expect(third.health()).toMatchObject({ state: "standby", ready: true, oldest: 0 });
   expect(await first.stop()).toEqual({ completed: 0, returned: 0, aborted: 0 });
   expect([await first.closed(), first.health().state, first.stats().completed]).toEqual([
@@ -41,27 +30,27 @@ it("a batch worker's group sums its workers, and a member beyond the partitions 
     "closed",
     20,
   ]);
-  await even([second, third], t);
+  await even([second, third], t.consumers);
 });
 
 it("a member that is cut off keeps its share, is replaced, and joins again", async () => {
   const t = await partitioned(server.url, 4);
   const proxy = await startProxy(server, { record: false });
   const [near, far] = await Promise.all([join(t), join(t, proxy.url)]);
-  await even([near, far], t);
+  await even([near, far], t.consumers);
   proxy.stall();
-  await even([near], t);
+  await even([near], t.consumers);
   expect(far.assignments()).toHaveLength(2);
   proxy.resume();
-  await even([near, far], t);
+  await even([near, far], t.consumers);
 });
 
-it("a deleted bucket is made again, and no partition moves", async () => {
+it("a deleted bucket is recreated, and no partition moves", async () => {
   const t = await partitioned(server.url, 4);
   let starts = 0;
   const counted = (consumer) => (starts++, idle(consumer));
   const groups = await Promise.all([join(t, server.url, counted), join(t, server.url, counted)]);
-  await even(groups, t);
+  await even(groups, t.consumers);
   const before = starts;
   const bucket = `KV_groups_${t.stream}`;
   await t.jsm.streams.delete(bucket);
@@ -108,9 +97,10 @@ it("bad lists, a bad start and a missing permission are each named", async () =>
 test("an idle group of 32 members on 256 partitions asks in proportion to their sum", async () => {
   const t = await partitioned(server.url, 256, { storage: "memory" });
   const groups = await Promise.all(Array.from({ length: 32 }, () => join(t)));
-  await even(groups, t);
-  const [before, start] = [await server.varz(), performance.now()];
-  await sleep(3000);
+  await even(groups, t.consumers);
+  const writes = async () => (await t.jsm.streams.info(`KV_groups_${t.stream}`)).state.last_seq;
+  const [before, start, written] = [await server.varz(), performance.now(), await writes()];
+  await until(async () => (await writes()) >= written + 2 * groups.length, { interval: 250 });
   const after = await server.varz();
   const seconds = Math.ceil((performance.now() - start) / 1000) + 1;
   for (const count of ["in_msgs", "out_msgs"])

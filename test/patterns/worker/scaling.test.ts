@@ -19,7 +19,7 @@ test("three replicas on three nodes keep each key's order through a rolling rest
   expect(await run("partitions", (await startCluster()).urls)).toMatchObject({
     status: 0,
     stdout: expect.stringMatching(
-      /(started, on books-\d and books-\d\.\n.*){3} handled [1-9]\d* orders; 0 were/,
+      /(started, on books-\d, books-\d\.\n.*){3} handled [1-9]\d* orders; 0 were/,
     ),
     stderr: "",
   });

@@ -16,7 +16,7 @@ import { apiRequest, classify, hasCode, type Host, streamInfo } from "../../../c
 import { persist, withTimeout } from "../../persist";
 
 /** The server's code for a consumer that exists with another config. cnats has no name for it. */
-const CONSUMER_EXISTS = 10148;
+export const CONSUMER_EXISTS = 10148;
 
 /** A receiver's consumer on the server. */
 export class Destination {
