@@ -10,6 +10,7 @@ import {
   type JetStreamContext,
   streamInfo,
 } from "../client/jetstream/api";
+import { retry } from "../util/retry";
 import { explain, isTransient, persist } from "./persist";
 import { warn } from "./warn";
 
@@ -125,7 +126,9 @@ export class Bucket {
       if (classify(error) !== "missing") throw error;
     }
     await this.add(timeout);
-    return read();
+    // While a cluster is still creating a stream, one of its nodes may answer that there is none.
+    const retryIf = (error: unknown): boolean => classify(error) === "missing";
+    return retry(read, { deadline: performance.now() + timeout, retryIf });
   }
 
   /** Empty for a user who may not read it, whose bucket then has the server's defaults. */

@@ -92,6 +92,6 @@ it("changing the number of partitions under load loses and reorders nothing", as
     while (booked < 600) await sleep(20);
     console.log(booked, misplaced, group.assignments().length, group.stats().completed > 0);
     await nc.drain();`);
-  const result = await runBlocks([setUp, before, update, between, deploy, after]);
+  const result = await (await startBlocks([setUp, before, update, between, deploy, after])).result(50_000);
   expect(result).toMatchObject({ status: 0, stdout: "600 0 12 true\n" });
 });

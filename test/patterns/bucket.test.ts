@@ -1,6 +1,7 @@
 // The buckets that groups, trials and the duplicate filter keep.
 import { JetStreamApiError } from "nats-native";
 import { expect } from "vitest";
+import { Bucket } from "../../lib/patterns/bucket.js";
 import { startServer, until } from "../support/index.js";
 import { idle, it, partitionedStream } from "./group/setup.js";
 
@@ -72,6 +73,26 @@ it("an account without room gets an error that names the bucket and its purpose"
   expect(errors[1].stack).toMatch(
     /KV bucket groups_.*, which lists the members of groups: maximum number of streams/,
   );
+});
+
+it("a bucket opens although a node still calls it missing after its creation", async () => {
+  const { nc, js, stream } = await streamIn("plain");
+  // This API passes requests on to the server's, and answers the first two about the bucket as such a node does.
+  let denials = 2;
+  nc.subscribe("lagging.>", {
+    callback(_, request) {
+      const path = request.subject.slice("lagging.".length);
+      if (path === "STREAM.INFO.KV_late" && denials-- > 0)
+        request.respond(
+          JSON.stringify({ error: { code: 404, err_code: 10059, description: "stream not found" } }),
+        );
+      else nc.publish(`$JS.API.${path}`, request.data, { reply: request.reply });
+    },
+  });
+  const spec = { name: "late", purpose: "is new", stream, bytes: { min: 1, max: 1 } };
+  const bucket = new Bucket({ ...js.context, prefix: "lagging" }, spec);
+  expect(await bucket.list(10_000)).toMatchObject({ keys: [], config: { name: "KV_late" } });
+  expect(denials).toBeLessThan(0);
 });
 
 it("a bucket has no size limit where none is required", async () => {

@@ -3,10 +3,11 @@
 import { JetStreamApiCodes, JetStreamError } from "@nats-io/jetstream";
 import type { KV, KvEntry } from "@nats-io/kv";
 import { nuid, type QueuedIterator } from "@nats-io/nats-core";
+import { JsErrCode } from "../../binding/errors/codes";
 import { asError } from "../../binding/errors/status";
 import { hasCode, type Host } from "../../client/jetstream/api";
 import { Bucket } from "../bucket";
-import { persist, withTimeout } from "../persist";
+import { isTransient, persist, withTimeout } from "../persist";
 import type { IdWindow } from "./window";
 
 const VERSION = 1;
@@ -220,7 +221,12 @@ function read<T>(
   start: () => Promise<T>,
   discard?: (late: T) => void,
 ): Promise<T> {
-  return bucket.attempt("read", () => persist(context, (timeout) => withTimeout(start(), timeout, discard)));
+  // A node that has yet to learn of a new bucket says that it is missing, and the KV client then tries to create it.
+  const retryIf = (error: unknown): boolean =>
+    isTransient(error) || hasCode(error, JetStreamApiCodes.StreamNotFound, JsErrCode.JSStreamNameExistErr);
+  return bucket.attempt("read", () =>
+    persist(context, (timeout) => withTimeout(start(), timeout, discard), retryIf),
+  );
 }
 
 function stop(entries: Entries): void {
