@@ -1,5 +1,5 @@
 import { ClosedConnectionError, deferred } from "@nats-io/nats-core";
-import { SHORT_PULL_MS } from "../../client/jetstream/consumer/withdrawal";
+import { SHORT_PULL_MS } from "../../client/jetstream/consumer/open-pulls";
 import { within } from "../../util/waiting";
 import type { Task, WorkerMessage } from "./message";
 import type { WithOutcomes } from "./outcomes";

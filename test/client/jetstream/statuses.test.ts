@@ -14,9 +14,19 @@ interface Script {
   clustered?: boolean;
   ordered?: boolean;
   fetches?: boolean;
+  /** How many messages the consumer always says are pending. */
+  pending?: number;
 }
 
-async function consuming({ answer, info = () => ({}), options, clustered, ordered, fetches }: Script) {
+async function consuming({
+  answer,
+  info = () => ({}),
+  options,
+  clustered,
+  ordered,
+  fetches,
+  pending = 0,
+}: Script) {
   const consumer: any = {
     stream_name: "S",
     name: "c",
@@ -24,7 +34,7 @@ async function consuming({ answer, info = () => ({}), options, clustered, ordere
     config: { ack_policy: "explicit", max_ack_pending: 1000 },
     delivered: { consumer_seq: 0 },
     cluster: clustered ? { leader: "n1" } : undefined,
-    ...{ num_waiting: 1, num_pending: 0, num_ack_pending: 0 },
+    ...{ num_waiting: 1, num_pending: pending, num_ack_pending: 0 },
   };
   const pulls: string[] = [];
   const asked: string[] = [];
@@ -76,7 +86,7 @@ async function consuming({ answer, info = () => ({}), options, clustered, ordere
       await settle();
     }
   }
-  const deliver = (n: number) => send(pulls.at(-1)!, { reply: `$JS.ACK.S.c.1.${n}.${n}.1.0` });
+  const deliver = (n: number) => send(pulls.at(-1)!, { reply: `$JS.ACK.S.c.1.${n}.${n}.1.${pending}` });
   const events = watch(messages.status());
   await settle();
   return { pulls, asked, events, tell, deliver, settle, pass, mock, fetched };
@@ -138,6 +148,19 @@ test("a pull that a lone server has lost is repeated after two heartbeats, as in
   // With the clock standing: the client first makes a round trip of its own, which `settle` does not see.
   while (pulls.length < 2) await settle();
   expect(pulls).toHaveLength(2);
+});
+
+test("a pull whose guard is used up to the byte, which ends it without a status, is soon replaced", async () => {
+  const { pulls, events, deliver, settle, pass } = await consuming({ pending: 500 });
+  deliver(1);
+  await settle();
+  expect(events.at(-1)).toMatchObject({
+    options: { batch: 99, max_bytes: expect.toSatisfy((bytes) => bytes > 0) },
+  });
+  await pass(2500);
+  await settle();
+  expect(pulls).toHaveLength(3);
+  expect(events.map(({ type }) => type)).toEqual(["next", "next"]);
 });
 
 test("counts that are no numbers do not stop the pulls", async () => {

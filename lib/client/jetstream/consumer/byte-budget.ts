@@ -11,6 +11,8 @@ const MIN_SHARE_BYTES = 64 * KIB;
 const GUARD_STEP_BYTES = 256 * KIB;
 /** The recent size is a moving average over about this many messages. */
 const SIZE_SAMPLE = 16;
+/** For how many consumers a connection remembers what their fetches have seen. */
+const MAX_REMEMBERED = 1000;
 
 /** What a consumer has delivered of late. */
 export class Traffic {
@@ -32,8 +34,8 @@ export class ByteBudget {
   /** How many consumers have a backlog, and the bytes that their open pulls expect. Idle ones count for nothing. */
   consumers = 0;
   expected = 0;
-  /** By durable consumer, so that only the first of a series of fetches has to learn the size. */
-  readonly fetched = new Map<string, Traffic>();
+  /** By stream and name, oldest first. */
+  private readonly fetched = new Map<string, Traffic>();
 
   private static readonly all = new WeakMap<object, ByteBudget>();
 
@@ -41,6 +43,16 @@ export class ByteBudget {
     let budget = ByteBudget.all.get(connection);
     if (!budget) ByteBudget.all.set(connection, (budget = new ByteBudget()));
     return budget;
+  }
+
+  /** Shared by a consumer's fetches, even through new handles, so that only the first has to learn the size. */
+  trafficOf({ stream, name }: { stream: string; name: string }): Traffic {
+    const { fetched } = this;
+    const key = `${stream} ${name}`;
+    const traffic = fetched.get(key) ?? new Traffic();
+    const [oldest] = fetched.set(key, traffic).keys();
+    if (fetched.size > MAX_REMEMBERED) fetched.delete(oldest);
+    return traffic;
   }
 }
 

@@ -6,7 +6,7 @@ import type { JetStreamContext } from "../api";
 import { ConsumerHandle } from "./handle";
 import { type SessionOptions, parseSessionOptions } from "./session-options";
 import type { Delivery } from "../acks/message";
-import { ByteBudget, Traffic } from "./byte-budget";
+import { ByteBudget, type Traffic } from "./byte-budget";
 import { parsePullOptions, type PullRequestOptions, type PullSettings, usesGroups } from "./pull-options";
 import { limitsOf } from "./pull-limits";
 import type { MessageFilter, Reader, ReaderOptions, ReaderOwner } from "./reader";
@@ -113,21 +113,12 @@ export class PullHandle extends ConsumerHandle {
     const pull = this.parsePull(options, refills);
     const settings = parseSessionOptions(options, this.cached.config, filter);
     const { keepAlive, bind, abortOnMissing } = settings;
-    const traffic = refills ? undefined : (this.fetched ??= this.earlierFetches());
+    const traffic = refills ? undefined : (this.fetched ??= ByteBudget.of(this.context.core).trafficOf(this));
     return new Session(
       this,
       settings,
       (session) => new Puller(this, pull, { keepAlive, bind, abortOnMissing, traffic, repeats }, session),
     );
-  }
-
-  /** A program may get a new handle on a durable consumer for each fetch. */
-  private earlierFetches(): Traffic {
-    const { fetched } = ByteBudget.of(this.context.core);
-    const key = `${this.stream} ${this.name}`;
-    const traffic = fetched.get(key) ?? new Traffic();
-    if (this.isDurable) fetched.set(key, traffic);
-    return traffic;
   }
 
   private parsePull(options: PullRequestOptions, refills: boolean): PullSettings {

@@ -11,7 +11,7 @@ interface Stored {
 export class OrderedCursor {
   /** Whether the server's consumer can no longer go on from here without a gap. */
   broken = false;
-  /** That of the last message from the current consumer. */
+  /** The delivery sequence of the last message from the current consumer. */
   deliverySequence = 0;
   private nextSequence: number | undefined;
   private last: Stored | undefined;
@@ -28,7 +28,7 @@ export class OrderedCursor {
     return true;
   }
 
-  /** On 2.10, a replica that lags starts a replacement early. A stream that was made again has newer messages. */
+  /** On 2.10, a replica that lags starts a replacement early. A stream that was recreated has newer messages. */
   private isRepeat(message: Stored): boolean {
     const { last, nextSequence = 0 } = this;
     return message.seq < nextSequence && last !== undefined && message.timestampNanos <= last.timestampNanos;

@@ -67,7 +67,7 @@ export abstract class ConsumerHandle {
     return !this.cursor && (policy === AckPolicy.Explicit || policy === AckPolicy.All);
   }
 
-  /** A number that identifies it if its acks are cumulative, and zero otherwise. */
+  /** A number that identifies the consumer if its acks are cumulative, and zero otherwise. */
   get cumulative(): number {
     return this.cached.config.ack_policy === AckPolicy.All ? this.id : 0;
   }
@@ -76,32 +76,32 @@ export abstract class ConsumerHandle {
     return Boolean(this.cached.config.durable_name);
   }
 
-  /** Whether it delivers to one client at a time. */
+  /** Whether the consumer delivers to one client at a time. */
   get pins(): boolean {
     return String(this.cached.config.priority_policy) === "pinned_client";
   }
 
-  /** Whether it is beyond a gateway or a leaf node. */
+  /** Whether the consumer is beyond a gateway or a leaf node. */
   get isRemote(): boolean {
     return (this.cached.cluster?.name || "") !== (this.context.core.info?.cluster || "");
   }
 
-  /** Whether it is on the very server that the connection is to, as far as that is certain. */
+  /** Whether the consumer is on the very server that the connection is to, as far as that is certain. */
   get isLocal(): boolean {
     return !this.context.core.info?.cluster && !this.isRemote && this.context.prefix === "$JS.API";
   }
 
-  /** Whether it is in another account, going by a prefix that is neither the default nor a domain's. */
+  /** Whether the consumer is in another account, going by a prefix that is neither the default nor a domain's. */
   get isImported(): boolean {
     return !/^\$JS\.([^.]+\.)?API$/.test(this.context.prefix);
   }
 
-  /** Whether it is ordered, and has a gap or may have gone with a server since it was last used. */
+  /** Whether the consumer is ordered, and has a gap or may have gone with a server since it was last used. */
   get needsRecovery(): boolean {
     return this.cursor !== undefined && (this.cursor.broken || this.seenOn !== this.connection);
   }
 
-  /** Records that it exists, as of the current connection. */
+  /** Records that the consumer exists, as of the current connection. */
   markFound(): void {
     this.seenOn = this.connection;
   }
@@ -166,7 +166,7 @@ export abstract class ConsumerHandle {
   }
 
   /**
-   * Tells the cursor of a stream that has been made again, as far as that can be found out.
+   * Tells the cursor of a stream that has been recreated, as far as that can be found out.
    *
    * @throws StreamNotFoundError
    */

@@ -18,6 +18,7 @@ import { BudgetShare, ByteBudget, Traffic } from "./byte-budget";
 import { type Amount, Credit } from "./credit";
 import type { ConsumerHandle } from "./handle";
 import type { ConsumerMonitor, Resource } from "./monitor";
+import { OpenPulls, SHORT_PULL_MS } from "./open-pulls";
 import { limitNamedBy, limitsOf, type PullLimits, skipsUndelivered } from "./pull-limits";
 import type { PullSettings } from "./pull-options";
 import {
@@ -36,12 +37,10 @@ import { afterHandBacks, type Source, type SourceOwner, type SourceState } from 
 import { type GrowingReader, SurplusWatch } from "./surplus";
 import { Watchdog, type Watched } from "./watchdog";
 import { BASE_WINDOW, Window } from "./window";
-import { SHORT_PULL_MS, Withdrawal } from "./withdrawal";
+import { Withdrawal } from "./withdrawal";
 
 /** How long past a request's expiry the server's word on it is waited for. */
 const EXPIRY_GRACE_MS = 500;
-/** How long the last delivery to an expired request may take to come from another server. */
-const TRANSIT_MS = 250;
 /**
  * Below this `max_waiting`, one request is open at a time. A server drops the requests beyond that limit, newer
  * ones without a word, and their credit would be out until two heartbeats had been missed.
@@ -81,6 +80,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
   private readonly monitor: ConsumerMonitor;
   private readonly encoder: PullEncoder;
   private readonly credit: Credit;
+  private readonly open: OpenPulls;
   /** Cuts the count of pulls to the connection's budget, unless the user's own limit is left as it is. */
   private readonly share: BudgetShare | undefined;
   /** These three are set unless the user gave a size. */
@@ -92,18 +92,10 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
   private readonly ended = deferred<void | Error>();
   private unsubscribed: Promise<unknown> | undefined;
   private started = false;
-  private generation = 0;
   /** How long a request may last. */
   private maxExpires: number;
   /** Whether the consumer limits a request's `max_bytes`. */
   private limitsBytes: boolean;
-  /** Whether one of the open requests may carry a guard. */
-  private guarded = false;
-  private pulledAt = -Infinity;
-  /** When all open requests will have expired. */
-  private pullsEndAt = -Infinity;
-  /** Until then the server may serve a request that the credit does not show, as one written off at a reconnect. */
-  private forgottenUntil = -Infinity;
   /** The server that the requests went to, where that is known. */
   private leader: string | undefined;
   /** Whether a server has stepped down or shut down, so that no responders may be a passing state. */
@@ -137,6 +129,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
 
     this.credit = new Credit(pull.limit, pull.threshold);
     this.credit.held.messages = held;
+    this.open = new OpenPulls(this.credit, pull.alwaysShort);
     // A fetch beyond the consumer's limit is asked for whole, so that the server refuses it.
     const cuts = pull.refills || (pull.limit.messages > 1 && pull.limit.messages <= limits.messages);
     if (cuts && pull.limit.bytes === 0)
@@ -272,7 +265,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
   /** Takes back the credit of the request that a status ends. Returns that request, unless it was written off. */
   private takeBackCredit(status: JetStreamStatus): RequestTag | undefined {
     const request = parseTag(status.msg.subject);
-    if (request.generation !== this.generation) return undefined;
+    if (request.generation !== this.open.generation) return undefined;
 
     const left = leftOver(status, request);
     if (left && !this.isFromGuard(status, request)) {
@@ -280,7 +273,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
       this.notify({ type: "discard", messagesLeft: left.messages, bytesLeft });
     }
     // A lost pin ends every request. Their refusals must be ignored, or a late one would clear the next pin.
-    if (isInterruption(status) || status.code === 423) this.forgetRequests();
+    if (isInterruption(status) || status.code === 423) this.writeOffPulls();
     else if (left) this.credit.cancel(left.messages, left.bytes);
     else if (status.description !== "batch completed") this.credit.cancel(request.messages, request.bytes);
     if (status.description !== "batch completed") this.window?.meter.onPullEnded();
@@ -360,7 +353,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     if (cursor) cursor.broken = true;
     const goesOn = code === 503 ? refills || this.wasInterrupted : refills && !this.options.abortOnMissing;
     if (!goesOn) return this.end(status.toError());
-    this.forgetRequests();
+    this.writeOffPulls();
     this.backoff.schedule(() => this.recover());
   }
 
@@ -379,11 +372,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     this.resize();
     const amount = credit.draw(share?.maxRequested());
     if (!amount) return;
-    if (ahead === 0) {
-      if (this.backoff.attempts === 0) this.monitor.onHeard();
-      this.pullsEndAt = -Infinity;
-      this.guarded = false;
-    }
+    if (ahead === 0 && this.backoff.attempts === 0) this.monitor.onHeard();
     if (!renewing) this.monitor.onActivity();
     window?.meter.onPull(ahead);
     share?.onPull();
@@ -416,26 +405,22 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
   }
 
   private request(amount: Amount): void {
-    const { credit, pull, share, grown } = this;
+    const { credit, open, pull, share, grown } = this;
     const { stream, name, context, cached, pins } = this.consumer;
     const { max_ack_pending = 0, max_waiting = FEW_WAITING } = cached.config;
-    const now = (this.pulledAt = performance.now());
     // If the backlog has gone to others, a pull that counts towards the budget, or is large, should not stay open.
     const busy = (grown || (share?.behind && share.traffic.size > 0)) && this.bearsGuard;
     const short = (pull.alwaysShort || busy) && !skipsUndelivered(cached.config);
     const expires = short ? Math.min(SHORT_PULL_MS, this.maxExpires) : this.maxExpires;
-    this.pullsEndAt = Math.max(this.pullsEndAt, now + expires);
-    this.guarded ||= share !== undefined && amount.bytes > 0;
-    // Once a request has been written off its messages are counted against later ones, so the counts stay unreliable.
-    if (pull.alwaysShort && this.forgottenUntil > -Infinity) this.distrustCredit();
+    open.add(amount.messages, expires, share !== undefined && amount.bytes > 0);
     // Once one request has won the pin, the server passes over the others that were made without its id.
     credit.oneAtATime = !pull.refills || max_waiting < FEW_WAITING || (pins && !this.pinId);
     if (grown) this.surplusWatch?.onPull();
 
     // A fetch that pulls again asks only for the time that it has left.
-    const duration = Math.max(1, Math.min(expires, this.deadline - now));
+    const duration = Math.max(1, Math.min(expires, this.deadline - open.sentAt));
     const { options, body } = this.encoder.encode(amount, duration, this.pinId);
-    const reply = this.subscription.getSubject().slice(0, -1) + tagOf(this.generation, amount, now);
+    const reply = this.subscription.getSubject().slice(0, -1) + tagOf(open.generation, amount, open.sentAt);
     const subject = `${context.prefix}.CONSUMER.MSG.NEXT.${stream}.${name}`;
     const expected = Math.min(credit.requested.messages, max_ack_pending > 0 ? max_ack_pending : Infinity);
     const keepAlive = grown ? this.termsWhileGrown() : undefined;
@@ -523,11 +508,12 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
 
   /** A request whose guard is used up to the very byte ends without a status, so it is written off after its expiry. */
   onTick(): void {
-    const { pullsEndAt } = this;
-    if (!this.guarded || !this.listening || performance.now() < pullsEndAt + EXPIRY_GRACE_MS) return;
+    const { open } = this;
+    const { endAt } = open;
+    if (!open.guarded || !this.listening || performance.now() < endAt + EXPIRY_GRACE_MS) return;
     const writeOff = (): void => {
-      if (!this.guarded || this.pullsEndAt !== pullsEndAt || !this.listening) return;
-      this.forgetRequests();
+      if (!open.guarded || open.endAt !== endAt || !this.listening) return;
+      this.writeOffPulls();
       if (skipsUndelivered(this.consumer.cached.config)) this.refill();
       else this.onGuardTripped();
     };
@@ -537,7 +523,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
   onHeartbeatsMissed(): void {
     // Refused requests are being repeated already, and the last may have been accepted.
     const repeating =
-      this.backoff.attempts > 0 && performance.now() - this.pulledAt < this.pull.heartbeat * 1.5;
+      this.backoff.attempts > 0 && performance.now() - this.open.sentAt < this.pull.heartbeat * 1.5;
     if (this.backoff.waiting || repeating) return;
     if (this.pull.refills || this.consumer.cursor) this.recover();
     else this.end(new JetStreamError("heartbeats missed"));
@@ -549,11 +535,11 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
 
   repeatLostPulls(info: ConsumerInfo | undefined, askedAt: number): boolean {
     // The info does not count a request that was renewed after the question.
-    const renewed = this.pulledAt > askedAt ? 1 : 0;
+    const renewed = this.open.sentAt > askedAt ? 1 : 0;
     const lost = !info || showsLostPull({ ...info, num_waiting: info.num_waiting + renewed }, this.leader);
     this.leader = info?.cluster?.leader;
     if (!lost) return false;
-    this.forgetRequests();
+    this.writeOffPulls();
     this.refill();
     return true;
   }
@@ -565,7 +551,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
   onDisconnect(): void {
     this.watchdog.recovery.cancel();
     this.backoff.reset();
-    this.forgetRequests();
+    this.writeOffPulls();
     if (this.outcome) this.endFetchIfDone();
     // An import's way back for replies ends with the connection, yet the server would serve the old pulls for as
     // long as their inbox has a subscriber. What it sent them would wait out `ack_wait`.
@@ -583,7 +569,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
   /** Writes off the open requests, finds or replaces the consumer, and then calls `resume()`. */
   private recover(): void {
     if (!this.core.connected || this.state !== "running") return;
-    this.forgetRequests();
+    this.writeOffPulls();
     if (this.owner.onLost) return this.owner.onLost();
     if (!this.options.bind) return this.watchdog.recovery.start("recovering");
     this.share?.traffic.expect(undefined);
@@ -619,17 +605,10 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     return refills ? [] : ["stream"];
   }
 
-  private forgetRequests(): void {
-    if (this.credit.requested.messages > 0) this.distrustCredit();
-    this.generation++;
-    this.guarded = false;
-    this.credit.forget();
+  private writeOffPulls(): void {
+    this.open.writeOff();
     this.window?.meter.onPullEnded();
     this.share?.leave();
-  }
-
-  private distrustCredit(): void {
-    this.forgottenUntil = Math.max(this.forgottenUntil, this.pullsEndAt);
   }
 
   // The end
@@ -675,32 +654,21 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
   }
 
   withdraw(): Promise<unknown> | undefined {
-    const { consumer, core, credit, subscription } = this;
+    const { consumer, core, open, subscription } = this;
     if (this.state !== "running") return this.unsubscribed;
     this.state = "stopping";
     this.watchdog.stop();
     this.share?.leave();
     clearTimeout(this.deadlineTimer);
-    const remain = (): boolean =>
-      credit.requested.messages > 0 || performance.now() < this.forgottenUntil + TRANSIT_MS;
-    if (
-      !core.connected ||
-      core.isClosed() ||
-      subscription.isClosed() ||
-      !(this.expectsMessages() || remain())
-    ) {
-      subscription.unsubscribe();
-      return undefined;
-    }
+    const reachable = core.connected && !core.isClosed() && !subscription.isClosed();
+    if (!reachable || !(this.expectsMessages() || open.remain())) return void subscription.unsubscribe();
     if (!consumer.expectsAcks) return (this.unsubscribed = subscription.drain());
-    this.withdrawal = new Withdrawal(consumer, subscription, {
-      sentAt: this.pulledAt,
-      remain,
-      short:
-        this.pull.alwaysShort &&
-        Math.max(this.pullsEndAt, this.forgottenUntil) <= this.pulledAt + SHORT_PULL_MS,
-      worthAsking: () => !this.options.bind && this.holdsAny(),
-    });
+    this.withdrawal = new Withdrawal(
+      consumer,
+      subscription,
+      open,
+      () => !this.options.bind && this.holdsAny(),
+    );
     return (this.unsubscribed = this.withdrawal.unsubscribed);
   }
 

@@ -45,13 +45,13 @@ export interface ReaderOwner {
 
 /** Pulls for its owner, through reconnects and elections. A drain of the connection is left to the owner. */
 export interface Reader {
-  /** Whether it is pulling, or would if it had room. */
+  /** Whether the reader is pulling, or would if it had room. */
   readonly healthy: boolean;
-  /** How many messages it may hold now. */
+  /** How many messages the reader may hold now. */
   readonly limit: number;
   /**
    * The most unsettled messages that the owner may hold now, those that it has released but not settled included.
-   * That is the free room of `max_ack_pending`, or `Infinity` without one. Where a redelivery could cost a message,
+   * This is the free room of `max_ack_pending`, or `Infinity` without one. Where a redelivery could cost a message,
    * it is 100, or `limit` if that is more. It follows the consumer's info, which reading it keeps fresh, so read it
    * at each decision. The reader does not enforce it.
    */
@@ -60,7 +60,7 @@ export interface Reader {
   readonly pinId: string;
   /** Frees the places of this many messages. */
   release(count: number): void;
-  /** While paused it asks for nothing new. What it has asked for still arrives. */
+  /** While paused the reader asks for nothing new. What it has asked for still arrives. */
   setPaused(paused: boolean): void;
   /** Asks until the owner holds this many, beyond the window and while paused too. Zero ends that. */
   holdAtLeast(count: number): void;

@@ -13,9 +13,9 @@ export type SourceState = "running" | "stopping" | "stopped";
 
 export interface Source {
   readonly state: SourceState;
-  /** How many messages came before it had stopped. */
+  /** How many messages came before the source had stopped. */
   readonly received: number;
-  /** Whether it holds more than nats.js would, by its own choice. */
+  /** Whether the source holds more than nats.js would, by its own choice. */
   readonly grown: boolean;
   /** Set from `withdraw()` on, if naks must wait for the server to drop pulls. */
   readonly withdrawal?: Withdrawal | undefined;

@@ -4,11 +4,11 @@ const CHECK_MS = 1000;
 
 /** A reader whose window can grow. */
 export interface GrowingReader {
-  /** Whether it takes no more messages, and only has those that it holds to get through. */
+  /** Whether the reader takes no more messages, and only has those that it holds to get through. */
   readonly stopped: boolean;
-  /** Whether it has asked for and holds more than nats.js would, by its own choice. */
+  /** Whether the reader has asked for and holds more than nats.js would, by its own choice. */
   readonly grown: boolean;
-  /** How many more messages it has than its present pace calls for. */
+  /** How many more messages the reader has than its present pace calls for. */
   surplus(): number;
   /** Hands back this many messages that the user has not seen. */
   shed(count: number): void;

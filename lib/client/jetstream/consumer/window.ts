@@ -13,9 +13,9 @@ const ACK_PENDING_SHARE = 0.8;
 export interface WindowSettings {
   /** The size of the window before it grows. */
   floor: number;
-  /** Its size however large the messages are. */
+  /** The least size, however large the messages are. */
   least: number;
-  /** Its only size, if the user gave one. */
+  /** The only size, if the user gave one. */
   fixed: number | undefined;
   /** A place below this is refilled at once. */
   minimum: number;

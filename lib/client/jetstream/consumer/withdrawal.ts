@@ -1,44 +1,24 @@
-import type { ConsumerInfo } from "@nats-io/jetstream";
 import { deferred } from "@nats-io/nats-core";
 import type { ConnectionListener, DrainLimits, RecordSubscription } from "../../connection/core";
 import { Backoff, retry } from "../../../util/retry";
 import { within } from "../../../util/waiting";
-import type { JetStreamContext } from "../api";
+import type { ConsumerHandle } from "./handle";
+import { type OpenPulls, SHORT_PULL_MS } from "./open-pulls";
 
 /** A server with gateways or leaf nodes serves a pull for 2 s, whether or not anyone listens. The rest is for transit. */
 export const PULL_GRACE_MS = 2250;
-/** How long a pull lasts whose end a stop waits for, and how much later than that the server may say so. */
-export const SHORT_PULL_MS = 500;
+/** How long after the end of a short pull the server may say so. */
 const SHORT_PULL_SLACK_MS = 5000;
 
-/** What a withdrawal needs of a consumer's handle. */
-interface PulledConsumer {
-  readonly context: JetStreamContext;
-  readonly isRemote: boolean;
-  probe(): Promise<ConsumerInfo>;
-}
-
-/** The pulls that a session has left on the server. */
-export interface OpenPulls {
-  /** When the last was sent, on the clock of `performance.now()`. */
-  sentAt: number;
-  /** False once they have all been filled or have expired. */
-  remain(): boolean;
-  /** Whether they last `SHORT_PULL_MS` at most. */
-  short: boolean;
-  /** Whether there is anything to hand back, and the JetStream API may be asked. */
-  worthAsking(): boolean;
-}
-
 /**
- * Takes back a session's pulls, and holds its hand-backs until the server has dropped them.
+ * Takes back a puller's pulls, and holds its hand-backs until the server has dropped them.
  *
  * An unsubscribe alone leaves a pull waiting. A nak'd message is offered to it and then goes to the back of the
  * queue or, across a gateway, is sent to no one and waits out `ack_wait`. CONSUMER.INFO makes the server drop the
  * pulls that no one listens to, once they are past their grace.
  *
  * A delivery that is between two servers at the unsubscribe reaches no one either, and no request cancels a pull.
- * Where that must not happen the pulls are short, and it listens until each has been filled or has expired.
+ * Where that must not happen the pulls are short, and the withdrawal listens until each has been filled or has expired.
  */
 export class Withdrawal implements ConnectionListener {
   /** Resolves when nothing more can arrive. */
@@ -52,9 +32,11 @@ export class Withdrawal implements ConnectionListener {
   private waitingBefore = 0;
 
   constructor(
-    private readonly consumer: PulledConsumer,
+    private readonly consumer: ConsumerHandle,
     private readonly subscription: RecordSubscription,
     private readonly pulls: OpenPulls,
+    /** Whether there is anything to hand back, and the JetStream API may be asked. */
+    private readonly worthAsking: () => boolean,
   ) {
     this.graceEnd = pulls.sentAt + PULL_GRACE_MS;
     consumer.context.core.addListener(this);
@@ -112,7 +94,7 @@ export class Withdrawal implements ConnectionListener {
   private async countWaiting(): Promise<void> {
     const { consumer, pulls } = this;
     await new Promise<void>((resolve) => consumer.context.core.afterArrivals(resolve));
-    if (pulls.remain() && pulls.worthAsking()) this.waitingBefore = (await consumer.probe()).num_waiting;
+    if (pulls.remain() && this.worthAsking()) this.waitingBefore = (await consumer.probe()).num_waiting;
   }
 
   private untilEnded(): Promise<void> {
@@ -137,7 +119,7 @@ export class Withdrawal implements ConnectionListener {
     const { consumer, pulls } = this;
     const waiting = new Error("the pull is still waiting");
     const check = async (): Promise<void> => {
-      if (!pulls.worthAsking() || !pulls.remain()) return;
+      if (!this.worthAsking() || !pulls.remain()) return;
       const young = performance.now() < this.graceEnd;
       const { num_waiting } = await consumer.probe();
       if (young && num_waiting > 0 && num_waiting >= this.waitingBefore) throw waiting;
