@@ -91,6 +91,25 @@ const cases: Record<string, Case> = {
       await group.stop();
     },
   },
+  namedGroup: {
+    rows: [...CONSUME, "`joinGroup`", "`joinGroup` with a `name`"],
+    layout: (name) => {
+      const subject_transform = {
+        src: `in.${name}.*`,
+        dest: `out.${name}.{{partition(1,1)}}.{{wildcard(1)}}`,
+      };
+      return { streams: [{ name, subjects: [`in.${name}.*`], subject_transform }], written: `in.${name}` };
+    },
+    async run(site) {
+      await site.jsm.consumers.delete(site.name, CONSUMER);
+      await site.store("a");
+      const group = await site.js.joinGroup(site.name, { name: "books" }, (consumer) =>
+        consumer.process(() => {}),
+      );
+      await until(() => group.stats().completed === 1);
+      await group.stop();
+    },
+  },
   dedupe: {
     rows: [...CONSUME, "A `dedupe` bucket"],
     async run(site) {
@@ -121,6 +140,8 @@ function usersFor(place: string, row?: string) {
         .replace("DOMAIN", "hub")
         .replace("PREFIX", "owner.api"),
     );
+    // A group of one partition has one consumer.
+    if (form === "namedGroup") subjects.push(...subjects.map((each) => each.replace(CONSUMER, "books-0")));
     if (rows.includes("`deadLetter`")) subjects.push(`dead.${stream}`);
     if (rows.includes("`deadLetter`") && place === "imported")
       subjects.push("$JS.API.STREAM.NAMES", `$JS.API.STREAM.INFO.${names.DEAD}`);
@@ -137,7 +158,7 @@ function usersFor(place: string, row?: string) {
 const json = (value: unknown) => JSON.stringify(value, null, 1);
 const operator = { user: "operator", password: "p" };
 const authorization = (users: object[]) =>
-  `no_auth_user: operator, authorization { users: ${json([operator, ...users])} }`;
+  `no_auth_user: operator, authorization { timeout: 30, users: ${json([operator, ...users])} }`;
 const address = `127.0.0.1:${await unusedPort()}`;
 const [plain, hub, shared] = await Promise.all([
   startServer({ config: authorization(usersFor("plain")) }),
@@ -147,12 +168,13 @@ const [plain, hub, shared] = await Promise.all([
   }),
   startServer({
     // The page's own accounts, with users, and with the subjects that the cases publish to.
-    config: `no_auth_user: operator\n${/```text\n(accounts.*?)```/s.exec(page)![1]}`
-      .replace("OWNER {", `OWNER {\nusers: ${json([operator])}`)
-      .replace("GUEST {", () => `GUEST {\nusers: ${json(usersFor("imported", "An `apiPrefix`"))}`)
-      .replace(/^.*"orders\.>".*$/gm, (line) =>
-        ["in", "dead"].map((each) => line.replace("orders", each)).join("\n"),
-      ),
+    config:
+      `no_auth_user: operator, authorization { timeout: 30 }\n${/```text\n(accounts.*?)```/s.exec(page)![1]}`
+        .replace("OWNER {", `OWNER {\nusers: ${json([operator])}`)
+        .replace("GUEST {", () => `GUEST {\nusers: ${json(usersFor("imported", "An `apiPrefix`"))}`)
+        .replace(/^.*"orders\.>".*$/gm, (line) =>
+          ["in", "dead"].map((each) => line.replace("orders", each)).join("\n"),
+        ),
   }),
 ]);
 const leaf = await startServer({

@@ -1,3 +1,4 @@
+import { jetstream } from "nats-native";
 import { expect, test } from "vitest";
 import { startServer, until } from "../support/index.js";
 import { statusesOf } from "./worker/receiver/rig.js";
@@ -35,4 +36,14 @@ test("ackSync after a reconnect is sent unchecked for a user who may not ask abo
   await until(() => statuses.items.includes("reconnect"));
   expect(held.map((message) => message.ackSync())).toEqual([true, true]);
   expect((await jsm.consumers.info("B", "c")).num_ack_pending).toBe(0);
+});
+
+test("a refusal by the server of a domain, which names the subject without it, is no timeout", async () => {
+  const own = await startServer({
+    config: `jetstream { domain: hub }, authorization { users: [
+      { user: u, password: p, permissions: { publish: { deny: "$JS.API.STREAM.NAMES" } } }
+    ] }`,
+  });
+  const js = jetstream((await open(own.url, { user: "u", pass: "p" })).nc, { domain: "hub" });
+  await expect(js.feed("a")).rejects.toThrow(/Permissions Violation.*STREAM.NAMES/);
 });
