@@ -94,16 +94,17 @@ export class Intake {
   }
 
   /**
-   * Nothing new can start, so only running messages take places in the window. Asks for the rest of the window again.
+   * Nothing new can start, so asks again for the places of the messages that wait.
    *
+   * @param taken How many messages keep their places.
    * @param backlog How many more messages the server has. Into a backlog, a window that sizes itself doubles its reach.
    */
-  lookAhead(backlog: number): void {
+  lookAhead(taken: number, backlog: number): void {
     const { limit } = this.reader;
     const { size } = this.held;
     // Below this the reader's own pulls are still open.
     if (size < limit / 2) return;
-    const places = limit - this.held.count("running");
+    const places = limit - taken;
     const reach = this.options.prefetch === undefined ? Math.max(places, Math.min(size, backlog)) : places;
     const count = Math.min(reach, this.reader.capacity - size, this.room);
     if (this.wanted <= count / 4) this.wanted = count;

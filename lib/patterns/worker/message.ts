@@ -58,8 +58,13 @@ export class Lane {
   listed = false;
   rank = 0;
   retrying = false;
+  /** Whether the lane has nothing left, and is only kept for the next message of its key. */
+  idle = false;
 
-  constructor(readonly key: string | undefined) {}
+  constructor(
+    readonly key: string | undefined,
+    readonly mayBeKept = true,
+  ) {}
 }
 
 /** One run of the application's code, on one message or a batch. */
@@ -71,6 +76,8 @@ export class Task {
   over = false;
   /** The application has succeeded, and only its acks are left. A stop leaves the task alone. */
   committed = false;
+  /** A receiver's batch has been open for `keepAlive.max`, and is no longer kept from redelivery. */
+  expired = false;
   /** Set by the driver. Takes the task from the application. */
   call: { abort(reason: Error): void } | undefined = undefined;
   /** Set for a trial, and resolved when the task is over. */

@@ -139,7 +139,7 @@ export class Runner implements RunnerParts, ConnectionListener {
     if (earlier) {
       // Keep-alive came too late, as after a lost connection. One ack settles both deliveries.
       if (earlier.unsettled) earlier.adopt(message);
-      else message.release();
+      if (!earlier.unsettled || earlier.task?.expired) message.release();
       intake.free();
     } else {
       held.arrive(message);
@@ -213,9 +213,14 @@ export class Runner implements RunnerParts, ConnectionListener {
     return this.active + this.held.reserved < this.settings.concurrency;
   }
 
+  private lookAhead(): void {
+    const { held, settings } = this;
+    this.intake.lookAhead(held.count("running") + held.reserved * settings.size, this.backlog);
+  }
+
   private refill(): void {
     const { held, intake } = this;
-    if (this.lacksWork) intake.lookAhead(this.backlog);
+    if (this.lacksWork) this.lookAhead();
     else if (held.size === held.count("running")) intake.askFor(0);
     intake.refill();
   }
@@ -239,7 +244,7 @@ export class Runner implements RunnerParts, ConnectionListener {
         return iteratorBudget.defer(this.resumeTasks);
       }
       // Retries alone can keep every handler busy, and must not keep new messages out.
-      if (this.lacksWork) this.intake.lookAhead(this.backlog);
+      if (this.lacksWork) this.lookAhead();
       const task = trials.alone ?? new Task(schedule.take(this.settings.size));
       if (this.batchTimer && held.count("queued") === 0) {
         clearTimeout(this.batchTimer);

@@ -1,6 +1,12 @@
 import { Heap } from "../../util/heap";
 import { Lane, type WorkerMessage } from "./message";
 
+/**
+ * Empty lanes are kept for their keys' next messages while there are no more lanes than this, since deleting and adding
+ * one costs a twentieth of a message's time. Not a large message's: its key may be a slice that keeps the payload alive.
+ */
+const KEPT_LANES = { count: 2048, messageBytes: 2048 };
+
 export interface ScheduleOwner {
   /** The size of the largest batch that a message may be in. A batch's messages all have the same. */
   batchLimitOf(message: WorkerMessage): number;
@@ -14,6 +20,8 @@ export class Schedule {
   private available = 0;
   /** The listed lanes that would not start with a retry. */
   private freshLanes = 0;
+  /** The lanes in `lanes` that are empty and not locked. */
+  private idleLanes = 0;
   private tickets = 0;
   private readonly unkeyed = new Lane(undefined);
   private readonly unkeyedRetries = new Lane(undefined);
@@ -49,7 +57,9 @@ export class Schedule {
 
   add(message: WorkerMessage, key: string | undefined): void {
     let lane = key === undefined ? this.unkeyed : this.lanes.get(key);
-    if (!lane) this.lanes.set(key!, (lane = new Lane(key)));
+    if (!lane) this.lanes.set(key!, (lane = new Lane(key, message.size() <= KEPT_LANES.messageBytes)));
+    if (lane.idle) this.idleLanes--;
+    lane.idle = false;
     message.ticket = ++this.tickets;
     this.insert(message, lane, lane.last);
   }
@@ -109,7 +119,7 @@ export class Schedule {
     const { ready, merging, owner } = this;
     const keyless = (this.unkeyed.first ? 1 : 0) + (this.unkeyedRetries.first ? 1 : 0);
     // Some keys are left for the batches that can run beside this one.
-    const share = Math.min(size, Math.ceil((this.lanes.size + keyless) / this.concurrency));
+    const share = Math.min(size, Math.ceil((this.lanes.size - this.idleLanes + keyless) / this.concurrency));
     for (let count = 0; count < share && this.first; count++) merging.push(ready.pop()!);
 
     const batch: WorkerMessage[] = [];
@@ -162,11 +172,18 @@ export class Schedule {
     this.list(lane);
   }
 
-  /** Lists a lane that may start, and forgets one that has nothing left. */
+  private retire(lane: Lane): void {
+    if (lane.key === undefined || lane.idle) return;
+    lane.idle = lane.mayBeKept && this.lanes.size <= KEPT_LANES.count;
+    if (lane.idle) this.idleLanes++;
+    else this.lanes.delete(lane.key);
+  }
+
+  /** Lists a lane that may start, and retires one that has nothing left. */
   private list(lane: Lane): void {
     const { first, key } = lane;
     if (lane.listed || lane.locks > 0) return;
-    if (!first) return void (key !== undefined && this.lanes.delete(key));
+    if (!first) return this.retire(lane);
     lane.listed = true;
     lane.rank = first.ticket;
     lane.retrying = key === undefined ? lane === this.unkeyedRetries : first.ownRetry?.requeued === true;

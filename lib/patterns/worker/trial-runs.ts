@@ -21,7 +21,8 @@ export class TrialRuns {
 
   /** False for a task without suspects, which the caller runs. */
   takeOver(task: Task): boolean {
-    if (task !== this.alone && !(task.messages.some(this.isSuspect) && this.marks.usable)) return false;
+    const hasSuspects = this.runner.policy.suspectAt < Infinity && task.messages.some(this.isSuspect);
+    if (task !== this.alone && !(hasSuspects && this.marks.usable)) return false;
     void this.start(task);
     return true;
   }

@@ -1,6 +1,6 @@
 // A key never goes back: after any fault it ends on its newest message.
 import { setTimeout as sleep } from "node:timers/promises";
-import { deferred } from "nats-native";
+import { deferred, type Msg } from "nats-native";
 import { describe, expect, test } from "vitest";
 import { FinishedSequences } from "../../../lib/patterns/worker/order/finished.js";
 import { collect } from "../../conformance/clients.js";
@@ -142,18 +142,31 @@ test.each([0, 31_000])(
 // of that message as its first.
 test("messages that went to a dead replica's pull keep their order", async () => {
   const own = await startServer({ config: `leafnodes { listen: "127.0.0.1:${await unusedPort()}" }` });
-  const t = await setup(own.url, { ackWait: 1000 });
-  const dead = await t.join();
-  dead.nc.publish(`$JS.API.CONSUMER.MSG.NEXT.${t.stream}.work`, JSON.stringify({ batch: 2, expires: 5e9 }), {
-    reply: dead.nc.subscribe("dead.inbox").getSubject(),
-  });
-  await until(async () => (await t.info()).num_waiting === 1);
-  await dead.nc.close();
-  await t.publish("a1", "a2", "a3", "a4");
-  const runs: number[] = [];
-  await t.consumer.process(({ seq }) => runs.push(seq), { key: bySubject });
+  const t = await setup(own.url, { max_ack_pending: 1 });
+  const pull = (reply: string) =>
+    t.nc.publish(`$JS.API.CONSUMER.MSG.NEXT.${t.stream}.work`, '{"batch":1,"expires":5000000000}', { reply });
+  await t.publish("first", "a1", "a2", "a3", "a4");
+  const first = await t.consumer.next();
+  // Two pulls wait at the limit and are then served together: a1 reaches no one, and a2 another client.
+  const elsewhere: Msg[] = [];
+  t.nc.subscribe("alive", { callback: (_, message) => void elsewhere.push(message) });
+  const dead = t.nc.subscribe("dead");
+  for (const reply of ["dead", "alive"]) pull(reply);
+  await until(async () => (await t.info()).num_waiting === 2);
+  await dead.drain();
+  await t.jsm.consumers.update(t.stream, "work", { max_ack_pending: 100 });
+  await first!.ackAck();
+  await until(() => elsewhere.length === 1);
+
+  const runs: string[] = [];
+  const worker = await t.consumer.process((message) => runs.push(message.string()), { key: bySubject });
+  await until(
+    () =>
+      worker.stats().completed === 3 || (worker.stats().waiting > 0 && worker.health().state === "standby"),
+  );
+  elsewhere[0].respond("-NAK");
   await t.finished();
-  expect(runs).toEqual(upTo(4));
+  expect(runs).toEqual(["a1", "a2", "a3", "a4"]);
 });
 
 test("a worker that waits alone spends no delivery, and says what it waits for", async () => {

@@ -217,6 +217,7 @@ export class BatchReceiver implements Receiver {
     };
     if (keepAliveMax === undefined) return;
     const expire = (): void => {
+      task.expired = true;
       for (const message of messages) message.release();
       this.statuses.report(new KeepAliveExpiredError(messages[0].seq, messages[0].reply));
     };

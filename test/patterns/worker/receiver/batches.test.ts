@@ -128,6 +128,15 @@ test("reports a batch that outlasts keepAlive.max", async () => {
   ]);
 });
 
+test("a batch that outlasts keepAlive.max keeps being redelivered, also after it has come back here", async () => {
+  const { receiver, put, info } = await receiving(server, { ack_wait: nanos(150) });
+  const it = await receiver({ keepAlive: { max: 50 }, maxBatchWait: 1 });
+  await put("a");
+  await nextBatch(it);
+  await until(async () => (await info()).delivered.consumer_seq >= 4);
+  expect(it.health().inFlight).toBe(1);
+});
+
 test.each([
   [{}, 250],
   [{ max_ack_pending: 40 }, 10],
