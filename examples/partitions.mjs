@@ -16,9 +16,9 @@ const js = jsm.jetstream();
 await (process.argv[2] === undefined ? demonstrate() : serve());
 await nc.drain();
 
-/** One replica, until SIGTERM. */
+/** One replica, until SIGTERM or the end of its parent. */
 async function serve() {
-  const terminated = once(process, "SIGTERM");
+  const terminated = Promise.race([once(process, "SIGTERM"), once(process, "disconnect")]);
   const group = await js.joinGroup("EXAMPLE_PARTITIONS", { name: "books" }, (consumer) =>
     consumer.process((order) => js.send("example.booked", order.data), {
       key: ({ subject }) => subject,
@@ -28,7 +28,7 @@ async function serve() {
   process.send?.(group.assignments());
   await Promise.race([terminated, group.closed()]);
   await group.stop();
-  process.disconnect();
+  if (process.connected) process.disconnect();
 }
 
 async function demonstrate() {
