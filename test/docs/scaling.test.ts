@@ -76,7 +76,8 @@ it("changing the number of partitions under load loses and reorders nothing", as
     let booked = 0, misplaced = 0, sent = 0;
     const book = async (msg) => {
       const [account, round] = msg.json();
-      await new Promise((resolve) => setTimeout(resolve, 2));
+      // The old partitions outlast the joining of the new group, if that does not wait for them.
+      if (msg.subject.startsWith("partition.")) await new Promise((resolve) => setTimeout(resolve, 300));
       if (round !== next[account]++) misplaced++;
       booked++;
     };

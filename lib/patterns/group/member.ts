@@ -187,7 +187,8 @@ export class Member implements Group, ConnectionListener {
     this.rebalance(await persist(this.context, () => membership.read(), retryIf));
     await membership.renew().catch((error: unknown) => {
       if (classify(error) === "forbidden") throw error;
-      this.onHeartbeatFailed(error);
+      // A bucket that was just created may not listen yet. The next heartbeat writes again.
+      if (!isTransient(error)) this.onHeartbeatFailed(error);
     });
   }
 
