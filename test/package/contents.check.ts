@@ -22,7 +22,7 @@ test("holds nothing but what runs, compiles, explains or gives notice", () => {
   const needed = [
     /^(package\.json|[A-Z]+\.md|LICENSE|NOTICE)$/,
     /^dist\/.*\.(js|d\.ts)$/,
-    /^docs\/[\w-]+\.(md|svg)$/,
+    /^docs\/[\w-]+\.md$/,
     /^examples\//,
     /^prebuilds\/.*\.node$/,
     /^native\/(?!test\/).*\.(cc|h|map)$/,
