@@ -14,8 +14,6 @@ namespace {
 // Large enough to make the system call cheap, small enough that reading is never put off for long.
 constexpr uint32_t kRunBytes = 128 * 1024;
 
-constexpr uint32_t kShortRunBytes = 32 * 1024;
-
 // A server that has accepted a CONNECT line accepts any of this length.
 constexpr size_t kShortLine = 128;
 
@@ -121,7 +119,7 @@ OutboundQueue::Run OutboundQueue::FillRun() {
 OutboundQueue::Run OutboundQueue::FillShortRun() {
   return Fill([](const Command& next, uint32_t bytes) {
     const bool blocks = next.op == Op::kAckSync || next.op == Op::kRequestSync || next.op == Op::kGetMessage;
-    return !blocks && bytes + next.size <= kShortRunBytes;
+    return !blocks && bytes + next.size <= kRunBytes;
   });
 }
 
