@@ -51,6 +51,7 @@ describe("close", () => {
     const messages = await (await consumer()).consume();
     let shutDown;
     for await (const message of messages) {
+      await until(() => messages.getReceived() === 3);
       shutDown ??= messages.close().then(() => nc.close());
       await sleep(message.seq === 1 ? 1200 : 0);
       message.ack();

@@ -218,6 +218,24 @@ describe("under AckPolicy.All", () => {
     return { ...setup, held, sent };
   }
 
+  test.each([
+    ["comes again before what was handed back, whose acks would settle it", false, 3],
+    ["can still be acked after the loop", true, 4],
+  ])("the message on which a loop broke %s", async (_, acksLater, first) => {
+    const config = { ...longAckWait, ack_policy: AckPolicy.All };
+    const { consumer, info } = await withStream(native, server, { messages: 10, consumer: config });
+    const messages = await (await consumer()).consume();
+    let last;
+    for await (last of messages) {
+      await until(() => messages.getReceived() === 10);
+      if (last.seq === 3) break;
+      last.ack();
+    }
+    if (acksLater) last.ack();
+    await until(async () => (await info()).ack_floor.stream_seq === first - 1);
+    expect(await take(await (await consumer()).consume(), 11 - first)).toEqual(range(first, 10));
+  });
+
   test("a run of acks leaves as fewer, which end in the highest", async () => {
     const { held, sent, allAcked } = await holding(1000);
     for (const message of held) message.ack();

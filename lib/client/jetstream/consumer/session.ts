@@ -37,6 +37,8 @@ export class Session<S extends Source = Source> implements ConsumerMessages, Sou
   private toShed = 0;
   /** How many more arrivals the loop may have. Limited once a grown window has been told to stop. */
   private allowance = Infinity;
+  /** The message on which the user broke or threw. */
+  private leftOn: Delivery | undefined;
 
   constructor(
     private readonly consumer: ConsumerHandle,
@@ -78,6 +80,7 @@ export class Session<S extends Source = Source> implements ConsumerMessages, Sou
       else callback(message);
     } catch (thrown) {
       message.release();
+      this.leftOn = message;
       return this.stop(asError(thrown));
     }
     this.onFinished(message);
@@ -154,9 +157,23 @@ export class Session<S extends Source = Source> implements ConsumerMessages, Sou
     const { withdrawal } = this.source;
     if (messages.length === 0) return;
     if (!this.consumer.expectsAcks) return messages.forEach((message) => message.release());
-    const nak = (): void => messages.forEach((message) => message.nak());
+    const nak = (): void => {
+      this.requeueLeftOn();
+      for (const message of messages) message.nak();
+    };
     if (withdrawal) withdrawal.hold(nak);
     else nak();
+  }
+
+  /**
+   * Under `AckPolicy.All`, the next reader's ack of a message that was handed back would settle the one on which the
+   * user threw. So that one goes first, by a nak that leaves the user free to ack it after the loop.
+   */
+  private requeueLeftOn(): void {
+    const { leftOn, core } = this;
+    this.leftOn = undefined;
+    if (this.consumer.cumulative && leftOn?.hasMetadata && !leftOn.settlement && core.writable)
+      core.publishUnbuffered(leftOn.reply, "-NAK");
   }
 
   stop(error?: Error): void {
@@ -220,6 +237,7 @@ export class Session<S extends Source = Source> implements ConsumerMessages, Sou
   private onLoopLeft(unread: Delivery[], current: Delivery | undefined): void {
     this.source.end();
     if (current) this.abandon(current);
+    this.leftOn = current;
     this.letGo(unread);
     this.finish();
   }
