@@ -125,6 +125,15 @@ describe.each(["all", "explicit"])("large messages under ack_policy %s come agai
   });
 });
 
+test("under AckPolicy.All, a break while a pull is being filled leaves none to be settled unseen", async () => {
+  const reader = await connected();
+  for (const count of [1, 1, 2, 5]) {
+    const consumer = await reader.consumer("HALF", { ack_policy: "all" });
+    const before = await take(await consumer.consume(), count);
+    expect([...before, ...(await take(await consumer.consume(), 60 - count))]).toEqual(range(1, 60));
+  }
+});
+
 test("each of hundreds of idle consumers gets its message with the pull that it has open", async () => {
   const count = 300;
   await addStream("IDLE");

@@ -20,6 +20,8 @@ export class OpenPulls {
   constructor(
     private readonly credit: Credit,
     private readonly alwaysShort: boolean,
+    /** The consumer's sequence of the last delivery that is known to be over. */
+    public lastDelivery: number,
   ) {}
 
   /** Whether all of them end within `SHORT_PULL_MS` of the last, so that a stop can wait for that. */

@@ -115,6 +115,8 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     const { bind = false, held = 0 } = options;
     const core = (this.core = consumer.context.core);
     const inbox = this.newInbox();
+    // A handle that was made from an info of the user's own may lack its counts.
+    const { delivered }: Partial<ConsumerInfo> = consumer.cached;
     const limits = limitsOf(consumer.cached.config);
     core.checkCanSubscribe(inbox);
     this.origin = consumer.origin(bind, owner);
@@ -129,7 +131,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
 
     this.credit = new Credit(pull.limit, pull.threshold);
     this.credit.held.messages = held;
-    this.open = new OpenPulls(this.credit, pull.alwaysShort);
+    this.open = new OpenPulls(this.credit, pull.alwaysShort, delivered?.consumer_seq ?? 0);
     // A fetch beyond the consumer's limit is asked for whole, so that the server refuses it.
     const cuts = pull.refills || (pull.limit.messages > 1 && pull.limit.messages <= limits.messages);
     if (cuts && pull.limit.bytes === 0)
@@ -213,10 +215,11 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     const pinId = this.pinOf(message)?.id ?? this.pinId;
     if (pinId !== this.pinId) this.notify({ type: "consumer_pinned", id: (this.pinId = pinId) });
     this.credit.arrive(this.bytesOf(message));
+    this.open.lastDelivery = batch.deliverySequence(at);
     if (!this.share || this.state !== "running") return;
     const pending = batch.pending(at);
     const redelivered = batch.deliveryCount(at) > 1;
-    this.window?.meter.onArrival(batch.deliverySequence(at), pending);
+    this.window?.meter.onArrival(this.open.lastDelivery, pending);
     this.room?.onArrival(redelivered);
     this.share.onArrival(batch.size(at), pending, redelivered);
     this.share.count(this.credit.requested.messages);
@@ -663,12 +666,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     const reachable = core.connected && !core.isClosed() && !subscription.isClosed();
     if (!reachable || !(this.expectsMessages() || open.remain())) return void subscription.unsubscribe();
     if (!consumer.expectsAcks) return (this.unsubscribed = subscription.drain());
-    this.withdrawal = new Withdrawal(
-      consumer,
-      subscription,
-      open,
-      () => !this.options.bind && this.holdsAny(),
-    );
+    this.withdrawal = new Withdrawal(consumer, subscription, open, !this.options.bind, () => this.holdsAny());
     return (this.unsubscribed = this.withdrawal.unsubscribed);
   }
 

@@ -39,6 +39,8 @@ export class Session<S extends Source = Source> implements ConsumerMessages, Sou
   private allowance = Infinity;
   /** The message on which the user broke or threw. */
   private leftOn: Delivery | undefined;
+  /** The ack subject of the last message that was handed back under `AckPolicy.All`. */
+  private lastHandedBack: string | undefined;
 
   constructor(
     private readonly consumer: ConsumerHandle,
@@ -160,6 +162,7 @@ export class Session<S extends Source = Source> implements ConsumerMessages, Sou
     const nak = (): void => {
       this.requeueLeftOn();
       for (const message of messages) message.nak();
+      if (this.consumer.cumulative) this.lastHandedBack = messages.at(-1)?.reply;
     };
     if (withdrawal) withdrawal.hold(nak);
     else nak();
@@ -245,9 +248,15 @@ export class Session<S extends Source = Source> implements ConsumerMessages, Sou
   private finish(): void {
     this.settings.filter?.onEnd?.();
     this.source.dispose();
-    afterHandBacks(this.source, this.consumer.expectsAcks, () => {
+    const done = (): void => {
       this.notifications.end();
       this.ended.resolve(this.failure);
+    };
+    afterHandBacks(this.source, this.consumer.expectsAcks, () => {
+      const { core, lastHandedBack } = this;
+      if (!lastHandedBack || !core.connected || core.isClosed()) return done();
+      // The server takes acks in order but apart from pulls, so the next reader could overtake the naks.
+      core.requestBuffered(lastHandedBack, "+WPI", STOP_TIMEOUT_MS).then(done, done);
     });
   }
 

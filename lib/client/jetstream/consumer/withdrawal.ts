@@ -4,11 +4,14 @@ import { Backoff, retry } from "../../../util/retry";
 import { within } from "../../../util/waiting";
 import type { ConsumerHandle } from "./handle";
 import { type OpenPulls, SHORT_PULL_MS } from "./open-pulls";
+import { showsLostPull } from "./pull-request";
 
 /** A server with gateways or leaf nodes serves a pull for 2 s, whether or not anyone listens. The rest is for transit. */
 export const PULL_GRACE_MS = 2250;
 /** How long after the end of a short pull the server may say so. */
 const SHORT_PULL_SLACK_MS = 5000;
+/** Deliveries to other readers look like ones that are on their way here, so the wait for those is bounded. */
+const QUIET_TIMEOUT_MS = 1000;
 
 /**
  * Takes back a puller's pulls, and holds its hand-backs until the server has dropped them.
@@ -35,8 +38,10 @@ export class Withdrawal implements ConnectionListener {
     private readonly consumer: ConsumerHandle,
     private readonly subscription: RecordSubscription,
     private readonly pulls: OpenPulls,
-    /** Whether there is anything to hand back, and the JetStream API may be asked. */
-    private readonly worthAsking: () => boolean,
+    /** Whether the JetStream API may be asked. */
+    private readonly mayAsk: boolean,
+    /** Whether there is anything to hand back. */
+    private readonly holdsAny: () => boolean,
   ) {
     this.graceEnd = pulls.sentAt + PULL_GRACE_MS;
     consumer.context.core.addListener(this);
@@ -85,10 +90,36 @@ export class Withdrawal implements ConnectionListener {
         // What is sent across a gateway counts as delivered, so someone must listen for as long as that can happen.
         await within(this.done, graceEnd);
       } else {
+        if (consumer.cumulative && this.mayAsk) await this.untilQuiet().catch(() => undefined);
         await Promise.race([this.countWaiting(), this.done]).catch(() => undefined);
       }
     }
     await this.drain();
+  }
+
+  /**
+   * Waits while the server is filling the pulls. What it could not deliver it would queue ahead of the naks, and the
+   * next reader's cumulative ack would then settle the earlier messages unseen.
+   */
+  private untilQuiet(): Promise<void> {
+    const { consumer, pulls } = this;
+    const filling = new Error("a pull is being filled");
+    const check = async (): Promise<void> => {
+      if (!pulls.remain()) return;
+      const { lastDelivery } = pulls;
+      const info = await consumer.probe();
+      if (info.delivered.consumer_seq > lastDelivery || showsLostPull(info, undefined)) throw filling;
+    };
+    return retry(check, {
+      backoff: new Backoff({ maxDelay: 100 }),
+      signal: this.ended.signal,
+      deadline: performance.now() + QUIET_TIMEOUT_MS,
+      retryIf: (error) => error === filling,
+    });
+  }
+
+  private worthAsking(): boolean {
+    return this.mayAsk && this.holdsAny();
   }
 
   private async countWaiting(): Promise<void> {
