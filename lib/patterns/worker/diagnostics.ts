@@ -50,7 +50,7 @@ export interface BatchTraceContext extends Omit<ProcessContext, "message"> {
   messages: readonly JsMsg[];
 }
 
-/** Those of this thread that have not ended. */
+/** This thread's workers and receivers that have not ended. */
 export const running = new Set<Counted>();
 export const outcomeChannel = channel("nats-native:outcome");
 export const batchChannel = tracingChannel<unknown, BatchTraceContext>("nats-native:batch");

@@ -78,7 +78,7 @@ export class HandlerCall {
       timeout <= keepAliveMax
         ? Object.assign(new TimeoutError(), { message })
         : new KeepAliveExpiredError(task.messages[0].seq, task.messages[0].reply));
-    // Its keys stay locked until the handler has really ended.
+    // The task's keys stay locked until the handler has really ended.
     for (const { lane } of task.messages) runner.schedule.lock(lane!);
     runner.deactivate(task);
     call.abort(error);

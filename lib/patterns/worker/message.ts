@@ -25,7 +25,7 @@ export class History {
   expectedDelivery = 0;
   /** The message was given up without a copy, so its remaining deliveries are nak'd unseen. */
   exhausted = false;
-  /** Its dead letter was refused for its size. */
+  /** The message's dead letter was refused for its size. */
   tooLarge = false;
 }
 
@@ -52,7 +52,7 @@ export class Lane {
   first: WorkerMessage | undefined = undefined;
   last: WorkerMessage | undefined = undefined;
   size = 0;
-  /** Its messages that have started and are not done, and timed-out handlers that run on. Any keeps the rest waiting. */
+  /** Counts the key's started messages, and its timed-out handlers that run on. The rest wait until this is zero. */
   locks = 0;
   /** Whether the lane is among those that may start, its place there, and whether it would start with a retry. */
   listed = false;
@@ -72,7 +72,7 @@ export class Task {
   /** Whether the task counts towards `concurrency`, and whether the application has it. */
   active = true;
   started = false;
-  /** Its outcome has been acted on, or a stop has cut it short. */
+  /** The task's outcome has been acted on, or a stop has cut the task short. */
   over = false;
   /** The application has succeeded, and only its acks are left. A stop leaves the task alone. */
   committed = false;

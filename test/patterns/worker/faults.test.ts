@@ -30,16 +30,21 @@ const printed = (fixtures: Fixture[], word: string) =>
 test("two competing workers run each job once, with handlers three times as long as ack_wait", async () => {
   const t = await setup(server.url, { ackWait: 1500 });
   const runs: number[][] = [[], []];
+  // A message of another consumer that nothing keeps alive shows how often ack_wait has passed.
+  const control = await setup(server.url, { ackWait: 1500 });
+  let deliveries = 0;
+  await control.consumer.consume({ callback: () => void deliveries++ });
   for (const mine of runs) {
     const handler = async ({ seq }: { seq: number }) => {
       mine.push(seq);
-      await sleep(1500);
+      await until(() => deliveries > 1);
       if (seq === 1) blockThread(2000);
-      await sleep(3000);
+      await until(() => deliveries > 3);
     };
     await (await t.join()).consumer.process(handler, { concurrency: 3, prefetch: 0 });
   }
   await t.publish(...range(5));
+  await control.publish("x");
   expect((await t.finished()).delivered.consumer_seq).toBe(5);
   expect(runs.flat().sort(numerically)).toEqual([1, 2, 3, 4, 5]);
   expect(runs.map(({ length }) => length).sort()).toEqual([2, 3]);

@@ -41,6 +41,18 @@ const cases = ["keyed", "batches", "keyed batches"].flatMap((form, at) =>
   [1, 3].map((replicas, other) => ({ form, replicas, variant: 2 * at + other + at })),
 );
 
+test("the ledger's checks see an old copy and a repeat, and allow a takeover after a lost ack", () => {
+  const keys = new Map([1, 2].map((seq) => [seq, "a"]));
+  const run = (seq: number, pid: number, delivery: number) =>
+    ["start", "done"].map((event) => ({ event, seq, pid, delivery }));
+  const before = [...run(1, 7, 2), ...run(2, 7, 2)];
+  const faultsAfter = (pid: number, delivery: number) =>
+    goingBack([...before, ...run(1, pid, delivery)], keys);
+  expect([faultsAfter(8, 1), faultsAfter(7, 3), faultsAfter(8, 3)].map(({ length }) => length)).toEqual([
+    1, 1, 0,
+  ]);
+});
+
 describe.each(SEEDS)("seed %i", (round) => {
   test.concurrent.each(cases)(
     "$form on $replicas servers",

@@ -27,7 +27,7 @@ const SHARED_GAPS = 3;
 /**
  * Lets a message start only when every earlier unsettled message of its consumer is in this worker's hands.
  *
- * That holds for as long as each arrival is a first delivery whose delivery sequence follows the last, and the gate is
+ * The rule holds for as long as each arrival is a first delivery whose delivery sequence follows the last, and the gate is
  * then open. After any other, arrivals wait until the consumer's info shows that this worker holds all unsettled
  * messages, or the earliest. Three things keep that count true:
  *
@@ -145,7 +145,7 @@ export class OrderGate {
         [progressAt, gaps] = [now, this.gaps];
       floor = info?.ack_floor.stream_seq ?? floor;
 
-      // The missing messages come only to a pull. That may bring fresh ones instead, so it asks for few.
+      // The missing messages come only to a pull. A pull may bring fresh ones instead, so few are asked for.
       if (redeliveries > 0) {
         intake.askFor(Math.min(missing, FIRST_REDELIVERIES + 4 * redeliveries));
       } else if (now - progressAt >= IDLE_MS && (intake.room > 0 || now - pulledAt >= ackWait)) {

@@ -25,7 +25,7 @@ const KNOWN = [
   "keepAlive",
   "group",
 ] as const;
-/** It goes into a subject, a third longer, and the server takes protocol lines of 4 KiB. */
+/** An id goes into a subject in base64, and the server takes protocol lines of 4 KiB. */
 const MAX_ID_BYTES = 512;
 
 /** A pull that crosses the deletion of its consumer gets no answer, and only missed heartbeats tell. */

@@ -237,7 +237,7 @@ export class BatchReceiver implements Receiver {
     runner.end(task);
     decide(task.messages);
     runner.advance();
-    // Those of the messages that were acked by hand.
+    // Saves the ids of the messages that were acked by hand.
     await this.saveIds(performance.now() + runner.consumer.context.timeout);
     this.iterator.endSettling();
     runner.advance();

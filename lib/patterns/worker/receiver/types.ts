@@ -34,7 +34,7 @@ export type ReceiverStatus =
  * InvalidOperationError, and leaves the batch open. Leaving the loop closes the receiver, and naks an open batch.
  */
 export interface Receiver extends AsyncIterable<JsMsg[]>, AsyncDisposable {
-  /** It never changes. */
+  /** The `id` option or its default, which never changes. */
   readonly id: string;
   /**
    * Acks what was not settled by hand, resolves once the server has confirmed each ack, and lets the next batch
@@ -70,7 +70,7 @@ export interface Receiver extends AsyncIterable<JsMsg[]>, AsyncDisposable {
   close(options?: { timeout?: number }): Promise<void>;
   /**
    * Hands over what was already received, deletes the durable consumer and the stored dedupe ids, and reports
-   * `removed`. It waits for the loop to settle those batches, so do not await it there; and for a connection.
+   * `removed`. Waits for a connection, and for the loop to settle those batches, so do not await it in the loop.
    *
    * @throws InvalidOperationError if it was opened by name, or is removed already. The reason of `signal`, after
    * which receiving goes on and it can be called again.
