@@ -109,7 +109,7 @@ describe("the byte budget", () => {
     const share = new BudgetShare(budget, new Traffic());
     share.onArrival(size, pending, false);
     const requested = Math.min(4096, share.maxRequested());
-    share.count(requested);
+    share.setRequested(requested);
     return { share, requested };
   }
 

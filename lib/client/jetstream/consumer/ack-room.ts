@@ -14,7 +14,10 @@ const MAX_REDELIVERED = 100;
  * is harmless. Both come from the consumer's info, which is asked for only while a reader wants to grow.
  */
 export class AckRoom {
-  /** The server's count of unacked messages, less this reader's own. Negative if some of those have timed out. */
+  /**
+   * The server's count of unacked messages, less `own`. It is too low by as much as `own` is too high: by messages that
+   * timed out, or that came from an earlier reader and were settled there.
+   */
   others: number;
   private redelivered: number;
   private received: number;

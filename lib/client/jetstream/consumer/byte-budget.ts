@@ -123,7 +123,7 @@ export class BudgetShare {
   }
 
   /** Tells the budget how many messages are requested now. */
-  count(requested: number): void {
+  setRequested(requested: number): void {
     const { size } = this.traffic;
     if (this.behind && size > 0) this.set(1, Math.ceil(requested * size));
     else this.leave();

@@ -29,7 +29,6 @@ export class PullHandle extends ConsumerHandle {
     return true;
   }
 
-  /** Starts to consume. */
   startConsume(options: PullSessionOptions | undefined, filter?: MessageFilter): Session {
     if (this.orderedUse) {
       throw new InvalidOperationError(

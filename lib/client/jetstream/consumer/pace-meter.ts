@@ -13,7 +13,7 @@ const SHARE_SAMPLE = 1000;
  */
 export class PaceMeter {
   /** The fraction of the consumer's recent deliveries that came to this reader. */
-  share = 1;
+  fraction = 1;
   private roundTrip: number | undefined;
   private spanStart: number | undefined;
   private handled = 0;
@@ -53,7 +53,7 @@ export class PaceMeter {
     const deliveries = deliverySequence - this.sampleStart;
     this.sampled++;
     if (deliveries > 0 && deliveries < SHARE_SAMPLE) return;
-    if (deliveries > 0) this.share = Math.min(1, this.sampled / deliveries);
+    if (deliveries > 0) this.fraction = Math.min(1, this.sampled / deliveries);
     this.sampleStart = deliverySequence;
     this.sampled = 0;
   }

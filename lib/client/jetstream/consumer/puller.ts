@@ -32,7 +32,7 @@ import {
   tagOf,
 } from "./pull-request";
 import type { Reader, ReaderOptions, ReaderOwner } from "./reader";
-import { guardedTerms, parseKeepAlive } from "./session-options";
+import { keepAliveFor, parseKeepAlive } from "./session-options";
 import { afterHandBacks, type Source, type SourceOwner, type SourceState } from "./source";
 import { type GrowingReader, SurplusWatch } from "./surplus";
 import { Watchdog, type Watched } from "./watchdog";
@@ -65,6 +65,9 @@ export interface PullerOptions extends Pick<ReaderOptions, "held" | "pinId" | "M
 /**
  * Keeps pulls open on a consumer for as much as its credit allows, through whatever ends them, and gives each message
  * to its owner. In order: an arrival, a status, the next pull, recovery, and the end.
+ *
+ * `pull.refills` is true for a consume or a pattern, and false for a fetch. A guard is a `max_bytes` that the user did
+ * not give: see `BudgetShare.guard`. `origin.guard` is the `StaleAckGuard`, which is unrelated.
  */
 export class Puller implements Reader, Source, RecordSink, ConnectionListener, Watched, GrowingReader {
   state: SourceState = "running";
@@ -120,7 +123,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     const limits = limitsOf(consumer.cached.config);
     core.checkCanSubscribe(inbox);
     this.origin = consumer.origin(bind, owner);
-    this.keepAlive = options.keepAlive && guardedTerms(options.keepAlive, this.origin);
+    this.keepAlive = options.keepAlive && keepAliveFor(options.keepAlive, this.origin);
     this.Message = options.Message ?? Delivery;
     this.pinId = options.pinId ?? "";
     this.findConsumer = owner.findConsumer?.bind(owner);
@@ -198,7 +201,9 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
         return cursor.broken ? this.onGap() : undefined;
       this.monitor.received++;
     }
-    this.count(message);
+    this.countArrival(message);
+    // A pull is normally due when the user finishes a message. An arrival prompts one if it ends a run of refusals,
+    // if the last pull was cut short, or if it was the last one requested and the window may have grown.
     if (this.backoff.attempts > 0 || credit.wantsMore || (this.window && credit.requested.messages === 0)) {
       this.backoff.reset();
       this.refill();
@@ -210,7 +215,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     if (!this.pull.refills) this.endFetchIfDone();
   }
 
-  private count(message: Delivery): void {
+  private countArrival(message: Delivery): void {
     const { batch, at } = message;
     const pinId = this.pinOf(message)?.id ?? this.pinId;
     if (pinId !== this.pinId) this.notify({ type: "consumer_pinned", id: (this.pinId = pinId) });
@@ -222,7 +227,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     this.window?.meter.onArrival(this.open.lastDelivery, pending);
     this.room?.onArrival(redelivered);
     this.share.onArrival(batch.size(at), pending, redelivered);
-    this.share.count(this.credit.requested.messages);
+    this.share.setRequested(this.credit.requested.messages);
   }
 
   private pinOf(message: Delivery): ReturnType<typeof pinOf> {
@@ -234,12 +239,14 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     return this.pull.limit.bytes > 0 ? message.size() - (this.pinOf(message)?.bytes ?? 0) : 0;
   }
 
+  /** Where a pattern's credit returns. */
   release(count: number): void {
     this.window?.meter.onHandled(count);
     this.credit.release(count, 0);
     this.refill();
   }
 
+  /** Where a user's credit returns: when the callback has returned or the loop goes on. An ack has no part in it. */
   onFinished(message: Delivery, handled: boolean): void {
     if (!this.pull.refills) return;
     this.credit.release(1, this.bytesOf(message));
@@ -298,7 +305,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     if (code === 400) return this.end(status.toError());
     if (this.isFromGuard(status, request)) return tooLarge ? this.onGuardTripped() : this.refill();
     if (code === 408) share?.onExpired();
-    share?.count(credit.requested.messages);
+    share?.setRequested(credit.requested.messages);
     if (tooLarge && request.bytes > 0) credit.waitForRoom(leftOver(status, request)?.bytes ?? request.bytes);
     if (interrupted) {
       this.wasInterrupted = true;
@@ -379,7 +386,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     if (!renewing) this.monitor.onActivity();
     window?.meter.onPull(ahead);
     share?.onPull();
-    share?.count(credit.requested.messages);
+    share?.setRequested(credit.requested.messages);
     this.request(
       amount.bytes > 0 ? amount : { messages: amount.messages, bytes: this.guardFor(amount.messages) },
     );
@@ -435,7 +442,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
   private termsWhileGrown(): KeepAliveTerms | undefined {
     const { consumer } = this;
     const terms = !this.keepAlive && consumer.expectsAcks && parseKeepAlive(true, consumer.cached.config);
-    return terms ? guardedTerms(terms, this.origin) : undefined;
+    return terms ? keepAliveFor(terms, this.origin) : undefined;
   }
 
   private fit({ messages, bytes, expires }: Partial<PullLimits>): void {
@@ -614,7 +621,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     this.share?.leave();
   }
 
-  // The end
+  // The end. `Source` explains its steps: withdraw, end and dispose
 
   private endFetchIfDone(): void {
     const { credit, outcome } = this;

@@ -15,7 +15,7 @@ import { JetStreamStatus } from "../../compat/jetstream";
 import { Delivery, type Origin } from "../acks/message";
 import type { ConsumerHandle } from "./handle";
 import type { Session } from "./session";
-import { guardedTerms, type SessionSettings } from "./session-options";
+import { keepAliveFor, type SessionSettings } from "./session-options";
 import type { Source, SourceState } from "./source";
 import { Watchdog, type Watched } from "./watchdog";
 
@@ -50,7 +50,7 @@ export class PushReceiver implements Source, RecordSink, ConnectionListener, Wat
     const core = (this.core = consumer.context.core);
     core.checkCanSubscribe(deliver_subject);
     this.origin = consumer.origin(settings.bind, owner);
-    this.keepAlive = settings.keepAlive && guardedTerms(settings.keepAlive, this.origin);
+    this.keepAlive = settings.keepAlive && keepAliveFor(settings.keepAlive, this.origin);
     this.subscription = core.subscribeRecords(deliver_subject, deliver_group, this);
     this.watchdog = new Watchdog(consumer, this, {
       heartbeat: millis(idle_heartbeat),

@@ -4,7 +4,7 @@ import type { KeepAliveTerms } from "../../connection/core";
 import type { Delivery, Settlement } from "../acks/message";
 
 export interface ReaderOptions {
-  /** How many messages the owner needs in hand to be busy. A place below this is refilled at once. */
+  /** How many messages the owner needs in hand to be busy. Below this, each free place is refilled at once. */
   minimum: number;
   /** The most messages to hold. Without it the window sizes itself, from `floor` or else `minimum` upwards. */
   prefetch?: number;

@@ -79,7 +79,7 @@ export function keepAliveTerms(max: number, config: ConsumerConfig): KeepAliveTe
 }
 
 /** Has the stale-ack guard of the messages' origin review their keep-alives after a reconnect. */
-export function guardedTerms(terms: KeepAliveTerms, { guard }: Origin): KeepAliveTerms {
+export function keepAliveFor(terms: KeepAliveTerms, { guard }: Origin): KeepAliveTerms {
   guard.keepsAlive = true;
   return { ...terms, guard: guard.id };
 }

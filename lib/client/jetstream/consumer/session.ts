@@ -64,9 +64,10 @@ export class Session<S extends Source = Source> implements ConsumerMessages, Sou
 
   onMessage(message: Delivery): void {
     if (this.source.state === "stopped") return this.handBack([message]);
+    // Both limits are off unless a grown window is shrinking or stopping.
     if (this.toShed === 0 && this.allowance-- > 0) return this.offer(message);
     if (this.toShed > 0) this.toShed--;
-    this.letGo([message]);
+    this.handBackAndFree([message]);
   }
 
   onStray(message: Delivery): void {
@@ -89,12 +90,12 @@ export class Session<S extends Source = Source> implements ConsumerMessages, Sou
   }
 
   private onFinished(message: Delivery): void {
-    if (message.settlement === undefined) this.abandon(message);
+    if (message.settlement === undefined) this.endKeepAlive(message);
     this.source.onFinished(message, true);
   }
 
   /** The user has had this message. Unless asked to, the client keeps it alive no longer. */
-  private abandon(message: Delivery): void {
+  private endKeepAlive(message: Delivery): void {
     if (!this.settings.keepAlive) message.release();
   }
 
@@ -128,7 +129,7 @@ export class Session<S extends Source = Source> implements ConsumerMessages, Sou
   onSurplus(count: number, requested = 0): void {
     const { queue } = this;
     if (this.settings.callback) this.toShed = requested;
-    else this.letGo(queue.clear(Math.max(0, queue.length - count)));
+    else this.handBackAndFree(queue.clear(Math.max(0, queue.length - count)));
   }
 
   /** Waiting messages now time out as with nats.js, so that a handler that hangs does not keep them. */
@@ -148,7 +149,7 @@ export class Session<S extends Source = Source> implements ConsumerMessages, Sou
   }
 
   /** Hands back messages that have a place in the window, and that the user has not seen. */
-  private letGo(messages: Delivery[]): void {
+  private handBackAndFree(messages: Delivery[]): void {
     if (messages.length > 0) this.consumer.cursor?.rewind(messages[0].seq);
     this.handBack(messages);
     for (const message of messages) this.source.onFinished(message, false);
@@ -209,7 +210,7 @@ export class Session<S extends Source = Source> implements ConsumerMessages, Sou
     if (!this.source.grown || this.allowance < Infinity) return;
     const kept = BASE_WINDOW - (queue.current ? 1 : 0);
     this.allowance = kept - queue.length;
-    this.letGo(queue.clear(kept));
+    this.handBackAndFree(queue.clear(kept));
   }
 
   /** Acks that are issued now are still sent, and later ones are not. */
@@ -239,9 +240,9 @@ export class Session<S extends Source = Source> implements ConsumerMessages, Sou
   /** The source ends before the naks, or the server would send those messages here again. */
   private onLoopLeft(unread: Delivery[], current: Delivery | undefined): void {
     this.source.end();
-    if (current) this.abandon(current);
+    if (current) this.endKeepAlive(current);
     this.leftOn = current;
-    this.letGo(unread);
+    this.handBackAndFree(unread);
     this.finish();
   }
 

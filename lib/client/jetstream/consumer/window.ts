@@ -17,7 +17,7 @@ export interface WindowSettings {
   least: number;
   /** The only size, if the user gave one. */
   fixed: number | undefined;
-  /** A place below this is refilled at once. */
+  /** While the reader has fewer than this, each free place is refilled at once. */
   minimum: number;
   /** Whether messages are safe from `ack_wait` while they wait. */
   keptAlive: boolean;
@@ -96,7 +96,7 @@ export class Window {
     const shared = max_ack_pending * ACK_PENDING_SHARE;
     const free = shared - Math.max(0, room.others + unsettled);
     // Readers that start together learn of each other from their share before the next reading.
-    return Math.floor(Math.min(MAX_WINDOW, free, shared * this.meter.share));
+    return Math.floor(Math.min(MAX_WINDOW, free, shared * this.meter.fraction));
   }
 
   private apply(): void {

@@ -47,7 +47,7 @@ export class Withdrawal implements ConnectionListener {
     consumer.context.core.addListener(this);
     this.unsubscribed = this.unsubscribe();
     const end = (): void => this.end();
-    this.unsubscribed.then(() => this.untilDropped()).then(end, end);
+    this.unsubscribed.then(() => this.untilPullsDropped()).then(end, end);
   }
 
   get holdsNaks(): boolean {
@@ -84,7 +84,7 @@ export class Withdrawal implements ConnectionListener {
 
   private async unsubscribe(): Promise<void> {
     const { consumer, graceEnd, pulls } = this;
-    if (pulls.short) await this.untilEnded().catch(() => undefined);
+    if (pulls.short) await this.untilPullsEnd().catch(() => undefined);
     if (pulls.remain() && performance.now() < graceEnd) {
       if (consumer.isRemote) {
         // What is sent across a gateway counts as delivered, so someone must listen for as long as that can happen.
@@ -128,7 +128,7 @@ export class Withdrawal implements ConnectionListener {
     if (pulls.remain() && this.worthAsking()) this.waitingBefore = (await consumer.probe()).num_waiting;
   }
 
-  private untilEnded(): Promise<void> {
+  private untilPullsEnd(): Promise<void> {
     const { pulls } = this;
     const open = new Error("a pull is still open");
     return retry(() => (pulls.remain() ? Promise.reject(open) : Promise.resolve()), {
@@ -146,7 +146,7 @@ export class Withdrawal implements ConnectionListener {
   }
 
   /** The server does not say whose pulls wait, so these are taken to be gone when fewer do than before. */
-  private async untilDropped(): Promise<void> {
+  private async untilPullsDropped(): Promise<void> {
     const { consumer, pulls } = this;
     const waiting = new Error("the pull is still waiting");
     const check = async (): Promise<void> => {
