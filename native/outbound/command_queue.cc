@@ -30,7 +30,9 @@ void CommandQueue::Splice(CommandQueue& other) {
     blocks_.swap(other.blocks_);
     return;
   }
-  for (Block& block : other.blocks_) {
+  // Each block leaves `other` as it arrives here, so that the call can be repeated after std::bad_alloc.
+  for (; !other.blocks_.empty(); other.blocks_.pop_front()) {
+    Block& block = other.blocks_.front();
     // Behind a stalled server, each command could otherwise hold a block of its own.
     if (block.size() <= blocks_.back().room()) {
       Append({block.data(), block.size()});
@@ -38,7 +40,6 @@ void CommandQueue::Splice(CommandQueue& other) {
       blocks_.push_back(std::move(block));
     }
   }
-  other.blocks_.clear();
 }
 
 std::optional<Command> CommandQueue::Pop() {

@@ -27,6 +27,16 @@ class CommandQueue {
   // Moves all of `other`, none of which has been popped, to the end of this queue.
   void Splice(CommandQueue& other);
 
+  // Shows `visit` each command of a queue from which none has been popped.
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    for (const Block& block : blocks_) {
+      std::string_view rest(block.data(), block.size());
+      for (std::optional<Command> each; (each = Command::Parse(rest)); rest.remove_prefix(each->size))
+        visit(*each);
+    }
+  }
+
   // The view lasts until the next call of any method. Malformed bytes end their block.
   std::optional<Command> Pop();
 

@@ -53,31 +53,36 @@ void OutboundQueue::Attach(Session& session) {
   ring_.Announce(Sleep::kAwake);
   longest_line_ = kShortLine;
   for (const auto& [sid, subscription] : subscriptions_) Subscribe(sid, subscription);
-  MoveHeld(queue_);
+  DropWithdrawn();
+  queue_.Splice(held_);
   held_count_ = 0;
 }
 
 // A request whose caller has had its timeout must not take effect later, so it is left behind.
-void OutboundQueue::MoveHeld(CommandQueue& to) {
-  while (const auto command = held_.Pop()) {
-    if (command->op != Op::kPublish || withdrawn_.count(ToInteger(command->id)) == 0) {
-      to.Append(command->bytes);
+// Nothing changes if memory runs out.
+void OutboundQueue::DropWithdrawn() {
+  if (withdrawn_.empty()) return;
+  CommandQueue remaining(pool_);
+  size_t count = 0;
+  uint32_t dropped_bytes = 0;
+  held_.ForEach([&](const Command& command) {
+    if (command.op == Op::kPublish && withdrawn_.count(ToInteger(command.id)) > 0) {
+      dropped_bytes += command.size;
     } else {
-      ring_.Retire(command->size);
-      --held_count_;
+      remaining.Append(command.bytes);
+      ++count;
     }
-  }
-  held_ = CommandQueue(pool_);
+  });
+  held_ = std::move(remaining);
+  held_count_ = count;
+  ring_.Retire(dropped_bytes);
   withdrawn_ = {};
 }
 
 // In a long outage, retries would otherwise fill the outbound limit with requests that will never be sent.
 void OutboundQueue::Withdraw(int64_t request) {
   withdrawn_.insert(request);
-  if (withdrawn_.size() * 4 < held_count_) return;
-  CommandQueue remaining(pool_);
-  MoveHeld(remaining);
-  held_ = std::move(remaining);
+  if (withdrawn_.size() * 4 >= held_count_) DropWithdrawn();
 }
 
 void OutboundQueue::Detach() {

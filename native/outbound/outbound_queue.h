@@ -90,7 +90,7 @@ class OutboundQueue {
   template <typename Admit>
   Run Fill(Admit admit);
   void Hold(const Command& command);
-  void MoveHeld(CommandQueue& to);
+  void DropWithdrawn();
   void Withdraw(int64_t request);
   void Execute(const Command& command, std::optional<Block>& block);
   void Subscribe(int64_t sid, const Subscription& subscription);
