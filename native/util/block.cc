@@ -55,8 +55,9 @@ Block::Memory BlockPool::Take(size_t capacity) {
       return memory;
     }
   }
-  return {std::unique_ptr<char[]>(new char[size]), size,
-          Counted<&LiveCounts::buffer_bytes>(static_cast<int64_t>(size))};
+  Block::Memory fresh{nullptr, size, Counted<&LiveCounts::buffer_bytes>(static_cast<int64_t>(size))};
+  fresh.bytes.reset(new char[size]);  // Not make_unique, which would fill it.
+  return fresh;
 }
 
 void BlockPool::Keep(Block::Memory memory) noexcept {
