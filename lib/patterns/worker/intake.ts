@@ -16,7 +16,7 @@ export class Intake {
   private reader!: Reader;
   /** Set once the reader has been told to stop. Resolves when nothing more can come from it. */
   private withdrawal: Promise<void> | undefined;
-  private resting = false;
+  private staysWithdrawn = false;
   private refillTimer: NodeJS.Timeout | undefined;
   /** The places that the reader has yet to be told are free. */
   private freed = 0;
@@ -97,7 +97,7 @@ export class Intake {
    * Nothing new can start, so asks again for the places of the messages that wait.
    *
    * @param taken How many messages keep their places.
-   * @param backlog How many more messages the server has. Into a backlog, a window that sizes itself doubles its reach.
+   * @param backlog How many more messages the server has. With a backlog and no `prefetch`, asks for as many again as are held.
    */
   lookAhead(taken: number, backlog: number): void {
     const { limit } = this.reader;
@@ -116,7 +116,7 @@ export class Intake {
   }
 
   /** Keeps freed places empty for a while. */
-  holdRefills(milliseconds: number): void {
+  delayRefills(milliseconds: number): void {
     clearTimeout(this.refillTimer);
     this.refillTimer = setTimeout(() => {
       this.refillTimer = undefined;
@@ -126,10 +126,10 @@ export class Intake {
 
   /** Withdraws the pulls, runs `action`, and then pulls again. */
   async whileWithdrawn(action: () => Promise<void>): Promise<void> {
-    this.resting = true;
+    this.staysWithdrawn = true;
     await (this.withdrawal ??= this.reader.stop());
     await action();
-    this.resting = false;
+    this.staysWithdrawn = false;
     this.reopen();
   }
 
@@ -162,7 +162,8 @@ export class Intake {
     const { core } = this.consumer.context;
     withdrawal
       ?.then(() => {
-        const idle = this.paused || this.resting || this.stopped || core.isClosed() || core.isDraining();
+        const idle =
+          this.paused || this.staysWithdrawn || this.stopped || core.isClosed() || core.isDraining();
         if (!idle && this.withdrawal === withdrawal) this.open(this.pinId);
       })
       .catch((error: unknown) => this.owner.onFatal(asError(error)));

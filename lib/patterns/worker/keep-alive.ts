@@ -6,7 +6,7 @@ import { skipsUndelivered } from "../../client/jetstream/consumer/pull-limits";
 import type { Pin } from "./pin";
 import type { HeldMessages } from "./transitions";
 
-/** As native/outbound/leases.cc allows for. */
+/** The addon allows this long between two calls of `extendKeepAlive`, on top of `max`. */
 const MAX_PERIOD_MS = 1000;
 const RENEWALS_PER_TIMEOUT = 4;
 

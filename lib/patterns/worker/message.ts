@@ -1,4 +1,4 @@
-// A message that a worker holds, and what the worker knows about it.
+// A message that a worker holds, what the worker knows about it, and the `Lane` and `Task` that it can be in.
 import type { Deferred, ReviverFn } from "@nats-io/nats-core";
 import { checkDuration } from "../../util/arguments";
 import type { Batch } from "../../client/connection/core";
@@ -43,7 +43,7 @@ export class RetryState {
   withheld: Withheld | undefined = undefined;
   /** What `key` threw, which is then the outcome of each attempt. */
   keyError: Error | undefined = undefined;
-  /** Once looked up: how often it ran alone and left its mark behind, or -1 if it has no mark. See `Trials`. */
+  /** Once looked up: how often it ran alone and left its mark behind, or -1 if it has no mark. See `TrialMarks`. */
   mark: number | undefined = undefined;
 }
 
@@ -51,6 +51,8 @@ export class RetryState {
 export class Lane {
   first: WorkerMessage | undefined = undefined;
   last: WorkerMessage | undefined = undefined;
+  /** Timers put messages back one by one in rising order, so the search for the next one's place starts here. */
+  lastPutBack: WorkerMessage | undefined = undefined;
   size = 0;
   /** Counts the key's started messages, and its timed-out handlers that run on. The rest wait until this is zero. */
   locks = 0;
@@ -132,6 +134,7 @@ export class WorkerMessage extends Delivery {
     return undefined;
   }
 
+  /** Creates the state on first use. Paths that every message takes read `ownRetry` instead. */
   get retry(): RetryState {
     return (this.ownRetry ??= new RetryState());
   }
@@ -159,7 +162,7 @@ export class WorkerMessage extends Delivery {
     return super.deliveryCount + (this.ownRetry?.naks ?? 0);
   }
 
-  /** As the server counts them. */
+  /** The delivery count as the server has it, without withheld naks. */
   get deliveries(): number {
     return this.batch.deliveryCount(this.at);
   }

@@ -17,7 +17,7 @@ export interface WorkerSettings
   handler: AnyHandler;
   concurrency: number;
   prefetch: number;
-  /** Whether `prefetch` was left out, and so is only the least. */
+  /** Whether `prefetch` was left out, in which case it is only the window's smallest size. */
   adaptive: boolean;
   timeout: number | undefined;
   backoff: (attempt: number, error: Error) => unknown;

@@ -17,7 +17,10 @@ export interface WithOutcomes extends RunnerParts {
   readonly outcomes: Outcomes;
 }
 
-/** Decides what becomes of the messages of a task that has ended: an ack, a retry, a dead letter or a hand-back. */
+/**
+ * Decides what becomes of the messages of a task that has ended: an ack, a retry, a dead letter or a hand-back.
+ * `giveUp` ends in a term, and `reject` and `abandon` lead to it. `exhaust` is the way out without a term.
+ */
 export class Outcomes {
   private outageReported = false;
   /** The messages whose term this worker has sent and counted while their handler was still running. */
@@ -75,7 +78,7 @@ export class Outcomes {
     }
     stats.add("retried", left.length);
     if (delay === undefined) held.requeue(left);
-    else this.retry(left, delay);
+    else this.scheduleRetry(left, delay);
   }
 
   /** Acts on, and counts, those running messages that are settled. Returns the others. */
@@ -127,6 +130,8 @@ export class Outcomes {
     }
     // The report may have closed the connection.
     if (signal.aborted) return;
+    // Back to `running` if its handler has yet to return, or if the letter was too large. That has left a withheld nak,
+    // which `applySettlements` turns into a retry.
     if (message.task || (message.settlement === "nak" && message.lane)) held.endGivingUp(message);
     else held.finish(message);
     if (!message.task) this.applySettlements([message]);
@@ -199,8 +204,10 @@ export class Outcomes {
     outages.endTurn(message);
     if (!withheld || !("nakDelay" in withheld)) return held.finish(message);
     const delay = Math.min(withheld.nakDelay, MAX_TIMEOUT);
-    if (!settings.keyOf) return this.retry([message], delay);
-    if (message.deliveryCount >= policy.maxDeliveries) return this.exhaust(message, "nak'd by the handler");
+    // Without an order, only a letter that was too large leaves a withheld nak.
+    if (!settings.keyOf) return this.scheduleRetry([message], delay);
+    if (message.deliveryCount >= policy.maxDeliveries)
+      return void this.abandon(message, "nak'd by the handler");
     message.retry.naks++;
     held.waitForRetry([message], delay);
   }
@@ -224,7 +231,7 @@ export class Outcomes {
       return void this.giveUp(message, { reason: "failed", cause, attempts: history.failures });
 
     stats.add("retried");
-    this.retry(
+    this.scheduleRetry(
       [message],
       delay ?? driver.backoff(stays ? history.failures : message.attempt, cause, message),
     );
@@ -244,7 +251,7 @@ export class Outcomes {
   }
 
   /** Retries through the server where that is possible, and otherwise here. */
-  private retry(messages: WorkerMessage[], delay: number): void {
+  private scheduleRetry(messages: WorkerMessage[], delay: number): void {
     const { consumer, held } = this.runner;
     const kept: WorkerMessage[] = [];
     for (const message of messages) {

@@ -64,7 +64,8 @@ export class Runner implements RunnerParts, ConnectionListener {
   /** True while `startTasks` runs, or waits for its turn to. */
   private starting = false;
   private batchTimer: NodeJS.Timeout | undefined;
-  private batchOverdue = false;
+  /** Queued messages up to this ticket have waited long enough for their batch to fill. */
+  private overdueThrough = 0;
   private lastDelivery = 0;
   /** How many more messages the server had at the last delivery. */
   private backlog = 0;
@@ -138,14 +139,15 @@ export class Runner implements RunnerParts, ConnectionListener {
     const earlier = this.settings.keepAliveMax !== undefined && held.earlierCopy(message);
     if (earlier) {
       // Keep-alive came too late, as after a lost connection. One ack settles both deliveries.
-      if (earlier.unsettled) earlier.adopt(message);
+      if (earlier.unsettled) held.adopt(earlier, message);
       if (!earlier.unsettled || earlier.task?.expired) message.release();
       intake.free();
     } else {
       held.arrive(message);
       if (deliveries > 1) this.outages.recall(message);
+      // A message that is not enqueued stays `gated`, until the gate admits it or a stop hands it back.
       if (message.ownRetry?.history.exhausted) this.outcomes.exhaust(message, undefined);
-      else if (!this.shutdown && (!gate || gate.passes(message))) this.enqueue(message);
+      else if (!this.shutdown && (!gate || gate.checkArrival(message))) this.enqueue(message);
     }
     this.advance();
   }
@@ -162,6 +164,7 @@ export class Runner implements RunnerParts, ConnectionListener {
 
   enqueue(message: WorkerMessage): void {
     const { keyOf, filter } = this.settings;
+    // Known duplicates are acked now. `take` screens again, and then claims the message's id.
     if (filter?.screen(message) === false) return this.held.finish(message);
     let key: string | undefined;
     try {
@@ -177,7 +180,7 @@ export class Runner implements RunnerParts, ConnectionListener {
   advance(): void {
     const { size, wait } = this.settings;
     this.shutdown?.advance();
-    if (size > 1 && this.held.count("queued") > 0)
+    if (size > 1 && this.held.count("queued") > 0 && this.schedule.tickets > this.overdueThrough)
       this.batchTimer ??= setTimeout(this.onBatchOverdue, wait).unref();
     if (!this.starting && this.canStart()) {
       this.starting = true;
@@ -189,7 +192,8 @@ export class Runner implements RunnerParts, ConnectionListener {
   }
 
   private readonly onBatchOverdue = (): void => {
-    this.batchOverdue = true;
+    this.overdueThrough = this.schedule.tickets;
+    this.batchTimer = undefined;
     this.advance();
   };
 
@@ -231,7 +235,13 @@ export class Runner implements RunnerParts, ConnectionListener {
     const { size } = this.settings;
     const first = this.hasFreeHandler && this.schedule.first;
     if (!first || !this.mayStart) return false;
-    if (size === 1 || this.batchOverdue || this.schedule.canFill(size) || this.intake.isFull) return true;
+    if (
+      size === 1 ||
+      first.ticket <= this.overdueThrough ||
+      this.schedule.canFill(size) ||
+      this.intake.isFull
+    )
+      return true;
     return first.ownRetry?.requeued === true && !first.ownRetry.history.limitedByOutage;
   }
 
@@ -249,7 +259,6 @@ export class Runner implements RunnerParts, ConnectionListener {
       if (this.batchTimer && held.count("queued") === 0) {
         clearTimeout(this.batchTimer);
         this.batchTimer = undefined;
-        this.batchOverdue = false;
       }
       if (task.messages.length > 0) this.startTask(task);
     } while (this.canStart());
@@ -270,8 +279,9 @@ export class Runner implements RunnerParts, ConnectionListener {
     if (message.ownRetry) message.restore();
     const settled = message.settlement !== undefined;
     if (!settled && settings.filter?.screen(message, this.onFirstCopySettled) === false) {
-      if (message.unsettled) held.waitForFirstCopy(message);
-      else held.finish(message);
+      if (!message.unsettled) held.finish(message);
+      // Behind a message of its key it stays queued. Its lock would keep that message from being retried.
+      else if (message.lane!.locks === 0) held.waitForFirstCopy(message);
       return false;
     }
     held.start(message);
@@ -282,19 +292,19 @@ export class Runner implements RunnerParts, ConnectionListener {
 
   private readonly onFirstCopySettled = (repeat: unknown): void => {
     const message = repeat as WorkerMessage;
-    if (message.state !== "retry-wait") return;
-    if (message.unsettled) this.held.requeue([message]);
-    else this.held.finish(message);
+    if (message.state !== "retry-wait" && message.state !== "queued") return;
+    if (!message.unsettled) this.held.finish(message);
+    else if (message.state === "retry-wait") this.held.requeue([message]);
     // Not at once, since this is called from within an ack.
     queueMicrotask(() => this.advance());
   };
 
   private startTask(task: Task): void {
     for (const message of task.messages) message.task = task;
-    task.active = !this.trials.mustWait(task);
+    task.active = !this.trials.reserveIfMarked(task);
     if (!task.active) return;
     this.active++;
-    if (!this.trials.takeOver(task)) this.run(task);
+    if (!this.trials.startIfSuspect(task)) this.run(task);
   }
 
   /** Gives an active task to the application. */

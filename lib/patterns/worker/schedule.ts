@@ -3,7 +3,8 @@ import { Lane, type WorkerMessage } from "./message";
 
 /**
  * Empty lanes are kept for their keys' next messages while there are no more lanes than this, since deleting and adding
- * one costs a twentieth of a message's time. Not a large message's: its key may be a slice that keeps the payload alive.
+ * one costs a twentieth of a message's time. The lane of a large message is not kept, because its key may be a slice that
+ * keeps the payload alive.
  */
 const KEPT_LANES = { count: 2048, messageBytes: 2048 };
 
@@ -22,7 +23,8 @@ export class Schedule {
   private freshLanes = 0;
   /** The lanes in `lanes` that are empty and not locked. */
   private idleLanes = 0;
-  private tickets = 0;
+  /** The last ticket that was given out. */
+  tickets = 0;
   private readonly unkeyed = new Lane(undefined);
   private readonly unkeyedRetries = new Lane(undefined);
   private readonly lanes = new Map<string, Lane>();
@@ -76,10 +78,11 @@ export class Schedule {
         this.insert(message, unkeyedRetries, end);
         continue;
       }
-      let ahead: WorkerMessage | undefined;
-      for (let next = lane.first; next?.ownRetry?.requeued && next.seq < message.seq; next = next.behind)
-        ahead = next;
+      let ahead = lane.lastPutBack && lane.lastPutBack.seq < message.seq ? lane.lastPutBack : undefined;
+      let next = ahead ? ahead.behind : lane.first;
+      for (; next?.ownRetry?.requeued && next.seq < message.seq; next = next.behind) ahead = next;
       this.insert(message, lane, ahead);
+      lane.lastPutBack = message;
     }
   }
 
@@ -91,6 +94,7 @@ export class Schedule {
     if (behind) behind.ahead = ahead;
     else lane.last = ahead;
     message.ahead = message.behind = undefined;
+    if (lane.lastPutBack === message) lane.lastPutBack = undefined;
     lane.size--;
     if (lane.listed) this.available--;
     else this.list(lane);

@@ -2,7 +2,8 @@
 //
 //   gated ─▶ queued ─▶ running ─▶ done
 //               ▲        │  └───▶ giving-up ─▶ done
-//               └─ retry-wait
+//               │        ▼
+//               └─── retry-wait
 //
 // gated       It has arrived. In an ordered worker it stays so until the `OrderGate` admits it.
 // queued      It is in the `Schedule`, and waits for a handler or behind its key.
@@ -119,6 +120,12 @@ export class HeldMessages {
     message.stale = why;
     message.release();
     if (message.state !== "running" && message.state !== "giving-up") this.finish(message);
+  }
+
+  /** No change of state: a held message takes over a later delivery of itself, whose reply subject may be longer. */
+  adopt(message: WorkerMessage, redelivery: WorkerMessage): void {
+    this.bytes += redelivery.size() - message.size();
+    message.adopt(redelivery);
   }
 
   count(state: HeldState): number {

@@ -1,26 +1,26 @@
 import { deferred } from "@nats-io/nats-core";
 import type { Task, WorkerMessage } from "./message";
 import type { WithOutcomes } from "./outcomes";
-import { Trials } from "./trials";
+import { TrialMarks } from "./trial-marks";
 
 /** Runs the tasks whose messages may be killing the process: under a mark, and alone once a mark has been found. */
 export class TrialRuns {
   /** A task that must run alone, from when it is next until its mark is removed. Nothing else starts meanwhile. */
   alone: Task | undefined;
-  private readonly marks: Trials;
+  private readonly marks: TrialMarks;
 
   constructor(private readonly runner: WithOutcomes) {
-    this.marks = new Trials(runner.consumer);
+    this.marks = new TrialMarks(runner.consumer);
   }
 
-  /** Whether the task must run alone, and others are still running. It is then kept in `alone`. */
-  mustWait(task: Task): boolean {
+  /** Keeps a task whose message is marked in `alone`. True if it must wait for others to end. */
+  reserveIfMarked(task: Task): boolean {
     if (isMarked(task.messages[0])) this.alone = task;
     return task === this.alone && this.runner.active > 0;
   }
 
-  /** False for a task without suspects, which the caller runs. */
-  takeOver(task: Task): boolean {
+  /** Starts the task as a trial. False for a task without suspects, which the caller runs. */
+  startIfSuspect(task: Task): boolean {
     const hasSuspects = this.runner.policy.suspectAt < Infinity && task.messages.some(this.isSuspect);
     if (task !== this.alone && !(hasSuspects && this.marks.usable)) return false;
     void this.start(task);

@@ -196,6 +196,20 @@ test("leaves out duplicates, within a batch too", async () => {
   expect(seen).toEqual(["a", "b", "c"]);
 });
 
+test("retries a batch whose message has a duplicate waiting behind it", async () => {
+  const t = await setup(server.url);
+  await t.publish("a", "a", "b");
+  const runs: string[] = [];
+  const dedupe = { window: 10, id: (message) => message.string() };
+  const worker = await t.consumer.processBatch(
+    (batch, { retryLater }) => (runs.push(sequences(batch)) === 1 ? retryLater(1) : undefined),
+    { dedupe, size: 3, wait: 200 },
+  );
+  await t.finished();
+  expect(runs).toEqual(["1", "1", "3"]);
+  expect(worker.stats().completed).toBe(2);
+});
+
 test.each(Object.entries({ size: 0, wait: -1, concurrency: 2, keepAlive: false, maxBatchSize: 5 }))(
   "refuses %s: %s",
   async (name, value) => {

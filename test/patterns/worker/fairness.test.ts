@@ -75,6 +75,20 @@ test.each([
   },
 );
 
+test("messages that wait behind a failing key do not keep other keys' batches from filling", async () => {
+  const t = await setup(server.url);
+  const sizes: number[] = [];
+  const worker = await t.consumer.processBatch(
+    (batch) => (batch[0].string() === "x" ? batch[0].nak(NEVER) : sizes.push(batch.length)),
+    { key: bySubject, size: 3, wait: 1000 },
+  );
+  await t.publish("x", "x");
+  await until(() => worker.stats().postponed === 1);
+  for (const _ of range(3)) await t.publish("a");
+  await until(() => worker.stats().completed === 3);
+  expect(sizes).toEqual([3]);
+});
+
 test("a nak in a batch puts off one key, whose later messages run again after it", async () => {
   const t = await setup(server.url);
   await t.publish("a1", "b1", "a2", "b2");

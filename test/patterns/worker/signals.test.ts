@@ -51,6 +51,18 @@ test.each([{}, { key: bySubject }])(
   },
 );
 
+test("a key's message that is nak'd until max_deliver becomes a dead letter", async () => {
+  const t = await setup(server.url, { max_deliver: 3 });
+  await t.publish("x");
+  await t.consumer.process((message) => message.nak(1), {
+    key: bySubject,
+    deadLetter: t.deadLetter,
+    onError() {},
+  });
+  await t.finished();
+  expect((await t.dead()).map(({ header }) => header.get(DeadLetterHeader.Reason))).toEqual(["unsettled"]);
+});
+
 test("settlements by hand in a batch are counted, even if it then throws", async () => {
   const t = await setup(server.url);
   await t.publish("a", "b", "c", "d");

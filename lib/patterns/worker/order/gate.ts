@@ -40,13 +40,17 @@ export class OrderGate {
   blocked: boolean;
   readonly lapse: LapseWatch;
   private readonly finished = new FinishedSequences();
+  /** Copies from before the consumer went back. Their sequences may now name other messages. */
+  private readonly outdated = new WeakSet<WorkerMessage>();
   private open: boolean;
   /** The last delivery sequence, and the first of the unbroken run of first deliveries that ends with it. */
   private last: number;
   private runStart = 0;
-  /** Counts of gaps in the delivery sequence, of copies let go unsettled, and of redeliveries since the last question. */
+  /** The gaps in the delivery sequence so far. */
   private gaps = 0;
+  /** The copies that were let go unsettled so far. */
   private losses = 0;
+  /** The redeliveries since the last question. */
   private redeliveries = 0;
   /** The value of `gaps` at the last answer from the server, and the value at which the worker warns of sharing. */
   private gapsAtContact = 0;
@@ -82,8 +86,8 @@ export class OrderGate {
     this.last = deliverySequence;
   }
 
-  /** Whether the message may be queued at once. If not, the gate passes it to `enqueue` later. */
-  passes(message: WorkerMessage): boolean {
+  /** True if the message may be queued at once. Otherwise starts to ask the server, and passes it to `enqueue` later. */
+  checkArrival(message: WorkerMessage): boolean {
     if (message.deliveries > 1) {
       this.close();
       this.redeliveries++;
@@ -96,7 +100,7 @@ export class OrderGate {
     if (message.unsettled) {
       this.losses++;
       this.close();
-    } else if (message.settlement !== "nak" && message.stale !== "reset") {
+    } else if (message.settlement !== "nak" && !this.outdated.has(message)) {
       this.finished.add(message.seq);
     }
   }
@@ -104,6 +108,7 @@ export class OrderGate {
   /** The consumer has gone back, and delivers from this sequence again. */
   onReset(seq: number): void {
     this.finished.forgetFrom(seq);
+    for (const message of this.runner.held.all()) if (message.seq >= seq) this.outdated.add(message);
   }
 
   onReconnect(): void {
@@ -130,7 +135,7 @@ export class OrderGate {
     const { consumer, core, held, intake } = this.runner;
     this.asking = true;
     // Replicas that wait for each other must not hand back at the same time.
-    const patience = 1.5 + Math.random();
+    const ackWaitsToYield = 1.5 + Math.random();
     let admittedAt = performance.now();
     let [progressAt, pulledAt, floor, gaps] = [admittedAt, 0, -1, this.gaps];
     while (held.count("gated") > 0 && !intake.stopped) {
@@ -140,8 +145,9 @@ export class OrderGate {
       const now = performance.now();
       const ackWait = shortestAckWait(consumer.cached.config);
       this.redeliveries = 0;
-      if (admitted > 0 || redeliveries > 0) admittedAt = now;
-      if (missing === 0 || admittedAt === now || info?.ack_floor.stream_seq !== floor)
+      const advanced = admitted > 0 || redeliveries > 0;
+      if (advanced) admittedAt = now;
+      if (missing === 0 || advanced || info?.ack_floor.stream_seq !== floor)
         [progressAt, gaps] = [now, this.gaps];
       floor = info?.ack_floor.stream_seq ?? floor;
 
@@ -154,7 +160,7 @@ export class OrderGate {
       }
       this.runner.advance();
       if (held.count("gated") === 0) break;
-      if (now - progressAt >= patience * ackWait) {
+      if (now - progressAt >= ackWaitsToYield * ackWait) {
         await this.yieldToRival(gaps);
         [progressAt, gaps] = [performance.now(), this.gaps];
       }
@@ -180,7 +186,7 @@ export class OrderGate {
       const { losses } = this;
       const removed = await removals.dropRemoved(counted);
       // Without new arrivals the held set only shrinks, so a count holds at last even if the stream keeps removing.
-      if (removed) intake.holdRefills(IDLE_MS);
+      if (removed) intake.delayRefills(IDLE_MS);
       if (losses !== this.losses || removed !== 0) return undefined;
       safeThrough = info.delivered.stream_seq;
     }
@@ -209,7 +215,7 @@ export class OrderGate {
   }
 
   private forgetFinished({ created, ack_floor }: ConsumerInfo): void {
-    if (created !== this.created) this.finished.forgetFrom(0);
+    if (created !== this.created) this.onReset(0);
     this.created = created;
     this.finished.forgetThrough(ack_floor.stream_seq);
   }

@@ -19,7 +19,7 @@ const RETRY_AFTER_MS = 30_000;
 let lastAlone: Promise<unknown> = Promise.resolve();
 
 /** The marks of one consumer's messages. No method rejects. */
-export class Trials {
+export class TrialMarks {
   private usableAt = 0;
   private warned = false;
   private creating: Promise<unknown> | undefined;
