@@ -5,7 +5,7 @@ import { startCluster, startServer } from "../support/index.js";
 import { generate, type Program, WINDOW } from "./program.js";
 import { type Outcome, runOnBoth } from "./run.js";
 
-const [first, last = first] = (process.env.DIFFERENTIAL_SEEDS ?? "1-4").split("-").map(Number);
+const [first, last = first] = (process.env.DIFFERENTIAL_SEEDS ?? "97-100").split("-").map(Number);
 const seeds = Array.from({ length: last - first + 1 }, (_, index) => first + index);
 const servers = { 1: await startServer(), 3: (await startCluster({ advertise: false })).nodes[0] };
 

@@ -218,10 +218,10 @@ export class WorkerMessage extends Delivery {
   }
 
   /** Takes over the keep-alive and the counts of a later delivery of the same message. */
-  adopt({ batch, at }: WorkerMessage): void {
+  adopt(later: WorkerMessage): void {
     this.release();
-    this.batch = batch;
-    this.at = at;
+    this.batch = later.batch;
+    this.at = later.at;
     this.stale = undefined;
   }
 

@@ -147,7 +147,8 @@ test.each([10, 10_000])("subscriptionBytes bounds what unread messages of %d byt
     await nc.flush();
   }
   expect((await held(nc)) - before).toBeLessThan(1.5 * limit);
-  expect(liveObjects().bufferBytes).toBeLessThan(limit);
+  // The addon keeps free buffers for a moment.
+  await until(() => liveObjects().bufferBytes < limit);
 
   const kept = unread.getPending();
   expect(kept).toBeGreaterThanOrEqual(limit / (size + 256));
