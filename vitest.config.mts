@@ -30,7 +30,7 @@ export default defineConfig({
     // Tests stay on loopback, and each of their Node processes would parse this bundle as it starts.
     env: { NODE_EXTRA_CA_CERTS: "" },
     // Tests mostly wait on servers, so this may exceed the number of cores.
-    maxWorkers: 4,
+    maxWorkers: 6,
     maxConcurrency: 14,
     retry: 0,
     // Above the limits of the waiting helpers, whose errors say more.
