@@ -11,6 +11,7 @@ export const enum Size {
   Command = 64,
   Record = 96,
   /** The most bytes of records in one batch, unless a single record is larger. */
+  // eslint-disable-next-line @typescript-eslint/no-duplicate-enum-values -- sizes may be equal
   Batch = 65536,
   /** Slots in the table of recent subjects. */
   Subjects = 512,

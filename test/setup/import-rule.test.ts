@@ -26,7 +26,11 @@ test.each([
   ["client/jetstream/api.ts", "../..", "client/jetstream may not import index.ts."],
   ["client/connection/core.ts", "../../binding/layout", "Only binding may import binding/layout."],
   ["client/jetstream/api.ts", "../../binding/batch", "may import binding/batch."],
-  ["client/jetstream/api.ts", "../connection/connection-core", "may import client/connection/connection-core."],
+  [
+    "client/jetstream/api.ts",
+    "../connection/connection-core",
+    "may import client/connection/connection-core.",
+  ],
   ["api/client.ts", "@nats-io/jetstream/internal", "Only client/compat may import"],
   [
     "client/connection/subscription.ts",

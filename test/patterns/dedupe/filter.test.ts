@@ -125,7 +125,10 @@ describe("by stream and sequence", () => {
     let first: JsMsg;
     const callback = (message: JsMsg) => {
       first ??= message;
-      if (seen.push(message.string()) === 2) (proxy.stall("toServer"), first.ack());
+      if (seen.push(message.string()) === 2) {
+        proxy.stall("toServer");
+        first.ack();
+      }
       if (message.redelivered) message.ack();
     };
     await (await js.consumers.get(name, "c")).consume({ dedupe: { window: 10 }, callback });
