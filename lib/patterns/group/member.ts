@@ -47,8 +47,8 @@ export class Member implements Group, ConnectionListener {
   private paused = false;
   /** The workers that `start` has created and has yet to return. */
   private readonly created = new Map<string, Worker>();
-  /** Whether the last heartbeat failed. Only the first failure in a row is reported. */
-  private failing = false;
+  /** The kinds of failure since the last good heartbeat. Each is reported once, so a timeout hides no refusal. */
+  private readonly failures = new Set<"transient" | "lasting">();
   /** By partition. A partition is in one of these at most. */
   private readonly starting = new Map<string, Promise<void>>();
   private readonly running = new Map<string, Worker>();
@@ -197,17 +197,18 @@ export class Member implements Group, ConnectionListener {
     try {
       this.rebalance(await this.membership.read());
       await this.membership.renew();
-      this.failing = false;
+      this.failures.clear();
     } catch (error) {
       this.onHeartbeatFailed(error);
     }
   }
 
   private onHeartbeatFailed(thrown: unknown): void {
-    if (this.failing || this.shutdown) return;
-    this.failing = true;
     const error = asError(thrown);
-    if (isTransient(error)) warn(this.core.log, error.message);
+    const kind = isTransient(error) ? "transient" : "lasting";
+    if (this.failures.has(kind) || this.shutdown) return;
+    this.failures.add(kind);
+    if (kind === "transient") warn(this.core.log, error.message);
     else this.core.report(error);
   }
 

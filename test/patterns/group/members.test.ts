@@ -1,11 +1,11 @@
-import { ConsumerNotFoundError, InvalidArgumentError } from "nats-native";
+import { ConsumerNotFoundError, deferred, InvalidArgumentError, nanos } from "nats-native";
 import { expect, test } from "vitest";
 import { startProxy, startServer, until } from "../../support/index.js";
 import { open } from "../rig.js";
-import { even, idle, it, partitioned } from "./setup.js";
+import { even, idle, it, key, logging, partitioned } from "./setup.js";
 
 const server = await startServer({
-  config: `no_auth_user: all, authorization { users: [
+  config: `no_auth_user: all, authorization { timeout: 60, users: [
     { user: all, password: p }
     { user: mute, password: p, permissions: { publish: { deny: "$KV.>" } } }
   ] }`,
@@ -43,6 +43,53 @@ it("a member that is cut off keeps its share, is replaced, and joins again", asy
   expect(far.assignments()).toHaveLength(2);
   proxy.resume();
   await even([near, far], t.consumers);
+});
+
+it("a member that was cut off for longer than ack_wait neither runs nor counts its old messages", async () => {
+  const t = await partitioned(server.url, 1);
+  await t.jsm.consumers.update(t.stream, "c0", { ack_wait: nanos(5000) });
+  const proxy = await startProxy(server, { record: false });
+  const publish = (name: string) => t.js.publish(`${t.stream}.${name}`);
+  const upTo = (count: number) => Array.from({ length: count }, (_, n) => n + 1);
+  const runs: number[] = [];
+  const finish = deferred<void>();
+  const note = ({ seq }) => runs.push(seq) && seq === 33 && finish;
+  const start = (consumer) => consumer.process(note, { key, concurrency: 4, prefetch: 28 });
+  const far = await join(t, proxy.url, start);
+  await until(async () => (await t.jsm.consumers.info(t.stream, "c0")).num_waiting === 1);
+  far.pause();
+  await Promise.all(upTo(32).map((n) => publish("abcd"[n % 4])));
+  await until(() => far.stats().waiting === 32);
+  proxy.stall();
+
+  const near = await join(t, server.url, start);
+  await publish("a");
+  await until(() => runs.includes(33), { timeout: 30_000 });
+  far.resume();
+  proxy.resume();
+  // The older member gets its partition back, while the other still runs a message.
+  await until(() => near.assignments().length === 0);
+  await publish("a");
+  await until(() => runs.length > 33 || (far.stats().waiting === 1 && far.health().state === "standby"));
+  expect(runs).toEqual(upTo(33));
+  finish.resolve();
+  await until(() => far.stats().completed > 0);
+  expect(runs).toEqual(upTo(34));
+});
+
+it("a lasting failure of the bucket is reported, also straight after a timeout", async () => {
+  const t = await partitioned(server.url, 1);
+  const proxy = await startProxy(server, { record: false });
+  const { js, lines } = await logging(proxy.url);
+  await js.joinGroup(t.stream, t.consumers, idle);
+  proxy.stall();
+  await until(() => lines.some((line) => /KV bucket.*timeout/.test(line)));
+  const short = nanos(1000);
+  await t.jsm.streams.update(`KV_groups_${t.stream}`, { max_age: short, duplicate_window: short });
+  // An answer from before the update would make one good heartbeat.
+  proxy.cut();
+  proxy.resume();
+  await until(() => lines.some((line) => line.includes("must have a 'max_age' of 4 s")));
 });
 
 it("a deleted bucket is recreated, and no partition moves", async () => {
