@@ -7,7 +7,7 @@ import { cleanup, startServer, until } from "../../support/index.js";
 import { even, idle, it, key, logging, namesOf, partitionedStream } from "./setup.js";
 
 const server = await startServer({
-  config: `no_auth_user: roomy, accounts {
+  config: `no_auth_user: roomy, authorization { timeout: 60 }, accounts {
     ROOMY { users: [{ user: roomy, password: p }], jetstream: enabled }
     SMALL { users: [{ user: small, password: p }], jetstream { max_mem: 0, max_file: 256KB } }
   }`,
@@ -53,11 +53,12 @@ it("the group's state is that of its worst partition", async () => {
   await t.publish(20);
   const taken = await (await t.js.consumers.get(t.stream, "books-1")).next();
   const group = await join(t);
-  await until(() => group.health().state === "standby");
-  expect(group.health().partitions).toMatchObject({
-    "books-0": { state: "running" },
-    "books-1": { state: "standby" },
+  const health = await until(() => {
+    const health = group.health();
+    const { "books-0": free, "books-1": blocked } = health.partitions;
+    return free?.state === "running" && blocked?.state === "standby" && health;
   });
+  expect(health.state).toBe("standby");
   taken!.ack();
   await until(() => group.stats().completed === 19 && group.health().state === "running");
 });
@@ -94,17 +95,21 @@ it("a start that throws after creating its worker leaves none running", async ()
 it("replicas that die as they start take nothing from a member", async () => {
   const t = await partitionedStream(server.url, 6);
   const group = await join(t);
-  const before = await keysOf(t);
+  // A member whose key has expired, as on a machine that stalls, is not there for a newcomer to wait for.
+  await t.jsm.streams.update(`KV_groups_${t.stream}`, { max_age: nanos(600_000) });
+  const before = await until(async () => {
+    const keys = await keysOf(t);
+    return keys.length === 2 && keys;
+  });
+  await even([group], namesOf("books", 6));
   for (let crashes = 0; crashes < 3; crashes++) {
-    const { nc, js } = await logging(server.url);
+    const { nc, js } = await logging(server.url, { inboxPrefix: "newcomer" });
+    // It dies before the answer to its second reading, so it has not stayed long however slow the machine is.
     let readings = 0;
-    t.nc.subscribe(`$JS.API.STREAM.INFO.KV_groups_${t.stream}`, { callback: () => void readings++ });
-    await t.nc.flush();
-    const joining = js.joinGroup(t.stream, books, idle).catch((error) => error);
-    // One for each second of its own and of the member's.
-    await until(() => readings >= 3);
-    await nc.close();
-    expect(await joining).toBeInstanceOf(Error);
+    nc.subscribe(`$JS.API.STREAM.INFO.KV_groups_${t.stream}`, {
+      callback: (_, { reply }) => void (reply?.startsWith("newcomer.") && ++readings === 2 && nc.close()),
+    });
+    await expect(js.joinGroup(t.stream, books, idle)).rejects.toThrow(/closed/);
     expect([await keysOf(t), group.assignments()]).toEqual([before, namesOf("books", 6)]);
   }
 });
@@ -113,24 +118,25 @@ it("on a full account, a survivor takes over, and a replica can still join", asy
   const login = { user: "small", pass: "p" };
   const t = await partitionedStream(server.url, 2, {}, login);
   const other = await logging(server.url, login);
-  const groups = await Promise.all([t, other].map(({ js }) => js.joinGroup(t.stream, books, idle)));
+  // What the other member holds when it dies comes back after `ack_wait` at the latest.
+  const options = { ...books, config: { ack_wait: nanos(5000) } };
+  const groups = await Promise.all([t, other].map(({ js }) => js.joinGroup(t.stream, options, idle)));
   await even(groups, namesOf("books", 2));
   groups[1].pause();
   let stored = 0;
   for (const size of [8192, 0]) {
     const publish = () => t.js.publish(`${t.stream}.${stored}`, new Uint8Array(size));
-    while (await publish().catch(() => undefined)) stored++;
+    const unlessFull = (error) => void expect(error.message).toMatch(/limits/);
+    while (await publish().catch(unlessFull)) stored++;
   }
   // The room that expired keys leave is taken too.
   const filling = setInterval(() => t.nc.publish(`${t.stream}.0`), 20);
   cleanup(() => clearInterval(filling));
-  await until(() => t.lines.length > 0);
+  const refusal = /cannot write to the KV bucket groups_.*, which lists the members of groups: .*limits/;
+  await until(() => t.lines.some((line) => refusal.test(line)));
   await other.nc.close();
   await even([groups[0]], namesOf("books", 2));
   await until(() => groups[0].stats().completed >= stored);
-  expect(t.lines[0]).toMatch(
-    /cannot write to the KV bucket groups_.*, which lists the members of groups: .*limits/,
-  );
 
   await groups[0].stop();
   await even([await t.js.joinGroup(t.stream, books, idle)], namesOf("books", 2));
