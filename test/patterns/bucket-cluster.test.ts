@@ -1,10 +1,10 @@
 // Opening groups, receivers and their buckets on three nodes.
 import { jetstream, TimeoutError } from "nats-native";
-import { expect, test } from "vitest";
+import { expect } from "vitest";
 import { startCluster, until } from "../support/index.js";
 import { idle, it, logging, partitionedStream } from "./group/setup.js";
 
-const cluster = await startCluster();
+const [cluster, failing] = await Promise.all([startCluster(), startCluster()]);
 const books = { name: "books" };
 const withBucket = (bucket: string) => ({ dedupe: { window: 10, bucket } });
 const billing = { durable_name: "billing" };
@@ -35,12 +35,12 @@ it("a bucket that keeps one replica when its stream gets three is warned of, wit
   }
 });
 
-test("while a node is down, groups and receivers open, and a bucket that was only there is named", async () => {
-  const admin = await partitionedStream(cluster.urls, 2, { num_replicas: 3 });
+it("while a node is down, groups and receivers open, and a bucket that was only there is named", async () => {
+  const admin = await partitionedStream(failing.urls, 2, { num_replicas: 3 });
   const { stream } = admin;
   const lost = await admin.jsm.streams.add({ name: "KV_lost", subjects: ["$KV.lost.>"] });
-  const victim = cluster.node(lost.cluster!.leader);
-  const { nc } = await logging(cluster.nodes.find((node) => node !== victim)!.url);
+  const victim = failing.node(lost.cluster!.leader);
+  const { nc } = await logging(failing.nodes.find((node) => node !== victim)!.url);
   await victim.kill();
 
   // Creating a bucket and then a consumer can take two elections in a row.

@@ -4,7 +4,8 @@ import { test } from "vitest";
 import { scoped, until } from "../../support/index.js";
 import { open } from "../rig.js";
 
-export const it = (name: string, run: () => Promise<void>) => test.concurrent(name, () => scoped(run));
+export const it = (name: string, run: () => Promise<void>, timeout?: number) =>
+  test.concurrent(name, () => scoped(run), timeout);
 export const key = ({ subject }) => subject;
 export const idle = (consumer) => consumer.process(() => undefined, { key });
 export const namesOf = (group: string, count: number) =>
