@@ -98,15 +98,19 @@ export async function runOnBoth(program: Program, server: { url: string; port: n
     let disconnects = 0;
     let started = false;
 
-    /** What the server still owes each consumer: in all, and within this program's time. */
+    /** What the server still owes each consumer: in all, and within this program's time. And how many it has sent. */
     async function owed() {
       const infos = new Map();
       for await (const info of jsm.consumers.list(stream)) infos.set(info.name, info);
       return Promise.all(
         names.map(async (name) => {
-          const { num_pending, num_ack_pending } =
+          const { num_pending, num_ack_pending, delivered } =
             infos.get(name) ?? (await jsm.consumers.info(stream, name));
-          return { all: num_pending + num_ack_pending, due: num_pending + (patient ? num_ack_pending : 0) };
+          return {
+            all: num_pending + num_ack_pending,
+            due: num_pending + (patient ? num_ack_pending : 0),
+            sent: delivered.consumer_seq,
+          };
         }),
       );
     }
@@ -124,6 +128,7 @@ export async function runOnBoth(program: Program, server: { url: string; port: n
         max_messages,
         handlerTime,
       };
+      const lastDelivery = (await owed()).map(({ sent }) => sent);
       const reader = startFixture(new URL("fixtures/reader.mjs", import.meta.url), {
         args: [JSON.stringify({ ...settings, ending: ending?.by, after })],
       });
@@ -144,7 +149,8 @@ export async function runOnBoth(program: Program, server: { url: string; port: n
             if (!cutting) disconnects++;
             cutting = false;
           } else {
-            const [index, sequence] = line.split(" ");
+            const [index, sequence, delivery] = line.split(" ");
+            lastDelivery[index] = Math.max(lastDelivery[index], Number(delivery));
             if (seen[index].has(sequence)) return;
             seen[index].add(sequence);
             progressed = performance.now();
@@ -161,7 +167,8 @@ export async function runOnBoth(program: Program, server: { url: string; port: n
         if (!allPublished) progressed = Math.max(progressed, performance.now());
         else if (connected)
           finished =
-            performance.now() - progressed > STALL_MS || (await owed()).every(({ due }) => due === 0);
+            performance.now() - progressed > STALL_MS ||
+            (await owed()).every(({ due, sent }, index) => due === 0 && sent <= lastDelivery[index]);
       }
       const told = exited;
       reader.child.stdin.write("\n");

@@ -219,6 +219,17 @@ test.each(["409 Leadership Change", "409 Server Shutdown"])(
   },
 );
 
+test("a fetch yields what a slow route brings after its expiry, and ends when the server falls silent", async () => {
+  const { deliver, settle, pass, fetched } = await consuming({ fetches: true, options: { expires: 1000 } });
+  for (let n = 1; n <= 6; n++) {
+    await pass(500);
+    deliver(n);
+    await settle();
+  }
+  await pass(2500);
+  expect(await fetched).toEqual([1, 2, 3, 4, 5, 6]);
+});
+
 describe("a pull that a cluster answers with nothing", () => {
   test.each([
     ["no request waits", { num_waiting: 0 }],

@@ -103,7 +103,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
   private leader: string | undefined;
   /** Whether a server has stepped down or shut down, so that no responders may be a passing state. */
   private wasInterrupted = false;
-  /** When a fetch ends, whatever becomes of its requests. */
+  /** When a fetch's last request expires. */
   private deadline = Infinity;
   private deadlineTimer: NodeJS.Timeout | undefined;
   /** How the server has ended a fetch. In a cluster, that status can overtake the fetch's messages. */
@@ -531,6 +531,7 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
   }
 
   onHeartbeatsMissed(): void {
+    if (performance.now() >= this.deadline + EXPIRY_GRACE_MS) return this.end(this.outcome?.error);
     // Refused requests are being repeated already, and the last may have been accepted.
     const repeating =
       this.backoff.attempts > 0 && performance.now() - this.open.sentAt < this.pull.heartbeat * 1.5;
@@ -629,10 +630,10 @@ export class Puller implements Reader, Source, RecordSink, ConnectionListener, W
     if (outcome && credit.requested.messages === 0) this.end(outcome.error);
   }
 
+  /** While a request is open its messages may be on their way, so only its status or missed heartbeats end the fetch. */
   private onDeadline(): void {
-    const end = (): void => this.end(this.outcome?.error);
-    if (this.credit.requested.messages === 0) return end();
-    this.deadlineTimer = setTimeout(() => this.watchdog.afterBacklog(end), EXPIRY_GRACE_MS);
+    if (this.credit.requested.messages === 0) return this.end(this.outcome?.error);
+    this.deadlineTimer = setTimeout(() => this.onDeadline(), EXPIRY_GRACE_MS);
   }
 
   onError(error: Error): void {

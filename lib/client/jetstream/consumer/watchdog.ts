@@ -45,7 +45,7 @@ export class Watchdog {
    * Calls back once what has arrived is delivered, so that a blocked event loop is not taken for a silent server.
    * While data keeps coming it also waits for what is on its way, so that a saturated link is not either.
    */
-  afterBacklog(callback: () => void): void {
+  private afterBacklog(callback: () => void): void {
     const { core } = this.consumer.context;
     const flowing = core.connected && (core.silence() ?? Infinity) < this.monitor.period;
     if (!flowing) return core.afterArrivals(callback);
