@@ -90,8 +90,8 @@ export class Task {
 
 /** The settlements that a worker carries out itself when the application makes them. */
 export interface MessageOwner {
-  /** True where messages have an order, which the server would not keep after a nak. */
-  readonly withholdsNaks: boolean;
+  /** True where the server would lose the message's order after a nak, or drop it without a dead letter. */
+  withholdsNak(message: WorkerMessage): boolean;
   /** Set where a copy must be stored before a term is sent. */
   readonly onTerm: ((message: WorkerMessage) => void) | undefined;
 }
@@ -181,7 +181,7 @@ export class WorkerMessage extends Delivery {
   }
 
   override nak(millis?: number): void {
-    if (!this.owner.withholdsNaks) return super.nak(millis);
+    if (!this.owner.withholdsNak(this)) return super.nak(millis);
     const nakDelay = checkDuration("millis", millis ?? 0, 0, MAX_NAK_DELAY);
     if (this.settlement === undefined && this.state !== "giving-up") this.withhold({ nakDelay });
   }

@@ -174,6 +174,12 @@ export class Outcomes {
     return deliveries >= this.runner.policy.maxDeliveries;
   }
 
+  /** Whether the server would drop this message after a nak, and a dead letter can be stored instead. */
+  needsLetterAtNak(message: WorkerMessage): boolean {
+    const { deadLetter } = this.runner.policy;
+    return deadLetter !== undefined && this.isLastDelivery(message) && !message.ownRetry?.history.tooLarge;
+  }
+
   /** What follows a nak'd message of its key in a batch runs again after it, so that the key ends on its newest. */
   private putOffBehindNaks(messages: WorkerMessage[]): void {
     const naks = new Map<Lane, WorkerMessage>();
@@ -204,8 +210,8 @@ export class Outcomes {
     outages.endTurn(message);
     if (!withheld || !("nakDelay" in withheld)) return held.finish(message);
     const delay = Math.min(withheld.nakDelay, MAX_TIMEOUT);
-    // Without an order, only a letter that was too large leaves a withheld nak.
-    if (!settings.keyOf) return this.scheduleRetry([message], delay);
+    // Without an order, any other withheld nak is left by a letter that was too large.
+    if (!settings.keyOf && !this.needsLetterAtNak(message)) return this.scheduleRetry([message], delay);
     if (message.deliveryCount >= policy.maxDeliveries)
       return void this.abandon(message, "nak'd by the handler");
     message.retry.naks++;

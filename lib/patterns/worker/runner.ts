@@ -109,7 +109,10 @@ export class Runner implements RunnerParts, ConnectionListener {
     // A term from a handler that has timed out is acted on when the message is next taken.
     const onTerm = (message: WorkerMessage): unknown =>
       message.state === "running" && this.outcomes.reject(message);
-    this.owner = { withholdsNaks: keyOf !== undefined, onTerm: failures.deadLetter ? onTerm : undefined };
+    this.owner = {
+      withholdsNak: (message) => keyOf !== undefined || this.outcomes.needsLetterAtNak(message),
+      onTerm: failures.deadLetter ? onTerm : undefined,
+    };
   }
 
   /** Throws what the first pull does. */

@@ -68,6 +68,15 @@ test("warns of settings that are too small, and only of those", async () => {
   ]);
 });
 
+test("warns of nothing with default options on a default consumer", async () => {
+  const t = await setup(server.url);
+  for (const options of [{}, { key: () => "k" }, { deadLetter: t.deadLetter }]) {
+    await t.consumer.process(handler, options);
+    await t.consumer.processBatch(handler, options);
+  }
+  expect(t.log.filter((line) => line.startsWith("warning"))).toEqual([]);
+});
+
 test("names a wrong option", async () => {
   const t = await setup(server.url);
   const wrong: Record<string, unknown[]> = {

@@ -124,6 +124,30 @@ test("a copy that was stored but not confirmed is not stored again", async () =>
   expect((await t.dead()).map(({ header }) => header.get(DeadLetterHeader.Error))).toEqual(["delivery 1"]);
 });
 
+test.each([
+  { form: "process", options: {} },
+  { form: "process", options: { key: () => "k" } },
+  { form: "processBatch", options: { ordered: false, concurrency: 2, wait: 1 } },
+])(
+  "a nak on the last delivery that max_deliver allows leaves a dead letter: %o",
+  async ({ form, options }) => {
+    const t = await setup(server.url, { max_deliver: 3 });
+    await t.publish("x");
+    const counts: number[] = [];
+    const handler = (input) => {
+      const [message] = [input].flat();
+      counts.push(message.info.deliveryCount);
+      message.nak();
+    };
+    const worker = await t.consumer[form](handler, { ...options, deadLetter: t.deadLetter, onError() {} });
+    await until(() => worker.stats().deadLettered === 1);
+    await t.finished();
+    expect(counts).toEqual([1, 2, 3]);
+    const letters = (await t.dead()).map((each) => [each.string(), each.header.get(DeadLetterHeader.Error)]);
+    expect(letters).toEqual([["x", "nak'd by the handler"]]);
+  },
+);
+
 test.each(["max_payload", "max_msg_size", "headers"])(
   "a copy too large for %s is reported, and its message kept",
   async (limit) => {
