@@ -22,19 +22,27 @@ describe.concurrent("a replica that was out of reach for longer than ack_wait", 
       const t = await setup(server.url, { ackWait: 1000 }, { servers: proxy.url, ...RECONNECTING });
       const runs: number[] = [];
       const note = ({ seq }) => void runs.push(seq);
-      const first = await t.consumer.process(note, { key: bySubject, concurrency: 4, prefetch: 28 });
+      const first = await t.consumer.process(note, { key: bySubject, concurrency: 32, prefetch: 0 });
       await until(async () => (await t.info()).num_waiting === 1);
       if (idle) proxy.stall();
       else first.pause();
       await t.publish(...range(32).map((n) => "abcd"[n % 4]));
-      await until(async () => (idle ? (await t.info()).num_ack_pending : first.stats().waiting) === 32);
+      await until(async () => {
+        if (idle) return (await t.info()).num_ack_pending === 32;
+        // If the server is slow, a lapse can cost deliveries even now, and a paused worker asks for no others.
+        first.resume();
+        first.pause();
+        return first.stats().waiting === 32;
+      });
       if (fault === "silent") proxy.stall();
       else await proxy.refuse();
       if (fault === "refused") proxy.cut();
+      // After such a lapse the second gets the messages at once, so its work does not show that ack_wait has passed.
+      const ackWait = sleep(1000);
 
       const second = await (await t.join()).consumer.process(note, { key: bySubject });
       await until(() => second.stats().completed === 32);
-      await second.stop();
+      await Promise.all([second.stop(), ackWait]);
       first.resume();
       if (fault === "silent") proxy.resume();
       else await proxy.accept();
@@ -115,7 +123,13 @@ test("finished sequences are forgotten below the floor and from a reset on, and 
 test.each([0, 31_000])(
   "a held message that the stream has removed does not cancel out one that is elsewhere (%i more removed)",
   async (more) => {
-    const t = await setup(server.url, { ackWait: 600_000 }, {}, { max_msgs_per_subject: 2 });
+    const proxy = await startProxy(server);
+    const t = await setup(
+      server.url,
+      { ackWait: 600_000 },
+      { servers: proxy.url },
+      { max_msgs_per_subject: 2 },
+    );
     const filter_subjects = [..."ab"].map((key) => `${t.stream}.${key}`);
     await t.jsm.consumers.update(t.stream, "work", { filter_subjects });
     await t.publish("a1");
@@ -127,10 +141,10 @@ test.each([0, 31_000])(
     await t.publish("a2", "b1", "b2");
     await until(() => worker.stats().waiting === 3);
     await t.publish("b3");
-    await until(
-      async () =>
-        runs.length > 0 || ((await t.info()).delivered.consumer_seq === 5 && worker.stats().waiting === 3),
-    );
+    // Three also wait before b3 has arrived, and b1 may run if the worker has not noticed its removal.
+    await until(() => proxy.wire("toClient").includes("\r\nb3\r\n"));
+    await t.nc.flush();
+    await until(() => runs.length > 0 || worker.stats().waiting === 3);
     expect(runs).toEqual([]);
     elsewhere!.nak();
     await until(() => runs.length === 4);
