@@ -3,11 +3,12 @@ import { once } from "node:events";
 import { connect } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { DeadLetterHeader, MessageExhaustedError, nanos, RetentionPolicy, StalledError } from "nats-native";
-import { describe, expect, test } from "vitest";
-import { startServer, until, unusedPort } from "../../support/index.js";
+import { aroundEach, describe, expect, test } from "vitest";
+import { scoped, startServer, until, unusedPort } from "../../support/index.js";
 import { bySubject, fail, range, setup } from "./setup.js";
 
 const server = await startServer();
+aroundEach((run) => scoped(run));
 const quick = { backoff: [1], onError() {} };
 const FORMS = {
   worker: (consumer, handler, options) => consumer.process(handler, { concurrency: 8, ...options }),
@@ -118,46 +119,6 @@ describe.each(Object.keys(FORMS))("a %s", (form) => {
     await t.finished();
     expect([done.size, await t.dead()]).toEqual([20, []]);
   });
-
-  test.each([0, 1100])("honours a retryLater that comes %i ms after the timeout", async (late) => {
-    const t = await setup(server.url);
-    await t.publish("a");
-    let runs = 0;
-    const handler = async (_, { signal, retryLater }) => {
-      if (++runs > 2) return;
-      await once(signal, "abort");
-      await retryLater(await sleep(late, 1));
-    };
-    const options = { timeout: 10, maxAttempts: late ? 2 : 1, backoff: [200], deadLetter: t.deadLetter };
-    await start(t.consumer, handler, { ...quick, ...options });
-    await t.finished();
-    expect([runs, await t.dead()]).toEqual([3, []]);
-  });
-
-  test.each(["deletes", "purges"])("stops retrying a message that an operator %s", async (how) => {
-    const t = await setup(server.url);
-    await t.publish("a1", "a2", "a3");
-    const done: number[] = [];
-    const handler = ({ seq }, { retryLater }) => (seq === 2 ? retryLater(20) : done.push(seq));
-    const worker = await start(t.consumer, handler);
-    await until(() => worker.stats().postponed > 1);
-    if (how === "deletes") await t.jsm.streams.deleteMessage(t.stream, 2);
-    else await t.jsm.streams.purge(t.stream, { seq: 3 });
-    await until(() => done.includes(3) && worker.stats().waiting + worker.stats().inFlight === 0);
-    await t.finished();
-  });
-});
-
-test("a deleted message's retries end although an earlier one is still failing", async () => {
-  const t = await setup(server.url);
-  await t.publish("a1", "b1", "b2");
-  const done: string[] = [];
-  const handler = (message) => (message.string().endsWith("1") ? fail() : done.push(message.string()));
-  const worker = await t.consumer.process(handler, { key: bySubject, ...quick, backoff: [20] });
-  await until(() => worker.stats().failed > 4);
-  await t.jsm.streams.deleteMessage(t.stream, 2);
-  await until(() => done.length > 0);
-  expect(done).toEqual(["b2"]);
 });
 
 test("two bad keys that fill the window are still given up", async () => {
@@ -220,7 +181,66 @@ test("a repeat waits for the outcome of its first copy", async () => {
   expect(runs).toBe(50);
 });
 
-test("a paused worker keeps its consumer from an inactive_threshold", async () => {
+test("a failing message that has gone to another worker does not keep the rest from being given up", async () => {
+  const t = await setup(server.url);
+  await t.publish("gone");
+  const worker = await t.consumer.process(() => fail(), {
+    backoff: () => (worker.stats().failed === 1 ? 600_000 : 1),
+    deadLetter: t.deadLetter,
+    onError() {},
+  });
+  await until(() => worker.stats().retried === 1);
+  await t.publish("bad");
+  await until(() => worker.stats().deadLettered === 1);
+  expect((await t.dead()).map((letter) => letter.string())).toEqual(["bad"]);
+});
+
+// The rest mostly wait, and so run side by side.
+describe.concurrent.each(Object.keys(FORMS))("a %s", (form) => {
+  const start = FORMS[form];
+
+  test.each([0, 1100])("honours a retryLater that comes %i ms after the timeout", async (late) => {
+    const t = await setup(server.url);
+    await t.publish("a");
+    let runs = 0;
+    const handler = async (_, { signal, retryLater }) => {
+      if (++runs > 2) return;
+      await once(signal, "abort");
+      await retryLater(await sleep(late, 1));
+    };
+    const options = { timeout: 10, maxAttempts: late ? 2 : 1, backoff: [200], deadLetter: t.deadLetter };
+    await start(t.consumer, handler, { ...quick, ...options });
+    await t.finished();
+    expect([runs, await t.dead()]).toEqual([3, []]);
+  });
+
+  test.each(["deletes", "purges"])("stops retrying a message that an operator %s", async (how) => {
+    const t = await setup(server.url);
+    await t.publish("a1", "a2", "a3");
+    const done: number[] = [];
+    const handler = ({ seq }, { retryLater }) => (seq === 2 ? retryLater(20) : done.push(seq));
+    const worker = await start(t.consumer, handler);
+    await until(() => worker.stats().postponed > 1);
+    if (how === "deletes") await t.jsm.streams.deleteMessage(t.stream, 2);
+    else await t.jsm.streams.purge(t.stream, { seq: 3 });
+    await until(() => done.includes(3) && worker.stats().waiting + worker.stats().inFlight === 0);
+    await t.finished();
+  });
+});
+
+test.concurrent("a deleted message's retries end although an earlier one is still failing", async () => {
+  const t = await setup(server.url);
+  await t.publish("a1", "b1", "b2");
+  const done: string[] = [];
+  const handler = (message) => (message.string().endsWith("1") ? fail() : done.push(message.string()));
+  const worker = await t.consumer.process(handler, { key: bySubject, ...quick, backoff: [20] });
+  await until(() => worker.stats().failed > 4);
+  await t.jsm.streams.deleteMessage(t.stream, 2);
+  await until(() => done.length > 0);
+  expect(done).toEqual(["b2"]);
+});
+
+test.concurrent("a paused worker keeps its consumer from an inactive_threshold", async () => {
   const t = await setup(server.url, { inactive_threshold: nanos(1000) });
   const worker = await t.consumer.process(() => undefined);
   worker.pause();
@@ -235,18 +255,4 @@ test("a paused worker keeps its consumer from an inactive_threshold", async () =
   expect(worker.stats().completed).toBe(0);
   worker.resume();
   await t.finished();
-});
-
-test("a failing message that has gone to another worker does not keep the rest from being given up", async () => {
-  const t = await setup(server.url);
-  await t.publish("gone");
-  const worker = await t.consumer.process(() => fail(), {
-    backoff: () => (worker.stats().failed === 1 ? 600_000 : 1),
-    deadLetter: t.deadLetter,
-    onError() {},
-  });
-  await until(() => worker.stats().retried === 1);
-  await t.publish("bad");
-  await until(() => worker.stats().deadLettered === 1);
-  expect((await t.dead()).map((letter) => letter.string())).toEqual(["bad"]);
 });

@@ -1,13 +1,14 @@
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { setTimeout as sleep } from "node:timers/promises";
 import { DeadLetterHeader, deferred, nanos, type ProcessOptions, type Worker } from "nats-native";
-import { beforeAll, expect, test } from "vitest";
+import { aroundEach, beforeAll, describe, expect, test } from "vitest";
 import { collect } from "../../conformance/clients.js";
 import {
   blockThread,
   cleanup,
   type Fixture,
   type NatsServer,
+  scoped,
   startFixture,
   startServer,
   until,
@@ -16,6 +17,7 @@ import { never, numerically, range, setup } from "./setup.js";
 
 let server: NatsServer;
 beforeAll(async () => void (server = await startServer()));
+aroundEach((run) => scoped(run));
 
 const spawn = (stream: string, options: ProcessOptions, url = server.url) =>
   startFixture(new URL("fixtures/worker.mjs", import.meta.url), {
@@ -142,27 +144,19 @@ test("a worker killed mid-job loses nothing, and only that job runs twice", asyn
   expect(await t.dead()).toEqual([]);
 });
 
-/** Starts one worker after another, each when the last has been killed, until `done`. */
+/** Starts one worker after another, each when the last has been killed, until `done`. Fails if one makes no progress. */
 async function supervise(start: () => Fixture, done: (all: Fixture[]) => unknown) {
   const all = [start()];
-  await until(() => (all.at(-1)!.child.signalCode && all.push(start()), done(all)), { timeout: 50_000 });
+  while (!(await done(all))) {
+    const worker = all.at(-1)!;
+    const { length } = worker.stdout;
+    await until(() => worker.child.signalCode || worker.stdout.length > length || done(all));
+    if (worker.child.signalCode) expect(all.push(start())).toBeLessThan(20);
+  }
   return all;
 }
 
-test("of two killers 1,500 apart in batches, only they are given up, whatever stops came before", async () => {
-  const t = await setup(server.url, { ackWait: 300 });
-  const jobs = range(2000).map((n) => (n % 1500 === 100 ? "poison" : `${n}`));
-  await t.publish(...jobs);
-  await t.redeliver(250, 21);
-  const all = await supervise(() => spawn(t.stream, { size: 250, deadLetter: t.deadLetter }), t.isFinished);
-  expect((await t.dead()).map(({ header }) => header.get(DeadLetterHeader.Sequence))).toEqual([
-    "101",
-    "1601",
-  ]);
-  await until(() => new Set(printed(all, "end")).size === 1998);
-  expect(all.length - 1).toBeLessThanOrEqual(3 + 6);
-});
-
+// Not side by side with the others: it has no delivery to spare for a keep-alive that comes late.
 test("under a tight max_deliver a killer gets its dead letter, and its neighbours run", async () => {
   const t = await setup(server.url, { ackWait: 300, max_deliver: 4 });
   await t.publish("a", "poison", "b");
@@ -171,51 +165,68 @@ test("under a tight max_deliver a killer gets its dead letter, and its neighbour
   await until(() => new Set(printed(all, "end")).size === 2);
 });
 
-test("without the permission to keep evidence, a killer is not given up, and there is a warning", async () => {
-  const own = await startServer({
-    config: `authorization { users: [{ user: admin, password: admin }
+// Each starts up to ten processes in a row, and waits out ack_wait after each.
+describe.concurrent("with a supervisor", { timeout: 180_000 }, () => {
+  test("of two killers 1,500 apart in batches, only they are given up, whatever stops came before", async () => {
+    const t = await setup(server.url, { ackWait: 300 });
+    const jobs = range(2000).map((n) => (n % 1500 === 100 ? "poison" : `${n}`));
+    await t.publish(...jobs);
+    await t.redeliver(250, 21);
+    const all = await supervise(() => spawn(t.stream, { size: 250, deadLetter: t.deadLetter }), t.isFinished);
+    expect((await t.dead()).map(({ header }) => header.get(DeadLetterHeader.Sequence))).toEqual([
+      "101",
+      "1601",
+    ]);
+    await until(() => new Set(printed(all, "end")).size === 1998);
+    expect(all.length - 1).toBeLessThanOrEqual(3 + 6);
+  });
+
+  test("without the permission to keep evidence, a killer is not given up, and there is a warning", async () => {
+    const own = await startServer({
+      config: `authorization { users: [{ user: admin, password: admin }
       { user: blind, password: blind, permissions: { publish: { deny: ["$JS.API.*.*.*.KV_nats_native_trials"] } } }] }
       no_auth_user: admin`,
+    });
+    const t = await setup(own.url, { ackWait: 200 });
+    await t.publish("poison");
+    await t.redeliver(1, 3);
+    const start = () =>
+      spawn(t.stream, { user: "blind", deadLetter: t.deadLetter } as ProcessOptions, own.url);
+    const all = await supervise(start, ({ length }) => length > 5);
+    expect(await t.dead()).toEqual([]);
+    expect(all[0].stderr).toMatch(/cannot be given up .* the KV bucket nats_native_trials/);
   });
-  const t = await setup(own.url, { ackWait: 200 });
-  await t.publish("poison");
-  await t.redeliver(1, 3);
-  const start = () => spawn(t.stream, { user: "blind", deadLetter: t.deadLetter } as ProcessOptions, own.url);
-  const all = await supervise(start, ({ length }) => length > 5);
-  expect(await t.dead()).toEqual([]);
-  expect(all[0].stderr).toMatch(/cannot be given up .* the KV bucket nats_native_trials/);
-});
 
-// With the longer ack_wait, each new process is pulling at full width by the time the redeliveries come.
-test.each([
-  { workers: 1, ackWait: 300 },
-  { workers: 2, ackWait: 800 },
-])(
-  "a message that kills the process is dead-lettered, and its neighbours are not: %j",
-  async ({ workers, ackWait }) => {
-    const t = await setup(server.url, { ackWait });
-    const jobs = ["0", "1", "poison", ...range(20).map((n) => `${n + 2}`)];
-    await t.publish(...jobs);
-    const all: Fixture[] = [];
-    await until(
-      async () => {
-        if (all.filter(({ child }) => !child.signalCode).length < workers) {
+  // With the longer ack_wait, each new process is pulling at full width by the time the redeliveries come.
+  test.each([
+    { workers: 1, ackWait: 300 },
+    { workers: 2, ackWait: 800 },
+  ])(
+    "a message that kills the process is dead-lettered, and its neighbours are not: %j",
+    async ({ workers, ackWait }) => {
+      const t = await setup(server.url, { ackWait });
+      const jobs = ["0", "1", "poison", ...range(20).map((n) => `${n + 2}`)];
+      await t.publish(...jobs);
+      const all: Fixture[] = [];
+      const isShort = () => all.filter(({ child }) => !child.signalCode).length < workers;
+      while (!(await t.isFinished())) {
+        if (isShort()) {
           all.push(
             spawn(t.stream, { concurrency: 4, prefetch: 12, maxAttempts: 2, deadLetter: t.deadLetter }),
           );
           jobs.push(`fresh${all.length}`);
           await t.publish(jobs.at(-1)!);
         }
-        return t.isFinished();
-      },
-      { timeout: 50_000 },
-    );
-    const letters = (await t.dead()).map((letter) => [
-      letter.string(),
-      letter.header.get(DeadLetterHeader.Reason),
-    ]);
-    expect(letters).toEqual([["poison", "unsettled"]]);
-    await until(() => new Set(printed(all, "end")).size === jobs.length - 1);
-    expect(all.filter(({ child }) => child.signalCode).length).toBeLessThanOrEqual(8);
-  },
-);
+        expect(all.length).toBeLessThan(20);
+        await until(() => isShort() || t.isFinished());
+      }
+      const letters = (await t.dead()).map((letter) => [
+        letter.string(),
+        letter.header.get(DeadLetterHeader.Reason),
+      ]);
+      expect(letters).toEqual([["poison", "unsettled"]]);
+      await until(() => new Set(printed(all, "end")).size === jobs.length - 1);
+      expect(all.filter(({ child }) => child.signalCode).length).toBeLessThanOrEqual(8);
+    },
+  );
+});

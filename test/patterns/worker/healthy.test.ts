@@ -1,30 +1,15 @@
 // A message is given up only because of itself.
 import { setTimeout as sleep } from "node:timers/promises";
 import { DeadLetterHeader, deferred, InvalidArgumentError, nanos } from "nats-native";
-import { describe, expect, test } from "vitest";
-import { startServer, until } from "../../support/index.js";
+import { aroundEach, describe, expect, test } from "vitest";
+import { scoped, startServer, until } from "../../support/index.js";
 import { fail, never, range, setup } from "./setup.js";
 
 const server = await startServer();
+aroundEach((run) => scoped(run));
 const oneKey = () => "k";
 const quiet = { onError() {} };
 const upTo = (count: number) => range(count).map((n) => n + 1);
-
-test.each([{ dead: true }, { max_deliver: 8 }])(
-  "waiting past keepAlive.max costs nothing: %j",
-  async ({ dead, ...config }) => {
-    const t = await setup(server.url, { ackWait: 900, ...config });
-    await t.publish(...range(30));
-    const seen: number[] = [];
-    await t.consumer.process(({ seq }) => seen.push(seq) && sleep(70), {
-      key: oneKey,
-      keepAlive: { max: 700 },
-      deadLetter: dead && t.deadLetter,
-    });
-    expect((await t.finished()).delivered.consumer_seq).toBe(30);
-    expect(seen).toEqual(upTo(30));
-  },
-);
 
 test.each(["ends", "fails", "is aborted"])(
   "a key keeps its order over stops at which its handler %s",
@@ -91,21 +76,6 @@ test("a stop during the last delivery that max_deliver allows leaves a dead lett
   await until(async () => (await t.dead()).length === 1);
 });
 
-test("a handler that never ends is timed out and given up, also when it is retried in place", async () => {
-  const t = await setup(server.url);
-  await t.publish("hangs");
-  for (let restart = 0; restart < 2; restart++) (await t.consumer.next())!.nak();
-  await t.consumer.process(never, {
-    timeout: 10,
-    maxAttempts: 3,
-    backoff: [1],
-    deadLetter: t.deadLetter,
-    ...quiet,
-  });
-  await t.finished();
-  expect(await t.dead()).toHaveLength(1);
-});
-
 test("a redelivery of a message that is held does not run, but counts towards max_deliver", async () => {
   const t = await setup(server.url, { max_deliver: 3 });
   await t.publish("x");
@@ -124,7 +94,70 @@ test("a redelivery of a message that is held does not run, but counts towards ma
   expect(replies).toHaveLength(1);
 });
 
-describe("retryLater", () => {
+test("a retry and a dead letter get what was published, whatever the handler did to it", async () => {
+  const t = await setup(server.url);
+  await t.publish("secret");
+  const seen: string[] = [];
+  await t.consumer.process(
+    (message) => {
+      seen.push(message.string());
+      message.data.fill("x");
+      seen.push(message.string());
+      throw new Error("outer", { cause: new RangeError("inner") });
+    },
+    { key: oneKey, maxAttempts: 2, backoff: [1], deadLetter: t.deadLetter, ...quiet },
+  );
+  await t.finished();
+  expect(seen).toEqual(["secret", "xxxxxx", "secret", "xxxxxx"]);
+  const [letter] = await t.dead();
+  expect(letter.string()).toBe("secret");
+  expect(letter.header.get(DeadLetterHeader.Error)).toBe("Error: outer; caused by RangeError: inner");
+});
+
+test("the dead letter of a headers_only consumer has the payload", async () => {
+  const t = await setup(server.url, { headers_only: true });
+  await t.publish("payload");
+  await t.consumer.process(() => fail(), { maxAttempts: 1, deadLetter: t.deadLetter, ...quiet });
+  await t.finished();
+  expect((await t.dead()).map((letter) => letter.string())).toEqual(["payload"]);
+});
+
+// The rest mostly wait, and so run side by side.
+test.concurrent.each([{ dead: true }, { max_deliver: 8 }])(
+  "waiting past keepAlive.max costs nothing: %j",
+  async ({ dead, ...config }) => {
+    const t = await setup(server.url, { ackWait: 900, ...config });
+    await t.publish(...range(30));
+    const seen: number[] = [];
+    await t.consumer.process(({ seq }) => seen.push(seq) && sleep(70), {
+      key: oneKey,
+      keepAlive: { max: 700 },
+      deadLetter: dead && t.deadLetter,
+    });
+    expect((await t.finished()).delivered.consumer_seq).toBe(30);
+    expect(seen).toEqual(upTo(30));
+  },
+);
+
+test.concurrent(
+  "a handler that never ends is timed out and given up, also when it is retried in place",
+  async () => {
+    const t = await setup(server.url);
+    await t.publish("hangs");
+    for (let restart = 0; restart < 2; restart++) (await t.consumer.next())!.nak();
+    await t.consumer.process(never, {
+      timeout: 10,
+      maxAttempts: 3,
+      backoff: [1],
+      deadLetter: t.deadLetter,
+      ...quiet,
+    });
+    await t.finished();
+    expect(await t.dead()).toHaveLength(1);
+  },
+);
+
+describe.concurrent("retryLater", () => {
   test.each([{}, { key: oneKey }, { keepAlive: false }])(
     "outlasts ack_wait and maxAttempts, in place: %o",
     async (options) => {
@@ -163,35 +196,7 @@ describe("retryLater", () => {
   });
 });
 
-test("a retry and a dead letter get what was published, whatever the handler did to it", async () => {
-  const t = await setup(server.url);
-  await t.publish("secret");
-  const seen: string[] = [];
-  await t.consumer.process(
-    (message) => {
-      seen.push(message.string());
-      message.data.fill("x");
-      seen.push(message.string());
-      throw new Error("outer", { cause: new RangeError("inner") });
-    },
-    { key: oneKey, maxAttempts: 2, backoff: [1], deadLetter: t.deadLetter, ...quiet },
-  );
-  await t.finished();
-  expect(seen).toEqual(["secret", "xxxxxx", "secret", "xxxxxx"]);
-  const [letter] = await t.dead();
-  expect(letter.string()).toBe("secret");
-  expect(letter.header.get(DeadLetterHeader.Error)).toBe("Error: outer; caused by RangeError: inner");
-});
-
-test("the dead letter of a headers_only consumer has the payload", async () => {
-  const t = await setup(server.url, { headers_only: true });
-  await t.publish("payload");
-  await t.consumer.process(() => fail(), { maxAttempts: 1, deadLetter: t.deadLetter, ...quiet });
-  await t.finished();
-  expect((await t.dead()).map((letter) => letter.string())).toEqual(["payload"]);
-});
-
-describe("an update of the consumer", () => {
+describe.concurrent("an update of the consumer", () => {
   test("to a shorter ack_wait is followed by keep-alive", async () => {
     const t = await setup(server.url);
     await t.consumer.process(() => sleep(2000));

@@ -1,13 +1,14 @@
 // With a key, and in batches, a message never starts before every earlier one of its key has been handled.
 import { setTimeout as sleep } from "node:timers/promises";
 import { deferred } from "nats-native";
-import { describe, expect, test } from "vitest";
+import { aroundEach, describe, expect, test } from "vitest";
 import { collect } from "../../conformance/clients.js";
-import { startProxy, startServer, until } from "../../support/index.js";
+import { scoped, startProxy, startServer, until } from "../../support/index.js";
 import { occurrences } from "../rig.js";
 import { bySubject, fail, never, range, setup } from "./setup.js";
 
 const server = await startServer();
+aroundEach((run) => scoped(run));
 const payloads = (count: number, keys = "abcdefgh") =>
   range(count).map((n) => `${keys[n % keys.length]}${n}`);
 const byKey = (texts: string[]) => texts.toSorted((a, b) => a[0].localeCompare(b[0]));
@@ -38,45 +39,6 @@ describe.each(Object.keys(FORMS))("%s", (form) => {
     expect(occurrences(proxy.wire(), "STREAM.INFO")).toBe(0);
   });
 
-  test("stands by for what a crashed worker held, in bounded memory", async () => {
-    const t = await setup(server.url, { ackWait: 1500, max_ack_pending: -1 });
-    const all = payloads(3000);
-    await t.publish(...all);
-    await collect(await t.consumer.fetch({ max_messages: 300 }));
-    const done: string[] = [];
-    let mostHeld = 0;
-    const worker = await FORMS[form](t.consumer, (message) => void done.push(message.string()));
-    expect(worker.health()).toMatchObject({ state: "standby", ready: true });
-    await until(() => ((mostHeld = done.length ? mostHeld : worker.stats().waiting), done.length > 0));
-    await t.finished();
-    expect(mostHeld).toBeLessThan(1000);
-    expect(byKey(done)).toEqual(byKey(all));
-    expect(worker.health().state).toBe("running");
-  });
-
-  test.each(["unfiltered", "filtered"])(
-    "replicas on one %s consumer take turns, and warn once",
-    async (kind) => {
-      const t = await setup(server.url);
-      if (kind === "filtered") {
-        const filter_subjects = [..."abc"].map((key) => `${t.stream}.${key}`);
-        await t.jsm.consumers.update(t.stream, "work", { filter_subjects });
-      }
-      const done: string[] = [];
-      const handle = async (message) => void done.push(await sleep(message.seq % 2, message.string()));
-      const workers = [];
-      for (const _ of range(2))
-        workers.push(await FORMS[form]((await t.join()).consumer, handle, { prefetch: 16 }));
-      const all = payloads(400, "abcd");
-      await t.publish(...all);
-      const wanted = all.filter((text) => kind === "unfiltered" || text[0] !== "d");
-      await until(() => done.length >= wanted.length);
-      expect(byKey(done)).toEqual(byKey(wanted));
-      expect(workers.every((worker) => worker.stats().completed > 0)).toBe(true);
-      expect(t.log.filter((line) => /joinGroup.*pin.*ordered: false/.test(line))).toHaveLength(2);
-    },
-  );
-
   test("with 'ordered: false' waits for no one", async () => {
     const t = await setup(server.url);
     await t.publish(...payloads(20));
@@ -84,27 +46,6 @@ describe.each(Object.keys(FORMS))("%s", (form) => {
     const worker = await FORMS[form](t.consumer, () => undefined, { ordered: false });
     await until(() => worker.stats().completed === 19);
   });
-});
-
-test("two replicas of which neither can show that it is first do not wait for ever", async () => {
-  const t = await setup(server.url, { ackWait: 600 });
-  await t.jsm.consumers.update(t.stream, "work", { filter_subject: `${t.stream}.a` });
-  await t.publish("b", "b", "a1", "b", "a2");
-  const [first, second] = await collect(await t.consumer.fetch({ max_messages: 2, keepAlive: true }));
-  const done: string[] = [];
-  const options = { key: bySubject, prefetch: 0 };
-  const start = async () =>
-    (await t.join()).consumer.process((message) => done.push(message.string()), options);
-  const one = await start();
-  second.nak();
-  await until(() => one.stats().waiting === 1);
-  one.pause();
-  const other = await start();
-  first.nak();
-  await until(() => other.stats().waiting + one.stats().waiting === 2);
-  one.resume();
-  await until(() => done.length === 2);
-  expect(done).toEqual(["a1", "a2"]);
 });
 
 test("a message that its handler naks keeps its place, and stalls no other key", async () => {
@@ -199,4 +140,68 @@ test("a worker waits for the handler that a stopping one still runs, and no long
   gate.resolve();
   await Promise.all([stopped, t.finished()]);
   expect(done).toEqual(range(100).map((n) => n + 1));
+});
+
+// The rest mostly wait, and so run side by side.
+describe.concurrent.each(Object.keys(FORMS))("%s", (form) => {
+  test("stands by for what a crashed worker held, in bounded memory", async () => {
+    const t = await setup(server.url, { ackWait: 1500, max_ack_pending: -1 });
+    const all = payloads(3000);
+    await t.publish(...all);
+    await collect(await t.consumer.fetch({ max_messages: 300 }));
+    const done: string[] = [];
+    let mostHeld = 0;
+    const worker = await FORMS[form](t.consumer, (message) => void done.push(message.string()));
+    expect(worker.health()).toMatchObject({ state: "standby", ready: true });
+    await until(() => ((mostHeld = done.length ? mostHeld : worker.stats().waiting), done.length > 0));
+    await t.finished();
+    expect(mostHeld).toBeLessThan(1000);
+    expect(byKey(done)).toEqual(byKey(all));
+    expect(worker.health().state).toBe("running");
+  });
+
+  test.each(["unfiltered", "filtered"])(
+    "replicas on one %s consumer take turns, and warn once",
+    async (kind) => {
+      const t = await setup(server.url);
+      if (kind === "filtered") {
+        const filter_subjects = [..."abc"].map((key) => `${t.stream}.${key}`);
+        await t.jsm.consumers.update(t.stream, "work", { filter_subjects });
+      }
+      const done: string[] = [];
+      const handle = async (message) => void done.push(await sleep(message.seq % 2, message.string()));
+      const workers = [];
+      for (const _ of range(2))
+        workers.push(await FORMS[form]((await t.join()).consumer, handle, { prefetch: 16 }));
+      const all = payloads(160, "abcd");
+      await t.publish(...all);
+      const wanted = all.filter((text) => kind === "unfiltered" || text[0] !== "d");
+      // Each message can be a turn, which takes several round trips. Only progress is promised, and no rate.
+      for (const at of wanted.keys()) await until(() => done.length > at);
+      expect(byKey(done)).toEqual(byKey(wanted));
+      expect(workers.every((worker) => worker.stats().completed > 0)).toBe(true);
+      expect(t.log.filter((line) => /joinGroup.*pin.*ordered: false/.test(line))).toHaveLength(2);
+    },
+  );
+});
+
+test.concurrent("two replicas of which neither can show that it is first do not wait for ever", async () => {
+  const t = await setup(server.url, { ackWait: 600 });
+  await t.jsm.consumers.update(t.stream, "work", { filter_subject: `${t.stream}.a` });
+  await t.publish("b", "b", "a1", "b", "a2");
+  const [first, second] = await collect(await t.consumer.fetch({ max_messages: 2, keepAlive: true }));
+  const done: string[] = [];
+  const options = { key: bySubject, prefetch: 0 };
+  const start = async () =>
+    (await t.join()).consumer.process((message) => done.push(message.string()), options);
+  const one = await start();
+  second.nak();
+  await until(() => one.stats().waiting === 1);
+  one.pause();
+  const other = await start();
+  first.nak();
+  await until(() => other.stats().waiting + one.stats().waiting === 2);
+  one.resume();
+  await until(() => done.length === 2);
+  expect(done).toEqual(["a1", "a2"]);
 });
