@@ -46,16 +46,29 @@ function libc(): string {
   return process.env.LIBC || familySync() || "glibc";
 }
 
-/** node-gyp-build reads `LIBC` as it loads. Without it, it looks for a file of Alpine's, which `--permission` forbids. */
+/** Sets a property, and returns the function that puts back what was there. */
+function override(target: object, name: string, value: unknown): () => void {
+  const had = Object.hasOwn(target, name);
+  const before: unknown = Reflect.get(target, name);
+  Reflect.set(target, name, value);
+  return () => void (had ? Reflect.set(target, name, before) : Reflect.deleteProperty(target, name));
+}
+
+/** Loads node-gyp-build, which reads its settings only at that moment. */
 function nodeGypBuild(): { path(directory: string): string } {
-  const given = process.env.LIBC;
-  process.env.LIBC = libc();
+  const realRequire = createRequire(process.execPath);
+  const undo = [
+    // Without this it looks for a file of Alpine's, which `--permission` forbids.
+    override(process.env, "LIBC", libc()),
+    // These give it a `require` in place of a bundle's. That of a single executable prints a warning for any file.
+    override(globalThis, "__webpack_require__", realRequire),
+    override(globalThis, "__non_webpack_require__", realRequire),
+  ];
   try {
-    // eslint-disable-next-line @typescript-eslint/no-require-imports -- an import would load it before LIBC is set
+    // eslint-disable-next-line @typescript-eslint/no-require-imports -- an import would load it too early
     return require("node-gyp-build") as ReturnType<typeof nodeGypBuild>;
   } finally {
-    if (given === undefined) delete process.env.LIBC;
-    else process.env.LIBC = given;
+    for (const restore of undo) restore();
   }
 }
 
