@@ -58,6 +58,8 @@ await main(async () => {
   mkdirSync(reports);
 
   const log = `log_path=${join(reports, "report")}`;
+  // The runtimes' guess at the size of a thread's dynamic TLS is now and then wrong, and they then crash.
+  const noTlsGuess = "intercept_tls_get_addr=0";
   const probe = join(dirname(addon), "probe.node");
   const env = {
     ...process.env,
@@ -66,11 +68,10 @@ await main(async () => {
     // The runtime looks for the C++ library's throw as it starts.
     SANITIZER_PRELOAD: `${gccLibrary(mode.runtime)} ${gccLibrary("libstdc++.so")}`,
     // Short stacks, since naming the frames of all that V8 holds would take longer than the tests.
-    // Its guess at the size of a thread's dynamic TLS is now and then wrong, and the leak check then crashes.
-    ASAN_OPTIONS: `${log}:detect_leaks=1:malloc_context_size=6:intercept_tls_get_addr=0`,
+    ASAN_OPTIONS: `${log}:detect_leaks=1:malloc_context_size=6:${noTlsGuess}`,
     LSAN_OPTIONS: "exitcode=0",
     UBSAN_OPTIONS: `${log}:print_stacktrace=1`,
-    TSAN_OPTIONS: `${log}:ignore_noninstrumented_modules=1:atexit_sleep_ms=0`,
+    TSAN_OPTIONS: `${log}:ignore_noninstrumented_modules=1:atexit_sleep_ms=0:${noTlsGuess}`,
   };
 
   for (const [fault, expected] of Object.entries(mode.planted)) {
