@@ -2,6 +2,7 @@
 // a run can fail, and asks for a leak check in processes that are killed before they would make their own.
 #include <dlfcn.h>
 
+#include <atomic>
 #include <climits>
 #include <string>
 #include <thread>
@@ -24,7 +25,13 @@ void Plant(const Napi::CallbackInfo& info) {
   } else if (fault == "leak") {
     for (int count = 0; count < 100; ++count) block = new char[64];
   } else if (fault == "race") {
-    std::thread other([] { number = 1; });
+    // TSan can miss two writes at the same instant. A relaxed flag parts them, yet gives them no order.
+    std::atomic<bool> written{false};
+    std::thread other([&] {
+      number = 1;
+      written.store(true, std::memory_order_relaxed);
+    });
+    while (!written.load(std::memory_order_relaxed)) std::this_thread::yield();
     number = 2;
     other.join();
   }
